@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from trunkline.adapters.messages import MenuEntry
+from trunkline.adapters.messages import Button, MenuEntry
+from trunkline.agents.messages import Usage
+from trunkline.agents.result import Result
 from trunkline.bindings.levels import Position
 from trunkline.bindings.roles import Role
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.job import Job
-from trunkline.bot.outbound.posts import Post
+from trunkline.bot.outbound.posts import Post, plain
 from trunkline.bot.runtime.parts import Parts
 from trunkline.bot.work import CommandLine, Origin
 
@@ -57,6 +59,24 @@ class Invocation:
         if self.origin.place and self.origin.place.direct:
             return text
         return f"{text} (by {await self.parts.access.name(self.origin)})"
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    """A reply in plain text, with the choices that it offers and what it cost."""
+
+    text: str
+    buttons: tuple[Button, ...] = ()
+    usage: Usage = Usage()  # noqa: RUF009 (it is frozen)
+
+
+def outcome_of(answer: Post | Said | str) -> tuple[Post, Result]:
+    """A command's reply as a chat gets it, and as a script does."""
+    if isinstance(answer, Post):
+        return answer, Result(status="completed", text=answer.text)
+    said = Said(answer) if isinstance(answer, str) else answer
+    post = replace(plain(said.text), buttons=said.buttons)
+    return post, Result(status="completed", text=said.text, usage=said.usage)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

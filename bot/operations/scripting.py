@@ -3,14 +3,11 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from trunkline.agents.mcp.servers import McpServers
-from trunkline.bot.config.load import Config
 from trunkline.bot.errors import BadCommand, Conflict
 from trunkline.bot.inbound.inbox import queue_up
 from trunkline.bot.operations.invoking import look_up
-from trunkline.bot.outbound.posts import digest
 from trunkline.bot.oversight.audit import audited
 from trunkline.bot.runtime.heartbeat import is_served
 from trunkline.bot.runtime.parts import Parts
@@ -33,11 +30,6 @@ _HINT_KEPT_SECONDS = 60
 def collecting(who: Origin, seconds: float = WEEK) -> Origin:
     """A script has one key: in its lane, for its result, and for stopping it."""
     return replace(who, collect=(who.key, seconds))
-
-
-def history_file(config: Config, session: str) -> Path:
-    """Where the prompt keeps what was typed, on the operator's machine."""
-    return config.shell_history / digest(session)
 
 
 async def submit(parts: Parts, origin: Origin, what: Script) -> None:

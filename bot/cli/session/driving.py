@@ -11,10 +11,10 @@ from trunkline.bot.cli.session.attending import attending, finished
 from trunkline.bot.config.load import Config
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations import invoking, steering
-from trunkline.bot.operations.scripting import history_file
 from trunkline.bot.operations.targets import find_session
 from trunkline.bot.runtime.assembly import assemble
 from trunkline.bot.runtime.parts import Parts
+from trunkline.bot.shell.history import history_file
 from trunkline.bot.work import Delete, Origin, Revert
 
 

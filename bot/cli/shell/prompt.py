@@ -18,8 +18,8 @@ from trunkline.bot.cli.shell.spinner import Spinner
 from trunkline.bot.cli.shell.syntax import is_whole
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.listing import get_session
-from trunkline.bot.operations.scripting import history_file
 from trunkline.bot.runtime.tasks import alongside
+from trunkline.bot.shell.history import history_file
 
 HELP = """\
 Each command runs in a fresh bash, where this session's agent would run it, and is logged.
