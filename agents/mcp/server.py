@@ -76,7 +76,8 @@ class Server:
                 self._failures = 1
                 return
         if reason != self._reason:
-            logger.warning("MCP server %s is down: %s", self._name, reason)
+            fix = self._settings.fix(self._name)
+            logger.warning("MCP server %s is down: %s. %s", self._name, reason.rstrip("."), fix)
         self._down(reason)
         pause = PAUSES[min(self._failures, len(PAUSES) - 1)]
         self._failures += 1
@@ -130,7 +131,10 @@ class Server:
         with anyio.move_on_after(self._settings.timeout):
             await self._settled.wait()
         if self._connection is None:
-            raise ToolError(f"The MCP server {self._name} is down, so nothing was run.")
+            raise ToolError(
+                f"The MCP server {self._name} is down, so nothing was run. Try again later; "
+                "the bot's log tells its operator why."
+            )
         return self._connection
 
     def _failure(self, error: Exception, reason: str) -> ToolError:

@@ -42,3 +42,8 @@ class McpSettings(Settings):
                 if len(form) >= _SHORTEST_SECRET:
                     text = text.replace(form, "[redacted]")
         return text
+
+    def fix(self, name: str) -> str:
+        """What an operator can do when the server of that name cannot be reached."""
+        keys = "url and headers, and that it is running" if self.url else "command and env"
+        return f"Check mcp.{name}: its {keys}."

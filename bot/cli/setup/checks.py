@@ -88,6 +88,8 @@ class Checkup:
         ]
         workspace = partial(asyncio.to_thread, core.check_workspace, config.workspace)
         checks.append(Check("workspace", "bot.workspace", workspace))
+        shared = partial(asyncio.to_thread, core.check_shared, config.shared_dirs)
+        checks.append(Check("shared_dirs", "bot.shared_dirs", shared))
         checks.append(Check("sandbox", "shell", partial(tools.check_sandbox, config)))
         for name, settings in config.tables.toolservers.items():
             answers = partial(tools.check_toolserver, name, settings)

@@ -87,6 +87,12 @@ def check_workspace(folder: Path) -> list[Finding]:
     return [Finding("", "failed", f"{nearest} is not a writable folder. Set bot.workspace.")]
 
 
+def check_shared(folders: Sequence[Path]) -> list[Finding]:
+    fix = "Make it, or correct bot.shared_dirs."
+    missing = [folder for folder in folders if not folder.is_dir()]
+    return [Finding("", "failed", f"{folder} is not a folder. {fix}") for folder in missing]
+
+
 def check_port(listen: str, use: InUse) -> list[Finding]:
     try:
         family, *_, address = socket.getaddrinfo(*split_address(listen))[0]

@@ -35,7 +35,8 @@ def init(file: Path | None, flags: Flags, *, yes: bool, force: bool) -> None:
         with path.open("w" if force else "x", encoding="utf-8") as config:
             config.writelines(f"{line}\n" for line in _lines(answers))
     except OSError as error:
-        raise ConfigError(f"{path} cannot be written: {error.strerror}.") from None
+        fix = "Choose another place with --config."
+        raise ConfigError(f"{path} cannot be written: {error.strerror}. {fix}") from None
     print(f"Wrote {path}. Next:", file=sys.stderr)
     flag = "" if path == Path("config.toml") else f" --config {shlex.quote(str(path))}"
     for number, step in enumerate(_steps(answers, flag), 1):

@@ -86,9 +86,7 @@ async def check_mcp(config: Config, name: str, seconds: float) -> list[Finding]:
         holding.cancel()
         await asyncio.wait([task])
     if error := task.exception():
-        keys = "url and headers, and that it is running" if settings.url else "command and env"
-        fix = f"Check mcp.{name}: its {keys}."
-        return [Finding("", "failed", f"{connection.explain(error)}. {fix}")]
+        return [Finding("", "failed", f"{connection.explain(error)}. {settings.fix(name)}")]
     if not any(counts):
         return [Finding("", "warning", "It answers, but has no tools. Check its own set-up.")]
     return [Finding("", "ok", f"It answers. Tools: {counts[0]}.")]

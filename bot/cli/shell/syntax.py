@@ -30,6 +30,7 @@ async def _complaint(text: str) -> bytes:
             start_new_session=True,
         )
     except OSError as error:
-        raise BadCommand(f"Reading commands needs bash here too: {error.strerror}.") from None
+        fix = "Install it, or give the script with -c."
+        raise BadCommand(f"Reading commands needs bash here too: {error.strerror}. {fix}") from None
     _, complaint = await bash.communicate(f"{text}\n".encode(errors="replace"))
     return complaint

@@ -49,7 +49,8 @@ def back_up(config: Path | None, file: Path, as_json: bool) -> None:
     except FileExistsError:
         raise taken from None
     except OSError as error:
-        raise BadCommand(f"{file} cannot be written: {error.strerror}.") from None
+        fix = "Name a file in a folder that exists, has room, and that you may write to."
+        raise BadCommand(f"{file} cannot be written: {error.strerror}. {fix}") from None
     if as_json:
         print_json({"file": str(file), "bytes": file.stat().st_size, "consistent": consistent})
     else:

@@ -194,6 +194,7 @@ async def test_a_failing_server_costs_only_its_own_tools(host, connect, call, ca
     assert min(tasks[-5:]) <= min(tasks[1:6])
     assert len(failing.requests) < 20  # an attempt for each message would make 40
     assert "HTTP status 530" in servers.status()["bad"]
+    assert "Check mcp.bad: its url" in caplog.text
     assert sum(r.levelno == logging.WARNING and "is down" in r.message for r in caplog.records) == 1
     failing.status = None
     await until(lambda: servers.status()["bad"] is None)

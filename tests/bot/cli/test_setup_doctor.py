@@ -237,3 +237,9 @@ async def test_what_would_stop_serve_is_a_failure(doctor, rig):
     done = await doctor(bot={"modle": None, "data_dir": "${STATE}"})
     assert (done.failed, list(rig.folder.glob("unset"))) == ({"bot.data_dir"}, [])
     assert (await doctor(store={"url": "${REDIS}"})).failed == {"bot.data_dir", "store.url"}
+
+
+async def test_a_shared_folder_that_is_missing(doctor, rig):
+    rig.write("there/file", "")
+    done = await doctor("--no-spend", bot={"shared_dirs": ["gone", "there"]})
+    assert done.said["shared_dirs"].startswith(f"failed: {rig.folder / 'gone'} is not a folder")
