@@ -20,6 +20,7 @@ from trunkline.bot.operations.since import read_since
 from trunkline.bot.oversight.audit import audit_trail
 from trunkline.bot.runtime.parts import Parts
 from trunkline.bot.sessions.erasure import forget
+from trunkline.bot.web.settings import API_PERSON
 from trunkline.bot.work import Options
 
 
@@ -55,7 +56,7 @@ async def set_binding(
     for_agent: str | None,
     as_json: bool,
 ) -> None:
-    position, origin = read_position(parts, at), operator()
+    position, origin = await read_position(parts, at), operator()
     level = position.finest
     if (for_agent or kind == "submodel") and (level != "global" or "model" not in kind):
         raise BindingError("Only `global model` and `global submodel` are kept for each agent.")
@@ -92,7 +93,7 @@ async def show_audit(parts: Parts, since: str | None, limit: int | None, as_json
 
 
 async def forget_person(parts: Parts, typed: str, as_json: bool) -> None:
-    person = parse_person(typed)
+    person = API_PERSON if typed.strip().lower() == API_PERSON else parse_person(typed)
     done = await forget(parts.store, person, operator())
     if person.startswith(f"{TERMINAL}:"):
         _remove_histories(parts.config)
@@ -116,4 +117,5 @@ def _remove_histories(config: Config) -> None:
         try:
             file.unlink(missing_ok=True)
         except OSError as error:
-            raise BadCommand(f"{file} cannot be removed: {error.strerror}.") from None
+            fix = "Run this as the user who owns it."
+            raise BadCommand(f"{file} cannot be removed: {error.strerror}. {fix}") from None

@@ -7,9 +7,11 @@ from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.errors import BindingError, nearest
 from trunkline.bindings.kinds import KINDS, MODEL, Binding
 from trunkline.bindings.levels import Position
-from trunkline.bot.binding.choices import InForce
+from trunkline.bot.binding.choices import BINDINGS, InForce
 from trunkline.bot.config.load import TERMINAL
+from trunkline.bot.operations.targets import find_session
 from trunkline.bot.runtime.parts import Parts
+from trunkline.bot.sessions.stored import SUMMARIES
 from trunkline.bot.work import Options
 
 
@@ -21,7 +23,7 @@ async def all_bindings(parts: Parts) -> list[dict[str, object]]:
 
 async def in_force(parts: Parts, at: str) -> InForce:
     """A delivery ID means its current session."""
-    position = read_position(parts, at)
+    position = await read_position(parts, at)
     if position.delivery and not position.session:
         position = replace(position, session=await parts.sessions.current(str(position.delivery)))
     return await parts.choices.at(position, Options())
@@ -39,14 +41,31 @@ def explained(parts: Parts, now: InForce) -> dict[str, object]:
     }
 
 
-def read_position(parts: Parts, at: str) -> Position:
+async def read_position(parts: Parts, at: str) -> Position:
     position = Position.parse(at)
     if position.session and SessionId.parse(at).path:
         raise BindingError("A subagent's session has no bindings. Use `global submodel`.")
     known = [*(parts.config.adapters or PLATFORMS), TERMINAL]
     if position.delivery and (adapter := position.delivery.adapter) and adapter not in known:
         raise BindingError(f"There is no adapter {adapter}. {nearest(adapter, known)}")
+    if (delivery := position.delivery) and not delivery.adapter:
+        await _check_name(parts, str(delivery), known)
+    if position.session:
+        await find_session(parts, at, must_exist=False)
     return position
+
+
+async def _check_name(parts: Parts, name: str, adapters: list[str]) -> None:
+    """Any word can name a conversation, so one that is not in use is taken for a slip."""
+    prefixes = (f"{SUMMARIES}{name}@", f"{BINDINGS}{name} ", f"{BINDINGS}{name}@")
+    if any([await parts.store.scan(prefix, limit=1) for prefix in prefixes]):
+        return
+    if any(slot.startswith(f"{name} ") for slot in parts.choices.configured):
+        return
+    raise BindingError(
+        f"There is no conversation {name}. Write `global`, or an ID such as {adapters[0]}:CHANNEL. "
+        f"`trunkline session new {name}` makes a conversation of that name."
+    )
 
 
 def _row(parts: Parts, slot: str, binding: Binding) -> dict[str, object]:

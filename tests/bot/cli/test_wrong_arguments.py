@@ -9,6 +9,9 @@ import pytest
         (("store", "forget", "slack:\udcff"), "not UTF-8"),
         (("bindings", "set", "slack:\udcff", "model", "fast"), "not UTF-8"),
         (("usage", "--by", "person"), "'--by': 'person' is not one of"),
+        (("bindings", "set", "globl", "model", "fast"), "no conversation globl. Write `global`"),
+        (("bindings", "explain", "C01"), "no conversation C01"),
+        (("bindings", "set", "slack:C01@7", "model", "fast"), "no session slack:C01@7"),
     ],
 )
 def test_on_the_command_line(trunkline, arguments, said):
@@ -21,3 +24,13 @@ def test_on_the_command_line(trunkline, arguments, said):
 def test_no_summary_in_the_help_is_cut_short(trunkline, group):
     _, commands = trunkline(*group.split(), "--help").out.split("Commands:")
     assert "..." not in commands
+
+
+def test_a_plain_name_takes_a_binding_once_it_is_in_use(trunkline):
+    trunkline("session", "new", "nightly")
+    assert trunkline("bindings", "set", "nightly", "model", "fast").code == 0
+
+
+def test_a_backup_into_a_missing_folder(trunkline):
+    trunkline("session", "list")
+    assert "Name a file in a folder that exists" in trunkline("store", "backup", "nope/x.db").err
