@@ -26,7 +26,7 @@ class HttpSettings(Settings):
     write_token: Secret | None = None
     """The same, and lets its holder send messages."""
     role: Word[Role] = "member"
-    """That of the person `api`, who sends them."""
+    """That of the person `api`, who sends them. As an admin it can approve its own calls."""
     metrics_token: Secret | None = None
     """Closes `/metrics` to everyone else. It opens nothing more."""
     worker_listen: str | None = None

@@ -196,7 +196,7 @@ async def test_the_api_is_a_member_unless_the_config_says_more(api, slack, model
     )
 
 
-async def test_the_api_cannot_approve_its_own_calls(api, rig, slack, model):
+async def test_the_api_as_a_member_cannot_approve_its_own_calls(api, rig, slack, model):
     rig.write(
         "ops.py",
         '''
@@ -307,3 +307,16 @@ async def test_bad_requests_are_told_why_and_send_nothing(api, model, caplog):
     await api.send("a@7", "hi", 404)
     assert (await api.get("sessions"))["sessions"] == model.requests == []
     assert [record for record in caplog.records if record.levelname == "ERROR"] == []
+
+
+@pytest.mark.parametrize(("by", "status"), [("admin", "completed"), ("second_admin", "failed")])
+async def test_as_an_admin_it_approves_its_own_calls_unless_a_second_is_needed(
+    api, slack, model, by, status
+):
+    to = f"slack:{slack.channel.channel}"
+    await api.start(
+        {**TOKENS, "role": "admin"}, bot={"agent": "build"}, approvals={"to": to, "by": by}
+    )
+    model.script(Reply(calls=[Call("write", {"path": "a.txt", "content": "hi"})]))
+    (ask,) = (await api.send("nightly", "write"))["pending"]
+    assert (await api.send(to, f"/approve {ask}"))["status"] == status
