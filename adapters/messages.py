@@ -1,6 +1,6 @@
 """What passes between a platform and the bot, in the same shape for every platform."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 
@@ -144,6 +144,7 @@ class MenuEntry:
     description: str
     usage: str = ""
     """Its arguments, such as `[NAME] [--channel]`. Empty if it takes none."""
+    _: KW_ONLY
     suggests: bool = False
     """Whether `Inbox.suggest` can complete them."""
 

@@ -1,7 +1,7 @@
 """A conversation's history in our own types, so that any provider can continue it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from decimal import Decimal
 from typing import Literal
 
@@ -42,6 +42,7 @@ class UserMessage:
 
     text: str
     media: tuple[Media, ...] = ()
+    _: KW_ONLY
     role: Literal["user"] = "user"
 
 
@@ -53,6 +54,7 @@ class AssistantMessage:
     calls: tuple[ToolCall, ...] = ()
     thinking: str = ""
     """Readable reasoning, for people. What a provider needs back is in `raw`."""
+    _: KW_ONLY
     raw: Raw | None = None
     role: Literal["assistant"] = "assistant"
 
@@ -65,6 +67,7 @@ class ToolResult:
     text: str
     is_error: bool = False
     media: tuple[Media, ...] = ()
+    _: KW_ONLY
     role: Literal["tool"] = "tool"
 
 

@@ -1,7 +1,7 @@
 """What a run comes to."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 from trunkline.agents.log.entries import Ask, Exited, Status
 from trunkline.agents.log.fold import State
@@ -28,21 +28,21 @@ class Result:
     usage: Usage = Usage()  # noqa: RUF009 (it is frozen)
     """Summed over all steps, retries, compactions and subagents."""
 
-    @classmethod
-    def of(cls, state: State, usage: Usage) -> Self:
-        assert state.ended
-        progress = state.progress
-        return cls(
-            status=state.ended.status,
-            text=progress.said[-1] if progress.said else "",
-            reason=state.ended.reason,
-            exit=progress.exit,
-            pending=tuple(state.asks),
-            warnings=tuple(progress.warnings),
-            usage=usage,
-        )
-
     @property
     def answer(self) -> str:
-        """The text that a schema applies to."""
+        """The message given to `exit`, or else `text`. It is what a schema applies to."""
         return self.exit.message if self.exit else self.text
+
+
+def result_of(state: State, usage: Usage) -> Result:
+    assert state.ended
+    progress = state.progress
+    return Result(
+        status=state.ended.status,
+        text=progress.said[-1] if progress.said else "",
+        reason=state.ended.reason,
+        exit=progress.exit,
+        pending=tuple(state.asks),
+        warnings=tuple(progress.warnings),
+        usage=usage,
+    )

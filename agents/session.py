@@ -22,7 +22,7 @@ from trunkline.agents.media import sniff
 from trunkline.agents.messages import Message
 from trunkline.agents.meter import NoLimits
 from trunkline.agents.program import Program, ProgramHost
-from trunkline.agents.result import Result
+from trunkline.agents.result import Result, result_of
 from trunkline.agents.schemas import model_check, unfenced
 from trunkline.agents.turn import EXIT_NUDGE, PRUNING_NOTE, Goal, Turn
 from trunkline.bindings.errors import ConfigError, TrunklineError
@@ -195,7 +195,7 @@ class Session:
                 raise
             finally:
                 await turn.journal.log.flush()
-            result = replace(Result.of(turn.state, turn.usage), messages=tuple(host.added))
+            result = replace(result_of(turn.state, turn.usage), messages=tuple(host.added))
             answered = result.status in ("completed", "exited")
             if self._output and answered and not model_check(self._output)(result.answer):
                 output = self._output.model_validate_json(unfenced(result.answer))

@@ -24,14 +24,18 @@ class Executor(Protocol):
         `env` holds more variables for `bash`.
         """
 
-    async def execute(self, execution: Execution, cwd: Path) -> Executed:
-        """Run an operator's script just where and how `bash` would run."""
-
-    async def fetch(self, path: str, cwd: Path, limit: int) -> bytes:
-        """A file's bytes, confined as `read` is. One over `limit` bytes, or 20 MiB, is an error."""
-
     async def resolve(self, paths: Sequence[str], cwd: Path) -> list[str]:
         """Each path relative to `cwd`, with symlinks followed. One that leads out is an error."""
 
     async def find(self, path: str, pattern: str, cwd: Path) -> list[str]:
         """The files under `path` that match a glob, relative to `cwd`: what `grep` would read."""
+
+
+class BotExecutor(Executor, Protocol):
+    """What a bot asks besides. Only ours are these, so unlike `Executor` it is free to grow."""
+
+    async def execute(self, execution: Execution, cwd: Path) -> Executed:
+        """Run an operator's script just where and how `bash` would run."""
+
+    async def fetch(self, path: str, cwd: Path, limit: int) -> bytes:
+        """A file's bytes, confined as `read` is. One over `limit` bytes, or 20 MiB, is an error."""

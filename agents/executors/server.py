@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from trunkline.agents.executors import wire
 from trunkline.agents.executors.directory import check_cwd
-from trunkline.agents.executors.protocol import Executor
+from trunkline.agents.executors.protocol import BotExecutor
 from trunkline.agents.tools.tool import ToolError
 from trunkline.bindings.errors import ConfigError
 
@@ -25,7 +25,7 @@ _HEARTBEAT_SECONDS = 20
 
 
 async def serve_tools(
-    executor: Executor,
+    executor: BotExecutor,
     *,
     root: Path,
     host: str,
@@ -82,7 +82,7 @@ def _digest(text: str) -> bytes:
 class _Client:
     """One bot's connection. Its calls end with it."""
 
-    def __init__(self, socket: web.WebSocketResponse, executor: Executor, root: Path) -> None:
+    def __init__(self, socket: web.WebSocketResponse, executor: BotExecutor, root: Path) -> None:
         self._socket = socket
         self._executor = executor
         self._root = root

@@ -26,7 +26,7 @@ def to_output(result: types.CallToolResult) -> ToolOutput:
     if structured is not None and not _repeats(structured, texts):
         texts.append(json.dumps(structured, ensure_ascii=False))
     text = "\n".join(texts) or ("The tool failed." if result.is_error else "Done.")
-    return ToolOutput(text, result.is_error, tuple(files))
+    return ToolOutput(text, is_error=result.is_error, files=tuple(files))
 
 
 def _part(block: types.ContentBlock) -> str | File:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from typing import Literal, Protocol
@@ -32,6 +32,7 @@ class ModelInfo:
 
     name: str
     """PROVIDER/NAME."""
+    _: KW_ONLY
     context: int = 128_000
     max_output: int = 8192
     tools: bool = True

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_type_hints, overload
@@ -41,6 +41,7 @@ class ToolOutput:
     """What a tool returns when text alone is not enough."""
 
     text: str
+    _: KW_ONLY
     is_error: bool = False
     files: tuple[File, ...] = ()
 

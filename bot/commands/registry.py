@@ -110,7 +110,7 @@ class Registry:
     @property
     def menu(self) -> list[MenuEntry]:
         return [
-            MenuEntry(name, c.description, c.usage, bool(c.suggest))
+            MenuEntry(name, c.description, c.usage, suggests=bool(c.suggest))
             for name, c in self._by_name.items()
         ]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from trunkline.adapters.protocol import Adapter
 from trunkline.agents.agent import Agent
 from trunkline.agents.executors.local import LocalExecutor
-from trunkline.agents.executors.protocol import Executor
+from trunkline.agents.executors.protocol import BotExecutor
 from trunkline.agents.mcp.servers import McpServers
 from trunkline.agents.models.catalog import Catalog
 from trunkline.agents.toolbox import KERNEL_TOOLS, check_tool_names
@@ -70,7 +70,7 @@ async def assemble(
         check_hooks(config, choices, kit)
         hidden = [config.data_dir, config.store_file, *filter(None, [config.file])]
         local = LocalExecutor(tables.shell, sandbox=sandbox, create_cwd=True, hidden=hidden)
-        executors: dict[str | None, Executor] = {None: local}
+        executors: dict[str | None, BotExecutor] = {None: local}
         for name, settings in tables.toolservers.items():
             from trunkline.agents.executors.remote import RemoteExecutor  # it imports aiohttp
 

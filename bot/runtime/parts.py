@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from trunkline.agents.events import Event
-from trunkline.agents.executors.protocol import Executor
+from trunkline.agents.executors.protocol import BotExecutor
 from trunkline.agents.mcp.servers import McpServers
 from trunkline.agents.models.catalog import Catalog
 from trunkline.agents.result import Result
@@ -39,7 +39,7 @@ class Parts:
     definitions: Definitions
     drafts: Drafts
     mcp: McpServers
-    executors: Mapping[str | None, Executor]
+    executors: Mapping[str | None, BotExecutor]
     """By toolserver. None is this machine."""
     sessions: Sessions
     access: Access

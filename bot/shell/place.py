@@ -3,10 +3,11 @@
 import asyncio
 import logging
 from dataclasses import replace
+from typing import cast
 
 from pydantic import JsonValue
 
-from trunkline.agents.executors.protocol import OutcomeUnknown
+from trunkline.agents.executors.protocol import BotExecutor, OutcomeUnknown
 from trunkline.agents.executors.scripts import MAX_STREAM, Executed, Execution
 from trunkline.agents.tools.tool import Tool, ToolContext, ToolError, ToolOutput
 from trunkline.bindings.delivery import SessionId
@@ -93,7 +94,7 @@ async def _execute(place: ToolContext, what: Script, timeout: float) -> Ending:
         timeout=what.timeout,
         is_followed=what.is_followed,
     )
-    executed = await place.executor.execute(execution, place.cwd)
+    executed = await cast(BotExecutor, place.executor).execute(execution, place.cwd)
     if executed.status is None:
         return Ending(TIMED_OUT, _TOO_LONG.format(timeout), executed)
     if not executed.directory and executed.stderr:  # the sandbox says why it did not start

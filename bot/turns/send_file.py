@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Annotated
+from typing import Annotated, cast
 
 from pydantic import Field
 
+from trunkline.agents.executors.protocol import BotExecutor
 from trunkline.agents.models.protocol import JsonObject
 from trunkline.agents.tools.tool import ToolContext, ToolError, tool
 from trunkline.agents.turn import CallContext
@@ -26,7 +27,7 @@ async def _send_file(
     """Post a file to this conversation, for people to download. At most 10 MB."""
     host = context.turn.host
     assert isinstance(host, TurnHost)
-    data = await context.executor.fetch(path, context.cwd, MAX_BYTES)
+    data = await cast(BotExecutor, context.executor).fetch(path, context.cwd, MAX_BYTES)
     if not data:
         raise ToolError(f"{path} is empty, and platforms refuse empty files.")
     text = data.decode("latin-1")

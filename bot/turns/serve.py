@@ -9,7 +9,7 @@ from trunkline.agents.log.journal import Journal
 from trunkline.agents.loop import advance, stop
 from trunkline.agents.messages import Usage
 from trunkline.agents.models.errors import ModelError
-from trunkline.agents.result import Result
+from trunkline.agents.result import Result, result_of
 from trunkline.agents.tools.task import report
 from trunkline.agents.turn import Turn
 from trunkline.bindings.delivery import SessionId
@@ -97,7 +97,7 @@ class TurnJob:
             children -= {SessionId.parse(each.journal.log.id).path[-1] for each in turn.children}
         for child in sorted(children - awaited(journal.state)):
             await cancel_subagent(log.child(child))
-        result = Result.of(journal.state, usage)
+        result = result_of(journal.state, usage)
         await self._deliver(journal, post, result)
         parts.tell(session, result)
         for hear in parts.turn_watchers:

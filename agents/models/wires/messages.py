@@ -9,7 +9,7 @@ from trunkline.agents.messages import AssistantMessage, ToolCall, ToolResult, Us
 from trunkline.agents.models.protocol import Request
 from trunkline.agents.models.wires.history import has_words
 from trunkline.agents.models.wires.reader import Reader, Stop, as_text, count
-from trunkline.agents.models.wires.wire import PDF, Json, Target, Wire, base64_of
+from trunkline.agents.models.wires.wire import PDF, Json, Target, Wire, base64_of, replayed
 
 _STOPS: Mapping[str, Stop] = {
     "max_tokens": "cut_off",
@@ -104,13 +104,8 @@ def _assistant(message: AssistantMessage) -> list[Json]:
         {"type": "tool_use", "id": call.id, "name": call.name, "input": from_json(call.arguments)}
         for call in message.calls
     ]
-    if message.raw:
-        blocks: list[Json] = json.loads(message.raw.json)
-        places = [block for block in blocks if block["type"] == "tool_use"]
-        if len(places) == len(calls):
-            for place, call in zip(places, calls, strict=True):
-                place |= call
-            return blocks
+    if blocks := replayed(message, calls, "tool_use"):
+        return blocks
     return [{"type": "text", "text": message.text}, *calls] if message.text else calls
 
 

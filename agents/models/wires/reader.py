@@ -104,7 +104,7 @@ class Reader(ABC):
         )
         kept = self._raw()
         raw = Raw(self._target.settings.api, self._target.name, as_text(kept)) if kept else None
-        return AssistantMessage(text, named, thinking, raw)
+        return AssistantMessage(text, named, thinking, raw=raw)
 
     def _done(self) -> None:
         self.closed = True

@@ -1,13 +1,20 @@
 """OpenAI's Responses wire."""
 
-import json
 from collections.abc import Iterator
 
 from trunkline.agents.messages import AssistantMessage, ToolCall, ToolResult, Usage, UserMessage
 from trunkline.agents.models.protocol import Request
 from trunkline.agents.models.wires.reader import Reader, as_text, count
 from trunkline.agents.models.wires.schemas import is_strict
-from trunkline.agents.models.wires.wire import PDF, Json, Target, Wire, data_url, short_key
+from trunkline.agents.models.wires.wire import (
+    PDF,
+    Json,
+    Target,
+    Wire,
+    data_url,
+    replayed,
+    short_key,
+)
 
 _LEAST_OUTPUT = 16  # OpenAI refuses a lower cap
 
@@ -82,13 +89,8 @@ def _assistant(message: AssistantMessage) -> list[Json]:
         }
         for call in message.calls
     ]
-    if message.raw:
-        items: list[Json] = json.loads(message.raw.json)
-        places = [item for item in items if item["type"] == "function_call"]
-        if len(places) == len(calls):
-            for place, call in zip(places, calls, strict=True):
-                place |= call
-            return items
+    if items := replayed(message, calls, "function_call"):
+        return items
     if not message.text:
         return calls
     content = [{"type": "output_text", "text": message.text}]

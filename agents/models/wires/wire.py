@@ -2,13 +2,14 @@
 
 import base64
 import hashlib
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from trunkline.agents.messages import Media
+from trunkline.agents.messages import AssistantMessage, Media
 from trunkline.agents.models.families import Family, family_of
 from trunkline.agents.models.protocol import ModelInfo, Request
 from trunkline.agents.models.settings import ProviderSettings
@@ -95,3 +96,16 @@ def data_url(media: Media, request: Request) -> str:
 def short_key(key: str) -> str:
     """A cache key within OpenAI's 64 characters."""
     return key if len(key) <= 64 else hashlib.sha256(key.encode(errors="replace")).hexdigest()
+
+
+def replayed(message: AssistantMessage, calls: list[Json], call_type: str) -> list[Json] | None:
+    """The provider's own form of an answer with our calls in their places, if they all have one."""
+    if not message.raw:
+        return None
+    items: list[Json] = json.loads(message.raw.json)
+    places = [item for item in items if item["type"] == call_type]
+    if len(places) != len(calls):
+        return None
+    for place, call in zip(places, calls, strict=True):
+        place |= call
+    return items
