@@ -15,9 +15,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from trunkline.agents.messages import AssistantMessage, Message, ToolCall, ToolResult, Usage
 from trunkline.agents.models.download import download, on_disk
 from trunkline.agents.models.errors import ContextOverflow, ModelError
+from trunkline.agents.models.local_chat import Answer, chat_request
 from trunkline.agents.models.protocol import Delta, ModelInfo, Price, Request, Response
 from trunkline.agents.threads import detached
 
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
     import mistralrs
 
 T = TypeVar("T")
-
-CALL_OPENERS = ("<tool_call>", "<|python_tag|>", "[TOOL_CALLS]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +92,7 @@ class LocalModel:
         if not self.info.tools:
             request = replace(request, tools=())
         failure = f"{self._name} failed to answer; the log has the details."
-        answer = _Answer(on_delta, hide_calls=bool(request.tools))
+        answer = Answer(on_delta, hide_calls=bool(request.tools))
         stream: Iterator[mistralrs.ChatCompletionChunkResponse]
         try:
             stream = _send(self._engine, request)
@@ -112,100 +110,10 @@ class LocalModel:
         return answer.finish()
 
 
-class _Answer:
-    """Gathers the engine's chunks into a response."""
-
-    def __init__(self, on_delta: Callable[[Delta], None], *, hide_calls: bool) -> None:
-        self._on_delta = on_delta
-        self._openers = CALL_OPENERS if hide_calls else ()
-        self._text = self._held = self._thinking = ""
-        self._calls: list[ToolCall] = []
-        self._usage: Usage | None = None
-        self._cut_off = False
-
-    def add(self, chunk: "mistralrs.ChatCompletionChunkResponse") -> None:
-        delta = chunk.choices[0].delta
-        self._cut_off = chunk.choices[0].finish_reason == "length"
-        if chunk.usage:
-            self._usage = Usage(chunk.usage.prompt_tokens, chunk.usage.completion_tokens)
-        for call in delta.tool_calls or ():
-            self._calls.append(ToolCall(call.id, call.function.name, call.function.arguments))
-        if delta.reasoning_content:
-            self._thinking += delta.reasoning_content
-            self._on_delta(Delta(delta.reasoning_content, thinking=True))
-        # The engine streams a call's opening tag as text, before it knows that it is a call.
-        self._held += delta.content or ""
-        held = self._held.lstrip()
-        if not any(tag.startswith(held) or held.startswith(tag) for tag in self._openers):
-            self._release()
-
-    def finish(self) -> Response:
-        if not self._calls:
-            self._release()
-        calls = () if self._cut_off else tuple(self._calls)
-        message = AssistantMessage(self._text, calls, self._thinking)
-        return Response(message, self._usage, "cut_off" if self._cut_off else "done")
-
-    def _release(self) -> None:
-        if self._held:
-            self._on_delta(Delta(self._held))
-        self._text, self._held = self._text + self._held, ""
-
-
 def _send(engine: _Engine, request: Request) -> "Iterator[mistralrs.ChatCompletionChunkResponse]":
     """Queue a request, which does not block. Reading the stream does."""
-    import mistralrs
-
-    functions = [
-        {"name": tool.name, "description": tool.description, "parameters": dict(tool.parameters)}
-        for tool in request.tools
-    ]
-    schemas = [json.dumps({"type": "function", "function": each}) for each in functions]
-    may_call = request.may_call and bool(schemas)
-    # A grammar would rule out every call, so a schema binds only an answer that can make none.
-    grammar = None if may_call or request.schema is None else json.dumps(dict(request.schema))
-    chat = mistralrs.ChatCompletionRequest(
-        messages=_turns(request),
-        model="default",
-        stream=True,
-        max_tokens=request.max_output,
-        # Told to call nothing, the engine still lists the tools and passes a call on as text.
-        tool_schemas=schemas if may_call else None,
-        tool_choice=mistralrs.ToolChoice.Auto if may_call else None,
-        grammar=grammar,
-        grammar_type="json_schema" if grammar else None,
-        enable_thinking=request.thinking not in (None, "none"),
-        **engine.sampling,
-    )
-    stream = engine.runner.send_chat_completion_request(chat)
+    stream = engine.runner.send_chat_completion_request(chat_request(request, engine.sampling))
     return cast("Iterator[mistralrs.ChatCompletionChunkResponse]", stream)
-
-
-def _turns(request: Request) -> list[dict[str, str]]:
-    """The history with alternating roles, which many chat templates insist on."""
-    turns = [{"role": "system", "content": request.system}] if request.system else []
-    for message in request.messages:
-        role = "assistant" if isinstance(message, AssistantMessage) else "user"
-        if turns and turns[-1]["role"] == role:
-            turns[-1]["content"] += "\n" + _content(message)
-        else:
-            turns.append({"role": role, "content": _content(message)})
-    return turns
-
-
-def _content(message: Message) -> str:
-    """The engine passes only roles and text to a template, so calls are written out as text."""
-    lines = [message.text]
-    if isinstance(message, AssistantMessage):
-        for call in message.calls:
-            body = f'{{"name": {json.dumps(call.name)}, "arguments": {call.arguments or "{}"}}}'
-            lines.append(f"<tool_call>\n{body}\n</tool_call>")
-    else:
-        lines += [f"[{media.name} is attached, but you cannot see it]" for media in message.media]
-    if isinstance(message, ToolResult):
-        lines = ["<tool_response>", "Error:" if message.is_error else "", *lines]
-        lines.append("</tool_response>")
-    return "\n".join(filter(None, lines)).encode(errors="replace").decode()
 
 
 def _start(folder: Path) -> _Engine:
