@@ -3,10 +3,11 @@
 from trunkline.agents.agent import Agent
 from trunkline.agents.events import Event, Retrying, TextDelta, ThinkingDelta
 from trunkline.agents.executors.protocol import Executor
-from trunkline.agents.log.entries import Responded, ToolFinished, ToolStarted
+from trunkline.agents.log.entries import Ask, Exited, Responded, ToolFinished, ToolStarted
 from trunkline.agents.log.lines import LogStore
 from trunkline.agents.messages import (
     AssistantMessage,
+    Media,
     Message,
     ToolCall,
     ToolResult,
@@ -14,23 +15,36 @@ from trunkline.agents.messages import (
     UserMessage,
 )
 from trunkline.agents.models.errors import ContextOverflow, ModelError
-from trunkline.agents.models.protocol import Delta, Model, ModelInfo, Request, Response
+from trunkline.agents.models.protocol import (
+    Delta,
+    Model,
+    ModelInfo,
+    Price,
+    Request,
+    Response,
+    ToolSpec,
+)
 from trunkline.agents.result import Result
 from trunkline.agents.session import Session
-from trunkline.agents.tools.tool import Tool, ToolContext, ToolError, ToolOutput, tool
+from trunkline.agents.tools.tool import File, Tool, ToolContext, ToolError, ToolOutput, tool
 
 __all__ = [
     "Agent",
+    "Ask",
     "AssistantMessage",
     "ContextOverflow",
     "Delta",
     "Event",
     "Executor",
+    "Exited",
+    "File",
     "LogStore",
+    "Media",
     "Message",
     "Model",
     "ModelError",
     "ModelInfo",
+    "Price",
     "Request",
     "Responded",
     "Response",
@@ -46,6 +60,7 @@ __all__ = [
     "ToolFinished",
     "ToolOutput",
     "ToolResult",
+    "ToolSpec",
     "ToolStarted",
     "Usage",
     "UserMessage",

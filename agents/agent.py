@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from trunkline.agents.models.protocol import Model, Thinking
@@ -52,10 +53,16 @@ class Agent:
             )
 
     async def run(
-        self, prompt: str, *, output: "type[BaseModel] | None" = None, **options: Any
+        self,
+        prompt: str,
+        *,
+        files: Sequence[str | Path] = (),
+        output: "type[BaseModel] | None" = None,
+        until_exit: bool = False,
+        **options: Any,
     ) -> "Result":
-        """Answer one prompt in a new session. The options are those of `Session`."""
+        """As `Session.run`, in a new session. The other options are those of `Session`."""
         from trunkline.agents.session import Session
 
         async with Session(self, **options) as session:
-            return await session.run(prompt, output=output)
+            return await session.run(prompt, files=files, output=output, until_exit=until_exit)

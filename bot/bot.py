@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar, overload
 
@@ -13,14 +14,8 @@ from trunkline.agents.tools.tool import Function, Tool, tool
 from trunkline.bindings.errors import ConfigError, TrunklineError
 from trunkline.bindings.roles import Role
 from trunkline.bot.config.load import Config, adapters_from_environment, load_config
-from trunkline.bot.declarations.command import DeclaredCommand, command
-from trunkline.bot.declarations.guards import (
-    Guard,
-    PendingCall,
-    PendingMessage,
-    before_message,
-    before_tool,
-)
+from trunkline.bot.declarations.command import declare_command
+from trunkline.bot.declarations.guards import Check, Guard, PendingCall, PendingMessage
 from trunkline.bot.declarations.plugins import Declarations, Declared
 from trunkline.bot.runtime import process
 from trunkline.bot.runtime.assembly import assemble, platforms_of
@@ -67,7 +62,7 @@ class Bot(Declarations):
         return self._add(declare(function)) if function else lambda f: self._add(declare(f))
 
     @overload
-    def command(self, function: Function, /) -> DeclaredCommand: ...
+    def command(self, function: Function, /) -> Function: ...
     @overload
     def command(
         self,
@@ -77,7 +72,7 @@ class Bot(Declarations):
         role: Role = "member",
         private: bool = False,
         timeout: float = 60,
-    ) -> Callable[[Function], DeclaredCommand]: ...
+    ) -> Callable[[Function], Function]: ...
     def command(
         self,
         function: Function | None = None,
@@ -87,20 +82,18 @@ class Bot(Declarations):
         role: Role = "member",
         private: bool = False,
         timeout: float = 60,
-    ) -> DeclaredCommand | Callable[[Function], DeclaredCommand]:
+    ) -> Function | Callable[[Function], Function]:
         """As `trunkline.bot.command`, for this bot."""
-        declare = command(name=name, role=role, private=private, timeout=timeout)
+        declare = partial(declare_command, name=name, role=role, private=private, timeout=timeout)
         return self._add(declare(function)) if function else lambda f: self._add(declare(f))
 
-    def before_message(
-        self, function: Callable[[PendingMessage], object], /
-    ) -> Guard[PendingMessage]:
+    def before_message(self, function: Check[PendingMessage], /) -> Check[PendingMessage]:
         """As `trunkline.bot.before_message`, for this bot."""
-        return self._add(before_message(function))
+        return self._add(Guard(PendingMessage, function))
 
-    def before_tool(self, function: Callable[[PendingCall], object], /) -> Guard[PendingCall]:
+    def before_tool(self, function: Check[PendingCall], /) -> Check[PendingCall]:
         """As `trunkline.bot.before_tool`, for this bot."""
-        return self._add(before_tool(function))
+        return self._add(Guard(PendingCall, function))
 
     def run(self) -> None:
         """Serve, logging to stderr, until SIGINT or SIGTERM. Then let turns finish.

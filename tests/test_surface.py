@@ -3,10 +3,10 @@
 To accept a change: UPDATE_SURFACE=1 uv run pytest tests/test_surface.py
 """
 
-import dataclasses
 import inspect
 import os
 import re
+import sys
 from importlib import import_module
 from pathlib import Path
 from typing import get_args
@@ -15,6 +15,7 @@ import typer
 from pydantic import BaseModel
 
 from trunkline.adapters import platforms
+from trunkline.agents import Event, files
 from trunkline.agents.models import installed
 from trunkline.bot.cli.app import app
 from trunkline.bot.commands.builtin import BUILT_IN
@@ -30,6 +31,18 @@ from trunkline.bot.web.server import application
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 PACKAGES = ("bot", "bot.testing", "agents", "adapters", "bindings")
 SPECIAL = ("__aenter__", "__call__")
+INTERNAL = {
+    "Agent": ["revision"],
+    "Ask": ["session", "call", "target"],
+    "AssistantMessage": ["raw"],
+    "Call": ["json"],
+    "LoopbackPlatform": ["route"],
+    "ModelInfo": ["sees"],
+    "ScriptedModel": ["route"],
+    "Tool": ["spec", "run", "read_only", "idempotent", "default", "permission", "subjects"],
+    "ToolSpec": ["weight"],
+}
+"""Members that our own modules use across files. They are not promised."""
 POSTED_TO = """
 [http]
 listen = "127.0.0.1:8080"
@@ -59,18 +72,31 @@ def short(text):
     return text.replace("JsonValue", "JSON")
 
 
+def arguments(kind):
+    """Those of a dataclass or an exception can also be read as attributes."""
+    if issubclass(kind, BaseModel):
+        yield from ((line.split()[0], f"argument *{line}") for line in keys(kind))
+    elif inspect.isfunction(kind.__init__) and kind.__init__.__name__ == "__init__":
+        for name, each in inspect.signature(kind.__init__).parameters.items():
+            if name != "self":
+                yield name, f"argument {'*' * (each.kind is each.KEYWORD_ONLY)}{each}"
+
+
 def members(kind):
     """Its own and those that it inherits from our classes."""
     ours = [base for base in reversed(kind.__mro__) if base.__module__.startswith("trunkline.")]
-    fields = {f.name for f in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else ()
     found = {name: value for base in ours for name, value in vars(base).items()}
-    for name, value in sorted(found.items()):
-        if (name.startswith(("_", "test_")) and name not in SPECIAL) or name in (*fields, "route"):
+    hints = {name: hint for base in ours for name, hint in inspect.get_annotations(base).items()}
+    for name in sorted({*found, *hints} - dict(arguments(kind)).keys()):
+        value = found.get(name)
+        if name.startswith(("_", "test_", "model_")) and name not in SPECIAL:
             continue
-        if isinstance(value, property):
-            yield f"{name}: {inspect.signature(value.fget).return_annotation}"
+        if name in hints:
+            yield name, f"{name}: {hints[name]}"
+        elif isinstance(value, property):
+            yield name, f"{name}: {inspect.signature(value.fget).return_annotation}"
         elif inspect.isfunction(value) or isinstance(value, classmethod):
-            yield function(name, getattr(kind, name))
+            yield name, function(name, getattr(kind, name))
 
 
 def function(name, value):
@@ -79,23 +105,21 @@ def function(name, value):
 
 
 def python():
+    public = [value for _, _, value in exported()]
     for package, name, value in exported():
         if inspect.isfunction(value):
             yield function(f"{package}.{name}", value)
         elif not inspect.isclass(value):
-            yield f"{package}.{name} = {' | '.join(each.__name__ for each in get_args(value))}"
+            kinds = [each.__name__ if each in public else "..." for each in get_args(value)]
+            yield f"{package}.{name} = {' | '.join(sorted(set(kinds), reverse=True))}"
         else:
             bases = [base.__name__ for base in value.__bases__ if issubclass(value, Exception)]
-            if is_loopback := LoopbackPlatform in value.__mro__[1:]:
+            if shared := LoopbackPlatform in value.__mro__[1:]:  # only what they share is promised
                 bases = ["LoopbackPlatform"]
-            yield f"class {package}.{name}" + "".join(f"({base})" for base in bases)
-            if inspect.isfunction(value.__init__) and value.__init__.__name__ == "__init__":
-                _, *parameters = inspect.signature(value.__init__).parameters.values()
-                if not issubclass(value, BaseModel):
-                    for each in parameters:
-                        yield f"    argument {'*' * (each.kind is each.KEYWORD_ONLY)}{each}"
-            if not is_loopback:  # only what they share is promised
-                yield from (f"    {line}" for line in members(value))
+            yield f"class {package}.{name}" + (f"({', '.join(bases)})" if bases else "")
+            for member, line in (*arguments(value), *(() if shared else members(value))):
+                if member not in INTERNAL.get(name, ()):
+                    yield f"    {line}".replace(str(Event), "Event")
 
 
 def command_line(command, path="trunkline"):
@@ -153,12 +177,22 @@ async def test_the_surface_is_as_it_was_promised(tmp_path):
             for name in (each.name, *each.aliases)
         ],
         "Config keys": [*keys(Tables), *(line for each in adapters for line in each)],
+        "Keys of an agent file": keys(files._FrontMatter),
         "HTTP routes": await routes(tmp_path),
     }
     text = "\n".join("\n".join([f"# {title}", *lines, ""]) for title, lines in sections.items())
     if os.environ.get("UPDATE_SURFACE"):
         SNAPSHOT.write_text(text)
     assert text == SNAPSHOT.read_text(), __doc__
+
+
+def test_a_public_signature_names_no_type_of_ours_that_is_not_public():
+    modules = [module for name, module in sys.modules.items() if name.startswith("trunkline.")]
+    kinds = [each for module in modules for each in vars(module).values() if inspect.isclass(each)]
+    ours = {each.__name__ for each in kinds if each.__module__.startswith("trunkline.")}
+    text = re.sub(r"= '.*'", "", short("\n".join(python())))  # defaults may be sentences
+    named = ours & set(re.findall(r"\w+", text))
+    assert named == ours & {name for _, name, _ in exported()}
 
 
 def test_each_public_name_has_a_docstring_and_is_in_the_manual():

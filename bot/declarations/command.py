@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, get_args, get_type_hints, overload
 
 from trunkline.bindings.errors import ConfigError, nearest
@@ -46,11 +47,11 @@ class DeclaredCommand:
 
 
 @overload
-def command(function: Function, /) -> DeclaredCommand: ...
+def command(function: Function, /) -> Function: ...
 @overload
 def command(
     *, name: str | None = None, role: Role = "member", private: bool = False, timeout: float = 60
-) -> Callable[[Function], DeclaredCommand]: ...
+) -> Callable[[Function], Function]: ...
 def command(
     function: Function | None = None,
     /,
@@ -59,38 +60,41 @@ def command(
     role: Role = "member",
     private: bool = False,
     timeout: float = 60,
-) -> DeclaredCommand | Callable[[Function], DeclaredCommand]:
+) -> Function | Callable[[Function], Function]:
     """Make a chat command of a typed function, which returns the reply in Markdown.
 
     The docstring's first line describes it in `/help` and the menus. `role` is the least that
     may use it. A `private` reply is shown only to the sender, where the platform can do that.
     """
-
-    def declare(function: Function) -> DeclaredCommand:
-        if not callable(function):
-            raise ConfigError(f"Give a command's name as name={function!r}.")
-        called = (name or function.__name__).removeprefix("/").lower()
-        if not re.fullmatch(r"[a-z][a-z0-9_-]{0,31}", called):
-            fix = "must be a letter, and then up to 31 letters, digits, _ or -"
-            raise ConfigError(f"The command name {called!r} {fix}.")
-        if role not in get_args(Role):
-            hint = nearest(str(role), get_args(Role))
-            raise ConfigError(f"/{called}: there is no role {role}. {hint}")
-        if not timeout > 0:
-            raise ConfigError(f"/{called}: its timeout must be more than 0 seconds.")
-        parameters, wants_context = _read_signature(function, called)
-        return DeclaredCommand(
-            name=called,
-            description=(inspect.getdoc(function) or called).partition("\n")[0].removesuffix("."),
-            role=role,
-            private=private,
-            timeout=timeout,
-            function=function,
-            parameters=tuple(parameters),
-            wants_context=tuple(wants_context),
-        )
-
+    declare = partial(declare_command, name=name, role=role, private=private, timeout=timeout)
     return declare(function) if function else declare
+
+
+def declare_command(
+    function: Function, *, name: str | None, role: Role, private: bool, timeout: float
+) -> DeclaredCommand:
+    if not callable(function):
+        raise ConfigError(f"Give a command's name as name={function!r}.")
+    called = (name or function.__name__).removeprefix("/").lower()
+    if not re.fullmatch(r"[a-z][a-z0-9_-]{0,31}", called):
+        fix = "must be a letter, and then up to 31 letters, digits, _ or -"
+        raise ConfigError(f"The command name {called!r} {fix}.")
+    if role not in get_args(Role):
+        hint = nearest(str(role), get_args(Role))
+        raise ConfigError(f"/{called}: there is no role {role}. {hint}")
+    if not timeout > 0:
+        raise ConfigError(f"/{called}: its timeout must be more than 0 seconds.")
+    parameters, wants_context = _read_signature(function, called)
+    return DeclaredCommand(
+        name=called,
+        description=(inspect.getdoc(function) or called).partition("\n")[0].removesuffix("."),
+        role=role,
+        private=private,
+        timeout=timeout,
+        function=function,
+        parameters=tuple(parameters),
+        wants_context=tuple(wants_context),
+    )
 
 
 def _read_signature(function: Function, name: str) -> tuple[list[Parameter], list[str]]:

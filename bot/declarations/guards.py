@@ -14,6 +14,7 @@ from trunkline.bot.errors import Refused
 GUARD_SECONDS = 10
 
 T = TypeVar("T")
+Check = Callable[[T], object]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,7 +48,7 @@ class PendingCall:
 @dataclass(frozen=True, slots=True)
 class Guard(Generic[T]):
     sees: type[T]
-    function: Callable[[T], object]
+    function: Check[T]
 
     def __post_init__(self) -> None:
         try:
@@ -65,7 +66,7 @@ class Guard(Generic[T]):
         return getattr(self.function, "__name__", type(self.function).__name__)
 
 
-def before_message(function: Callable[[PendingMessage], object], /) -> Guard[PendingMessage]:
+def before_message(function: Check[PendingMessage], /) -> Check[PendingMessage]:
     """Have a function see each message before an agent does. If it raises, the message is vetoed.
 
     Raise `Refused` to tell the sender why.
@@ -73,7 +74,7 @@ def before_message(function: Callable[[PendingMessage], object], /) -> Guard[Pen
     return Guard(PendingMessage, function)
 
 
-def before_tool(function: Callable[[PendingCall], object], /) -> Guard[PendingCall]:
+def before_tool(function: Check[PendingCall], /) -> Check[PendingCall]:
     """Have a function see each tool call before it runs. If it raises, the call is vetoed.
 
     Raise `Refused` to tell the model why.

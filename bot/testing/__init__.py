@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from trunkline.bot.testing.discord import LoopbackDiscord
-from trunkline.bot.testing.model import Call, Failure, Reply, ScriptedModel
-from trunkline.bot.testing.platform import Fault, LoopbackPlatform
+from trunkline.bot.testing.model import Asked, AskedMessage, Call, Failure, Reply, ScriptedModel
+from trunkline.bot.testing.platform import Chat, Fault, LoopbackPlatform, Person, Posted, Said
 from trunkline.bot.testing.server import until
 from trunkline.bot.testing.slack import LoopbackSlack
 from trunkline.bot.testing.telegram import LoopbackTelegram
@@ -17,15 +17,21 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AdapterContract",
+    "Asked",
+    "AskedMessage",
     "Call",
+    "Chat",
     "Failure",
     "Fault",
     "LoopbackDiscord",
     "LoopbackPlatform",
     "LoopbackSlack",
     "LoopbackTelegram",
+    "Person",
+    "Posted",
     "Rehearsal",
     "Reply",
+    "Said",
     "ScriptedModel",
     "StoreContract",
     "until",

@@ -1,16 +1,12 @@
 """What the three stand-in platforms share, so that one conversation can be played on each."""
 
 import asyncio
-import json
-import secrets
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, ClassVar, Literal
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import ClassVar, Literal
 
-from aiohttp import WSMsgType, web
+from aiohttp import web
 
 from trunkline.adapters.messages import Upload
 from trunkline.bot.testing.server import PATIENCE, LoopbackServer, until
@@ -76,79 +72,27 @@ class Fault:
     """`cut_after` does what was asked, and then closes the connection without an answer.
     `silent` neither does it nor answers. `held` does it only once `release` is set, even if the
     caller has gone by then, as a request that is already on its way would."""
+    _: KW_ONLY
     retry_after: float = 1
     release: asyncio.Event = field(default_factory=asyncio.Event, compare=False)
     reached: asyncio.Event = field(default_factory=asyncio.Event, compare=False)
     """It is set when a call meets this fault."""
 
 
-class Link:
-    """A bot's WebSocket. Writes are queued, so a bot that has stopped reading holds up nobody."""
-
-    def __init__(self, idle_seconds: float) -> None:
-        self.socket = web.WebSocketResponse(
-            autoping=False, compress=False, timeout=1, receive_timeout=idle_seconds
-        )
-        self.silent = False
-        """Whether to send nothing more, not even a pong."""
-        self._writes: asyncio.Queue[Callable[[], Awaitable[object]]] = asyncio.Queue()
-        self._pings: dict[bytes, bool] = {}
-
-    def send(self, text: str) -> None:
-        self._writes.put_nowait(partial(self.socket.send_str, text))
-
-    def close(self, code: int = 1000, reason: str = "") -> None:
-        self._writes.put_nowait(partial(self.socket.close, code=code, message=reason.encode()))
-
-    def has_answered(self, ping: bytes) -> bool:
-        """Send this ping unless it was sent already, and say whether its pong has come."""
-        if ping not in self._pings:
-            self._pings[ping] = False
-            self._writes.put_nowait(partial(self.socket.ping, ping))
-        return self._pings[ping]
-
-    async def serve(self, handle: Callable[[Any], None]) -> None:
-        """Pass on each frame's JSON, until the bot leaves or has been idle for too long."""
-        writer = asyncio.create_task(self._write())
-        try:
-            with suppress(TimeoutError):
-                async for frame in self.socket:
-                    if frame.type is WSMsgType.TEXT:
-                        handle(json.loads(frame.data))
-                    elif frame.type is WSMsgType.PING:
-                        self._writes.put_nowait(partial(self.socket.pong, frame.data))
-                    elif frame.type is WSMsgType.PONG:
-                        self._pings[bytes(frame.data)] = True
-        finally:
-            writer.cancel()
-
-    async def _write(self) -> None:
-        with suppress(ConnectionError):
-            while True:
-                write = await self._writes.get()
-                if not self.silent:
-                    await write()
-
-
-async def until_one_answers(links: Callable[[], Iterable[Link]]) -> None:
-    """Wait for a pong. An open socket proves nothing: its process may be frozen or just killed."""
-    ping = secrets.token_bytes(8)
-    await until(lambda: any(link.has_answered(ping) for link in links()))
-
-
 class LoopbackPlatform(LoopbackServer):
     """A platform that its unmodified SDK connects to, and that refuses what the real one does."""
 
     name: ClassVar[str]
+    posted: list[Posted]
+    """The bot's messages that still exist, oldest first."""
+    calls: list[Action]
+    refusals: list[str]
+    """Why each call that broke the platform's rules was refused."""
+    menu: list[str]
+    """The names of the commands that the bot has published."""
 
     def __init__(self) -> None:
-        self.posted: list[Posted] = []
-        """The bot's messages that still exist, oldest first."""
-        self.calls: list[Action] = []
-        self.refusals: list[str] = []
-        """Why each call that broke the platform's rules was refused."""
-        self.menu: list[str] = []
-        """The names of the commands that the bot has published."""
+        self.posted, self.calls, self.refusals, self.menu = [], [], [], []
         self._faults: dict[Action, list[Fault]] = {}
         self._held: set[asyncio.Task[web.Response]] = set()
 
@@ -199,13 +143,13 @@ class LoopbackPlatform(LoopbackServer):
     ) -> Said:
         """Type a message, with the bot's name before it if `mention`. It does not wait."""
 
+    @abstractmethod
     async def alert(self, chat: Chat, text: str) -> Said:
         """Post as a monitoring tool's bot does: in an attachment or an embed, where they exist."""
-        raise NotImplementedError
 
+    @abstractmethod
     async def reply(self, person: Person, to: Said, text: str, *, mention: bool = False) -> Said:
         """Answer somebody else's message: on Slack in its thread, elsewhere as a reply."""
-        raise NotImplementedError
 
     @abstractmethod
     async def command(self, person: Person, chat: Chat, line: str) -> Said:

@@ -138,6 +138,13 @@ async def test_files_and_long_output_are_kept_in_ones_own_log(puppet, lines, tmp
     assert all(len(line.splitlines()) == 1 for line in log.lines)
 
 
+async def test_an_agents_run_takes_the_options_of_a_turn_and_of_a_session(puppet):
+    model = puppet("Hm.", [Call("exit", {"status": "success", "message": "All is well."})])
+    result = await Agent(model=model).run("go", until_exit=True, nudge="Finish.")
+    assert (result.status, result.answer) == ("exited", "All is well.")
+    assert "Finish." in [message.text for message in result.messages]
+
+
 async def test_ones_own_executor_gets_only_the_calls_that_are_permitted(puppet):
     class Elsewhere:
         async def run(self, tool, arguments, cwd, env):

@@ -90,6 +90,39 @@ async def test_a_command_has_its_role_and_is_in_help_and_the_native_menu(rig, te
         assert "roll-out" not in (await team.ask(team.member, team.channel, "/help", "/new")).text
 
 
+async def test_a_private_commands_reply_and_mistakes_reach_only_its_sender(rig, slack, discord):
+    bot = Bot(rig.configure())
+
+    @bot.command(private=True)
+    def pin(door: int):
+        return f"Door {door} opens with 4711."
+
+    async with bot:
+        await rig.connected()
+        for team in (slack, discord):
+            for line, expected in {"/pin 1": "Door 1 opens", "/pin x": "valid integer"}.items():
+                native = team.server.command(team.member, team.channel, line)
+                assert (await team.after(native, expected)).private_to == team.member.id
+        typed = await slack.ask(slack.member, slack.channel, "/pin 2", "Door 2 opens")
+        assert typed.private_to == slack.member.id
+        typed = await discord.ask(discord.member, discord.channel, "/pin 2", "Door 2 opens")
+        assert typed.private_to is None  # Discord hides only the answer to a native command
+
+
+async def test_the_choices_of_a_commands_first_argument_are_suggested(rig, discord):
+    bot, suggestions = Bot(rig.configure()), discord.server.suggestions
+
+    @bot.command
+    def deploy(stage: Literal["staging", "production"], *, level: Level = Level.LOW): ...
+
+    async with bot:
+        await rig.connected()
+        member, channel, visitor = discord.member, discord.channel, discord.visitor
+        assert await suggestions(member, channel, "/deploy ") == ["staging", "production"]
+        assert await suggestions(member, channel, "/deploy PRO") == ["production"]
+        assert await suggestions(visitor, discord.direct(visitor), "/deploy ") == []
+
+
 async def test_a_file_with_a_bot_is_a_plugin_too_and_reaches_slacks_manifest(rig, monkeypatch):
     source = """
         from trunkline.bot import Bot
@@ -186,6 +219,23 @@ async def test_a_message_guard_sees_members_messages_and_fails_closed(bot):
     assert seen == [("test:member", "member", "test:team")] * 4 + [
         ("test:admin", "admin", "test:team")
     ]
+
+
+async def test_a_guard_has_ten_seconds(bot, monkeypatch):
+    loop, skipped = asyncio.get_running_loop(), []
+    clock = loop.time
+    monkeypatch.setattr(loop, "time", lambda: clock() + sum(skipped))
+
+    @bot.before_message
+    async def slow(message):
+        skipped.append(float(message.text))
+        await asyncio.sleep(0.001)
+
+    async with Rehearsal(bot) as chat:
+        assert "You said" in await chat.say("9")
+        vetoed = "The guard slow did not finish in 10 s, so this was not allowed."
+        assert await chat.say("10") == vetoed
+    assert len(chat.model.requests) == 1
 
 
 async def test_a_tool_guard_covers_subagents_and_is_asked_again_after_an_approval(bot):

@@ -6,7 +6,7 @@ from trunkline.bot.testing import LoopbackSlack, Reply, until
 
 
 async def test_each_direct_message_is_a_thread_with_a_status_that_can_be_stopped(rig, model):
-    team = await rig.join(LoopbackSlack(agent=True))
+    team = await rig.join(LoopbackSlack(pane=True))
     slack, chat = team.server, team.direct(team.member)
     await rig.start()
 
@@ -25,7 +25,7 @@ async def test_each_direct_message_is_a_thread_with_a_status_that_can_be_stopped
 
 
 async def test_the_stop_button_stays_while_the_answer_grows(rig, model):
-    team = await rig.join(LoopbackSlack(agent=True))
+    team = await rig.join(LoopbackSlack(pane=True))
     slack, chat = team.server, team.direct(team.member)
     await rig.start()
     model.script(Reply("so far so good", hold=asyncio.Event()))

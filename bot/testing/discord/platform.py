@@ -13,7 +13,8 @@ from trunkline.bot.testing.discord.payloads import Json
 from trunkline.bot.testing.discord.rules import LARGEST_FILE
 from trunkline.bot.testing.discord.server import DiscordServer
 from trunkline.bot.testing.discord.world import Interaction
-from trunkline.bot.testing.platform import Chat, Person, Posted, Said, until_one_answers
+from trunkline.bot.testing.link import until_one_answers
+from trunkline.bot.testing.platform import Chat, Person, Posted, Said
 from trunkline.bot.testing.server import until
 
 COMMAND, CLICK, TYPING = 2, 3, 4

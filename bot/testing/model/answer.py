@@ -32,7 +32,7 @@ class Answer:
     def calls(self) -> list[Call]:
         """The calls, each with an ID and its arguments as text."""
         return [
-            Call(call.name, call.json, f"call_{self.number}_{n}" if call.id is None else call.id)
+            Call(call.name, call.json, id=f"call_{self.number}_{n}" if call.id is None else call.id)
             for n, call in enumerate(self.reply.calls, 1)
         ]
 

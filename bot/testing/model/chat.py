@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from trunkline.bot.testing.model import rules
 from trunkline.bot.testing.model.answer import Answer, Cue, Event, split
 from trunkline.bot.testing.model.rules import only, require
-from trunkline.bot.testing.model.script import Asked, Failure, Json, Said
+from trunkline.bot.testing.model.script import Asked, AskedMessage, Failure, Json
 
 PATH = "/v1/chat/completions"
 
@@ -41,9 +41,7 @@ def read(body: Json, headers: Mapping[str, str]) -> Asked:
     tools = rules.read_tools(body, [(tool["name"], tool["parameters"]) for tool in functions])
     rules.check_history(messages, tools, r"(?s).{1,40}")
     output = body.get("response_format", {}).get("json_schema", {})
-    if output:
-        strict = output.get("strict", False)
-        rules.check_output_schema(output["schema"], closed=strict, all_required=True)
+    rules.check_output_format(output)
     return Asked(
         api="chat",
         model=body["model"],
@@ -59,16 +57,20 @@ def read(body: Json, headers: Mapping[str, str]) -> Asked:
     )
 
 
-def _message(message: Json, model: str) -> Said:
+def _message(message: Json, model: str) -> AskedMessage:
     role, content = message["role"], message.get("content")
     require(role in _MESSAGE_FIELDS, f"a {role} message is not allowed here")
     only(message, _MESSAGE_FIELDS[role])
     if role == "tool":
         require(isinstance(content, str), "a tool message holds text alone")
-        return Said("tool", message["content"], call_id=message["tool_call_id"])
+        return AskedMessage("tool", message["content"], call_id=message["tool_call_id"])
     if role == "user":
         require(content, "a user message must not be empty")
-        return Said("user", content) if isinstance(content, str) else _parts(message["content"])
+        return (
+            AskedMessage("user", content)
+            if isinstance(content, str)
+            else _parts(message["content"])
+        )
     require(message.get("tool_calls") != [], "tool_calls: the list must not be empty")
     require(content or "tool_calls" in message, "an assistant message needs content or tool_calls")
     for block in message.get("reasoning_details", ()):
@@ -78,10 +80,10 @@ def _message(message: Json, model: str) -> Said:
         rules.read_call(c["id"], c["function"]["name"], json.loads(c["function"]["arguments"]))
         for c in message.get("tool_calls", ())
     ]
-    return Said("assistant", content or "", calls)
+    return AskedMessage("assistant", content or "", calls)
 
 
-def _parts(parts: list[Json]) -> Said:
+def _parts(parts: list[Json]) -> AskedMessage:
     texts, media = [], []
     for part in parts:
         if part["type"] == "text":
@@ -90,7 +92,7 @@ def _parts(parts: list[Json]) -> Said:
             media.append(rules.read_data_url(part["file"]["file_data"]))
         else:
             media.append(rules.read_data_url(part["image_url"]["url"]))
-    return Said("user", "\n".join(texts), media=media)
+    return AskedMessage("user", "\n".join(texts), media=media)
 
 
 def events(answer: Answer) -> Iterator[Event]:

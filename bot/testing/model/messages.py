@@ -8,7 +8,7 @@ from typing import Literal
 from trunkline.bot.testing.model import rules
 from trunkline.bot.testing.model.answer import Answer, Cue, Event, split
 from trunkline.bot.testing.model.rules import only, require
-from trunkline.bot.testing.model.script import Asked, Failure, Json, Said
+from trunkline.bot.testing.model.script import Asked, AskedMessage, Failure, Json
 
 PATH = "/v1/messages"
 
@@ -80,7 +80,7 @@ def _blocks(content: str | list[Json]) -> list[Json]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
-def _message(message: Json) -> Iterator[Said]:
+def _message(message: Json) -> Iterator[AskedMessage]:
     only(message, ("role", "content"))
     blocks = _blocks(message["content"])
     require(blocks, "all messages must have non-empty content")
@@ -106,7 +106,7 @@ def _message(message: Json) -> Iterator[Said]:
         yield _content("user", rest)
 
 
-def _content(role: Literal["user", "assistant", "tool"], blocks: list[Json]) -> Said:
+def _content(role: Literal["user", "assistant", "tool"], blocks: list[Json]) -> AskedMessage:
     texts, media = [], []
     for block in blocks:
         if block["type"] == "text":
@@ -117,7 +117,7 @@ def _content(role: Literal["user", "assistant", "tool"], blocks: list[Json]) -> 
             kind = "document" if media_type == "application/pdf" else "image"
             require(block["type"] == kind, f"{media_type} belongs in a block of type {kind}")
             media.append(media_type)
-    return Said(role, "\n".join(texts), media=media)
+    return AskedMessage(role, "\n".join(texts), media=media)
 
 
 def _prefixes(body: Json) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Literal
 from trunkline.bot.testing.model import chat, rules
 from trunkline.bot.testing.model.answer import Answer, Cue, Event, split
 from trunkline.bot.testing.model.rules import Refusal, only, require
-from trunkline.bot.testing.model.script import Asked, Failure, Json, Said
+from trunkline.bot.testing.model.script import Asked, AskedMessage, Failure, Json
 
 PATH = "/v1/responses"
 
@@ -47,9 +47,7 @@ def read(body: Json, headers: Mapping[str, str]) -> Asked:
             rules.check_output_schema(tool["parameters"], closed=True, all_required=True)
     rules.check_history(messages, tools, r"(?s).{1,64}")
     output = body.get("text", {}).get("format", {})
-    if output:
-        strict = output.get("strict", False)
-        rules.check_output_schema(output["schema"], closed=strict, all_required=True)
+    rules.check_output_format(output)
     return Asked(
         api="responses",
         model=body["model"],
@@ -85,13 +83,13 @@ def _check_reasoning(items: list[Json], model: str) -> None:
             require(reasoning in seen, reason)
 
 
-def _messages(items: list[Json]) -> list[Said]:
-    messages: list[Said] = []
+def _messages(items: list[Json]) -> list[AskedMessage]:
+    messages: list[AskedMessage] = []
     for item in items:
         kind = item.get("type", "message")
         if kind == "function_call":
             if not messages or messages[-1].role != "assistant":
-                messages.append(Said("assistant"))
+                messages.append(AskedMessage("assistant"))
             call = rules.read_call(item["call_id"], item["name"], json.loads(item["arguments"]))
             messages[-1].calls.append(call)
         elif kind == "function_call_output":
@@ -103,9 +101,9 @@ def _messages(items: list[Json]) -> list[Said]:
     return messages
 
 
-def _content(role: Literal["user", "assistant", "tool"], content: str | list[Json]) -> Said:
+def _content(role: Literal["user", "assistant", "tool"], content: str | list[Json]) -> AskedMessage:
     if isinstance(content, str):
-        return Said(role, content)
+        return AskedMessage(role, content)
     texts, media = [], []
     for part in content:
         side = "output_" if role == "assistant" else "input_"
@@ -115,7 +113,7 @@ def _content(role: Literal["user", "assistant", "tool"], content: str | list[Jso
         else:
             url = part["file_data"] if part["type"] == "input_file" else part["image_url"]
             media.append(rules.read_data_url(url))
-    return Said(role, "\n".join(texts), media=media)
+    return AskedMessage(role, "\n".join(texts), media=media)
 
 
 def events(answer: Answer) -> Iterator[Event]:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import Any
 
-from trunkline.bot.testing.model.script import Call, Failure, Json, Said
+from trunkline.bot.testing.model.script import AskedMessage, Call, Failure, Json
 
 _MEDIA = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 
@@ -42,7 +42,7 @@ def read_call(id: str, name: str, arguments: Any) -> Call:
     """A call in a history."""
     _check_name(name)
     require(isinstance(arguments, dict), f"the arguments of {name} must be a JSON object")
-    return Call(name, arguments, id)
+    return Call(name, arguments, id=id)
 
 
 def read_media(media_type: str, data: str) -> str:
@@ -59,7 +59,7 @@ def read_data_url(url: str) -> str:
     return read_media(head.removeprefix("data:"), data)
 
 
-def check_history(messages: list[Said], tools: list[str], ids: str) -> None:
+def check_history(messages: list[AskedMessage], tools: list[str], ids: str) -> None:
     """Each call has an ID of its own that matches `ids`, and its result straight after it."""
     require(messages, "at least one message is required")
     require(messages[-1].role != "assistant", "the conversation must end with a user message")
@@ -102,6 +102,12 @@ def check_output_schema(schema: Json, *, closed: bool, all_required: bool = Fals
             require(node.get("additionalProperties") is False, "additionalProperties must be false")
             optional = set(node.get("properties", ())) - set(node.get("required", ()))
             require(not (all_required and optional), "'required' must include every property")
+
+
+def check_output_format(output: Json) -> None:
+    """OpenAI's request for an answer in JSON, which is the same on both of its wires."""
+    if output:
+        check_output_schema(output["schema"], closed=output.get("strict", False), all_required=True)
 
 
 def nodes(schema: object) -> Iterator[Json]:

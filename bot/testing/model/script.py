@@ -16,6 +16,7 @@ class Call:
 
     name: str
     arguments: Mapping[str, Any] | str = field(default_factory=dict)
+    _: KW_ONLY
     id: str | None = field(default=None, compare=False)
     """By default, one that the server has not used before."""
 
@@ -61,6 +62,7 @@ class Failure:
 
     status: int
     message: str = ""
+    _: KW_ONLY
     retry_after: float | str | None = None
     code: str | None = None
     in_stream: bool = False
@@ -68,7 +70,7 @@ class Failure:
 
 
 @dataclass(frozen=True, slots=True)
-class Said:
+class AskedMessage:
     """One message of a request's history."""
 
     role: Literal["user", "assistant", "tool"]
@@ -87,7 +89,7 @@ class Asked:
     api: str
     model: str
     system: str
-    messages: list[Said]
+    messages: list[AskedMessage]
     tools: list[str]
     may_call: bool
     max_output: int | None

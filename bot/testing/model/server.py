@@ -34,16 +34,18 @@ class _Wire(Protocol):
 class ScriptedModel(LoopbackServer):
     """Streams scripted answers under any model name, and refuses what real providers refuse."""
 
-    def __init__(self, context: int | None = None) -> None:
+    default: Callable[[Asked], Scripted]
+    """What answers when nothing is queued."""
+    requests: list[Asked]
+    """Every request that was not refused, those that overflowed included."""
+    refusals: list[str]
+    """Why each of the others was refused."""
+
+    def __init__(self, *, context: int | None = None) -> None:
         self.context = context
         """A request of more tokens than this, at 4 characters each, gets the overflow error."""
         self.key = "scripted-model-key"
-        self.default: Callable[[Asked], Scripted] = _echo
-        """What answers when nothing is queued."""
-        self.requests: list[Asked] = []
-        """Every request that was not refused, those that overflowed included."""
-        self.refusals: list[str] = []
-        """Why each of the others was refused."""
+        self.default, self.requests, self.refusals = _echo, [], []
         self._queue: deque[Scripted] = deque()
         self._answered = 0
 

@@ -14,7 +14,7 @@ from urllib.parse import urlencode
 import aiohttp
 from aiohttp import web
 
-from trunkline.bot.testing.platform import Link
+from trunkline.bot.testing.link import Link
 from trunkline.bot.testing.slack.workspace import APP, BOT_USER, TEAM, Json
 
 Kind = Literal["events_api", "slash_commands", "interactive"]

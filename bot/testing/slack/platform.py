@@ -1,91 +1,38 @@
-"""The stand-in Slack's server, and what people can do on it."""
+"""What people can do on the stand-in Slack."""
 
 import asyncio
-import math
 import mimetypes
-import secrets
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Self
-
-from aiohttp import web
 
 from trunkline.adapters.messages import Upload
+from trunkline.bot.testing.link import until_one_answers
 from trunkline.bot.testing.platform import (
     Chat,
-    Fault,
-    LoopbackPlatform,
     Person,
     Posted,
     Said,
-    until_one_answers,
 )
 from trunkline.bot.testing.server import PATIENCE, until
 from trunkline.bot.testing.slack import mrkdwn
-from trunkline.bot.testing.slack.api import Api, Method
-from trunkline.bot.testing.slack.events import Events, Kind
-from trunkline.bot.testing.slack.workspace import APP, BOT_USER, TEAM, Json, Refusal, Workspace
+from trunkline.bot.testing.slack.events import Kind
+from trunkline.bot.testing.slack.server import SlackServer
+from trunkline.bot.testing.slack.workspace import APP, TEAM, Json
 
 RESERVED = ("/help", "/status")
 """Names that Slack keeps for itself, so that people reach ours through /trunkline."""
 
-EVENT_SCOPES = ("app_mentions:read", "commands", "groups:history", "im:history", "mpim:history")
-"""The scopes that no method names."""
 
-
-class LoopbackSlack(LoopbackPlatform):
+class LoopbackSlack(SlackServer):
     """One workspace with one app: in Socket Mode, or with `http` by requests to `events_url`.
 
-    An `agent` app has the assistant pane.
+    With `pane`, the app has the assistant pane.
     `menu` stays empty, because an app cannot publish commands: its manifest declares them.
     """
 
-    name = "slack"
-
-    def __init__(self, *, http: bool = False, agent: bool = False) -> None:
-        super().__init__()
-        self.http = http
-        self.bot = Person(BOT_USER, "trunkline")
-        self.bot_token = f"xoxb-{secrets.token_hex(12)}"
-        self.app_token = f"xapp-1-{APP}-1-{secrets.token_hex(12)}"
-        self.signing_secret = secrets.token_hex(16)
-        self.missing_scopes: set[str] = set() if agent else {"assistant:write"}
-        self.workspace = Workspace()
-        self.events = Events(self.signing_secret if http else None)
-        self.workspace.users[BOT_USER] = {"id": BOT_USER, "name": self.bot.name, "is_bot": True}
+    def __init__(self, *, http: bool = False, pane: bool = False) -> None:
+        super().__init__(http=http, pane=pane)
         self._sent: dict[str, tuple[Kind, Json]] = {}
-
-    @property
-    def scopes(self) -> set[str]:
-        """What the bot token is granted: all that can be used here, but `missing_scopes`."""
-        named = {method.scope for method in self._api.methods.values() if method.scope}
-        return {*named, *EVENT_SCOPES} - {"connections:write"} - self.missing_scopes
-
-    @property
-    def events_url(self) -> str | None:
-        """The app's Request URL, such as `http://127.0.0.1:8080/slack/events`."""
-        return self.events.url
-
-    @events_url.setter
-    def events_url(self, url: str | None) -> None:
-        self.events.url = url
-
-    async def __aenter__(self) -> Self:
-        await super().__aenter__()
-        self._api = Api(self.url, self.workspace, self.events, self.posted)
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        await super().__aexit__(*exception)
-        await self.events.close()
-
-    def route(self, app: web.Application) -> None:
-        app.router.add_route("*", "/api/{method}", self._call)
-        app.router.add_get("/link/", self.events.accept_socket)
-        app.router.add_post("/respond/{ticket}", self._respond)
-        app.router.add_post("/upload/{file}", self._take_file)
-        app.router.add_get("/files/{file}", self._give_file)
-        app.router.add_get("/sign-in", _sign_in)
 
     def settings(self) -> dict[str, str]:
         keys = {"platform": "slack", "api_url": f"{self.url}/api/", "bot_token": self.bot_token}
@@ -272,82 +219,3 @@ class LoopbackSlack(LoopbackPlatform):
             "url_private": f"{self.url}/files/{file}",
         }
         return self.workspace.file_objects[file]
-
-    def _fault_response(self, fault: Fault) -> web.Response:
-        if fault.kind == "rate_limit":
-            headers = {"Retry-After": str(math.ceil(fault.retry_after))}
-            return web.json_response(Refusal("ratelimited").answer, status=429, headers=headers)
-        if fault.kind == "forbidden":
-            return web.json_response(Refusal("restricted_action").answer)
-        return web.Response(status=503, text="<h1>Server Error</h1>", content_type="text/html")
-
-    async def _call(self, request: web.Request) -> web.Response:
-        name = request.match_info["method"]
-        method = self._api.methods.get(name)
-        is_json = request.content_type == "application/json"
-        call = {**request.query, **(await request.json() if is_json else await request.post())}
-
-        async def handle() -> web.Response:
-            try:
-                if not method:
-                    raise Refusal("unknown_method")
-                self._authorize(request, method)
-                headers = {"x-oauth-scopes": ",".join(sorted(self.scopes))}
-                return web.json_response({"ok": True, **method.run(call)}, headers=headers)
-            except KeyError as missing:
-                refusal = Refusal("invalid_arguments", detail=f"missing {missing}")
-            except Refusal as error:
-                refusal = error
-            self._note(name, refusal)
-            return web.json_response(refusal.answer)
-
-        return await self._serve(request, method.action if method else "other", handle)
-
-    def _authorize(self, request: web.Request, method: Method) -> None:
-        token = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        if token not in (self.bot_token, self.app_token):
-            raise Refusal("invalid_auth" if token else "not_authed")
-        if (token == self.app_token) != (method.scope == "connections:write"):
-            raise Refusal("not_allowed_token_type")
-        if method.scope in self.missing_scopes:
-            raise Refusal("missing_scope", needed=method.scope)
-
-    def _note(self, name: str, refusal: Refusal) -> None:
-        if not refusal.blameless:
-            self.refusals.append(f"{name}: {refusal}")
-
-    async def _respond(self, request: web.Request) -> web.Response:
-        call = await request.json()
-
-        async def handle() -> web.Response:
-            try:
-                self._api.respond(request.match_info["ticket"], call)
-            except Refusal as refusal:
-                self._note("response_url", refusal)
-                return web.json_response(refusal.answer, status=404 if refusal.blameless else 400)
-            return web.json_response({"ok": True})
-
-        response = await self._serve(request, "send", handle)
-        if response.status == 200 and '"error"' in (response.text or ""):
-            response.set_status(403)  # unlike the Web API, it tells of a refusal by its status
-        return response
-
-    async def _take_file(self, request: web.Request) -> web.Response:
-        file, data = request.match_info["file"], await request.read()
-        if file not in self.workspace.files:
-            raise web.HTTPNotFound
-        self.workspace.files[file] = Upload(self.workspace.files[file].name, data)
-        return web.Response(text=f"OK - {len(data)}")
-
-    async def _give_file(self, request: web.Request) -> web.Response:
-        signed_in = request.headers.get("Authorization") == f"Bearer {self.bot_token}"
-        if not signed_in or "files:read" in self.missing_scopes:
-            raise web.HTTPFound("/sign-in")
-        file = self.workspace.files.get(request.match_info["file"])
-        if not file:
-            raise web.HTTPNotFound
-        return web.Response(body=file.data)
-
-
-async def _sign_in(request: web.Request) -> web.Response:
-    return web.Response(text="<h1>Sign in to Slack</h1>", content_type="text/html")

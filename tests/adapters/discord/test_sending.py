@@ -103,7 +103,7 @@ async def test_a_failed_send_says_how_and_is_not_repeated(
 @pytest.mark.parametrize("wait", [0.25, 150])
 async def test_a_rate_limit_gives_its_wait_and_holds_up_nothing(discord, sender, place, out, wait):
     sent = await sender.send(place, out("preview"))
-    discord.fail("edit", Fault("rate_limit", wait))
+    discord.fail("edit", Fault("rate_limit", retry_after=wait))
     with pytest.raises(TryLater) as raised:
         await sender.edit(place, sent, out("longer preview"))
     assert raised.value.retry_after == wait
@@ -179,14 +179,16 @@ async def test_typing_shows_until_it_is_cancelled(discord, sender, place):
 
 
 async def test_typing_outlasts_an_outage_and_gives_up_quietly_when_refused(discord, sender, place):
-    discord.fail("working", Fault("rate_limit", 0.01), Fault("server_error"), Fault("forbidden"))
+    discord.fail(
+        "working", Fault("rate_limit", retry_after=0.01), Fault("server_error"), Fault("forbidden")
+    )
     await sender.show_working(place)
     assert discord.calls == ["working"] * 3
 
 
 async def test_a_global_limit_is_sat_out_without_more_calls(discord, sender, place, out):
     discord.limit_is_global = True
-    discord.fail("send", Fault("rate_limit", 150))
+    discord.fail("send", Fault("rate_limit", retry_after=150))
     for where in (place, Place(channel=discord.channel().channel)):
         with pytest.raises(TryLater) as raised:
             await sender.send(where, out("answer"))

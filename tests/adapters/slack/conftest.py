@@ -61,7 +61,7 @@ def agent():
 
 @pytest.fixture
 async def slack(http, agent):
-    async with LoopbackSlack(http=http, agent=agent) as server:
+    async with LoopbackSlack(http=http, pane=agent) as server:
         yield server
 
 
