@@ -8,7 +8,7 @@ from dataclasses import replace
 from trunkline.agents.result import Result
 from trunkline.bindings.errors import TrunklineError, Unavailable, nearest
 from trunkline.bindings.levels import Position
-from trunkline.bot.commands.registry import Invocation, Registry
+from trunkline.bot.commands.registry import Invocation, Registry, outcome_of
 from trunkline.bot.errors import BadCommand, Conflict, Refused
 from trunkline.bot.inbound.hearing import unhear
 from trunkline.bot.job import STOP, Job
@@ -142,12 +142,9 @@ class Runner:
             arguments=line.arguments,
             position=Position(origin.delivery, session),
         )
-        answer = await command.run(call)
-        post = replace(plain(answer) if isinstance(answer, str) else answer, private=line.private)
-        text = answer if isinstance(answer, str) else post.text
-        job.add(
-            *keep(origin, f"{origin.conversation}@{session}", Result(status="completed", text=text))
-        )
+        post, result = outcome_of(await command.run(call))
+        post = replace(post, private=line.private)
+        job.add(*keep(origin, f"{origin.conversation}@{session}", result))
         await job.finish(*(reply(origin, job.lease.item.key, post) if post.text else ()))
 
     async def _refuse(self, job: Job, work: Work, error: TrunklineError) -> None:

@@ -195,6 +195,9 @@ class Choices:
     def label(self, kind: Kind, value: str) -> str:
         return self._catalog.label(value) if kind is MODEL else value
 
+    def missing_key(self, model: str) -> str | None:
+        return self._catalog.missing_key(model)
+
     def home(self, delivery: DeliveryId | None) -> Path:
         """A channel's own directory."""
         if delivery is None:
