@@ -118,15 +118,17 @@ class RemoteModel:
         post = httpx.Request(
             "POST", self._url, headers=self._headers, content=content, extensions=extensions
         )
+        # The client only picks the proxy. Its cookies and redirects would cost 5% of a turn.
+        transport = client._transport_for_url(self._url)
         released_at = self._connections.released_at
         try:
-            return await client.send(post, stream=True)
+            return await transport.handle_async_request(post)
         except httpx.ConnectError:
             # llama.cpp offers to keep a connection, then closes it after a stream. The request
             # that is given it a moment later is never read.
             if time.monotonic() - released_at > _JUST_RELEASED:
                 raise
-        return await client.send(post, stream=True)
+        return await transport.handle_async_request(post)
 
     @cached_property
     def _url(self) -> httpx.URL:
@@ -175,9 +177,10 @@ class RemoteModel:
             for delta in reader.feed(await _text(answer, _MOST_STREAMED), whole=True):
                 on_delta(delta)
             return
-        events = Events()
-        async for chunk in answer.aiter_raw():  # raw, since a compressed body could be any size
-            if answer.num_bytes_downloaded > _MOST_STREAMED:
+        events, size = Events(), 0
+        assert isinstance(answer.stream, httpx.AsyncByteStream)
+        async for chunk in answer.stream:  # raw, since a compressed body could be any size
+            if (size := size + len(chunk)) > _MOST_STREAMED:
                 raise ModelError(
                     f"The model {self.info.name} sent more than any answer can hold.",
                     maybe_billed=True,
