@@ -165,13 +165,15 @@ class Job:
         cancelled = None
         while not sending.done():
             try:
-                await asyncio.wait([sending])
+                await asyncio.shield(sending)
             except asyncio.CancelledError as error:
                 cancelled = error
+            except Exception:  # it is raised below, unless a cancellation comes first
+                break
         if not sending.exception():
             del self._pending[:count]
             self.sums |= sending.result()
-            self.ended = isinstance(writes[-1], Finish | Postpone)
+            self.ended = isinstance(writes[-1], (Finish, Postpone))
         if cancelled:
             raise cancelled
         sending.result()

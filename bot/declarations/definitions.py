@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -39,7 +38,8 @@ class Definitions:
         self._built_in = {("agent", path.stem): (path, 0, 0) for path in markdown_files(BUILT_IN)}
         self._loaded: dict[tuple[str, str], _Stamp] = {}
         self._scanning = asyncio.Lock()
-        self._scanned = 0.0
+        self._next_scan: asyncio.Task[None] | None = None
+        self._scanned = False
 
     def read(self) -> bool:
         """Read the agents' files without the store. False if one needs its last good revision."""
@@ -51,13 +51,15 @@ class Definitions:
             self.agents.clear()
         return bool(self.agents)
 
-    async def refresh(self) -> None:
-        """Take in what has changed. Only at the start is a file with no good text an error."""
-        asked = time.monotonic()
+    def refresh(self) -> Awaitable[None]:
+        """Start taking in what has changed. At first, a file with no good text is an error."""
+        if not self._next_scan:  # all who ask before a scan begins can share it
+            self._next_scan = asyncio.create_task(self._rescan())
+        return asyncio.shield(self._next_scan)
+
+    async def _rescan(self) -> None:
         async with self._scanning:
-            if self._scanned > asked:
-                return  # a scan began while this call waited
-            started = time.monotonic()
+            self._next_scan = None
             found = await asyncio.to_thread(self._scan)
             for (kind, name), stamp in found.items():
                 if self._loaded.get((kind, name)) != stamp:
@@ -69,7 +71,7 @@ class Definitions:
                     self.skills.pop(name, None)
                 elif name != self._default:
                     self.agents.pop(name, None)
-            self._scanned = started
+            self._scanned = True
 
     async def revision(self, name: str, number: int) -> Agent:
         text = await self._text(f"revision/agent/{name}", number)

@@ -1,6 +1,6 @@
 """What the bot asks of a store. Each method is one atomic step, and does no harm if repeated."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, Self
@@ -13,7 +13,7 @@ FORMAT = 1
 _PAGE = 500
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Lease:
     """The right to serve the first item of a lane, for as long as its holder's heart beats."""
 
@@ -28,7 +28,7 @@ class Lease:
     signal: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Fence:
     """Ties a commit to a lease. A `step` that was already applied is not applied again."""
 
@@ -37,7 +37,7 @@ class Fence:
     step: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Claimed:
     """What a worker learns each time that it looks for work."""
 
@@ -94,7 +94,9 @@ class StoredRecord:
 
 
 class Writer(Protocol):
-    async def commit(self, writes: Sequence[Write], fence: Fence | None = None) -> dict[str, int]:
+    def commit(
+        self, writes: Sequence[Write], fence: Fence | None = None
+    ) -> Awaitable[dict[str, int]]:
         """Apply all the writes durably, or raise `Conflict` or `LeaseLost` and apply none.
 
         Returns the new value of each record that an `Add` changed.

@@ -1,7 +1,5 @@
 """The records that a turn will want as it starts, so that one step of the store reads them all."""
 
-import asyncio
-
 from trunkline.bindings.levels import Position
 from trunkline.bot.budgets.accounts import accounts_for, balance_keys
 from trunkline.bot.budgets.tariffs import tariff_keys
@@ -17,7 +15,9 @@ from trunkline.bot.work import Message, Origin, Work
 async def look_ahead(parts: Parts, job: Job, work: Work) -> None:
     """Also takes in edited agent and skill files, while the store is at work."""
     keys = _opening_keys(parts, work.origin) if isinstance(work.what, Message) else []
-    await asyncio.gather(job.read_ahead(keys), parts.definitions.refresh())
+    refreshed = parts.definitions.refresh()
+    await job.read_ahead(keys)
+    await refreshed
 
 
 def _opening_keys(parts: Parts, origin: Origin) -> list[str]:

@@ -39,10 +39,12 @@ class SqliteStore:
         await self._database.close()
         self._presence.close()
 
-    async def commit(self, writes: Sequence[Write], fence: Fence | None = None) -> dict[str, int]:
+    def commit(
+        self, writes: Sequence[Write], fence: Fence | None = None
+    ) -> asyncio.Future[dict[str, int]]:
         if not _WAKING.isdisjoint(map(type, writes)):
             self._changed.set()  # now, so that the claim follows it in the same transaction
-        return await self._database.step(lambda db: commit(db, writes, fence), writes=True)
+        return self._database.step(lambda db: commit(db, writes, fence), writes=True)
 
     async def get(self, keys: Sequence[str]) -> dict[str, bytes]:
         return await self._database.step(
