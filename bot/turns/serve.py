@@ -158,6 +158,7 @@ class TurnJob:
             for warning in await host.meter.warnings():
                 turn.record(e.Warned(text=warning))
         post = answer.final() if answer else Post(text="")
+        host.on_event = None  # a cycle, which would leave the whole turn to the collector
         quiet = isinstance(cause, Wake) and cause.result.status == "cancelled"
         return Post(text="") if quiet else post
 
