@@ -15,7 +15,7 @@ class LimitReached(TrunklineError):
     """A call may not start. The turn ends with this text, and keeps its work."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Estimate:
     """The most that a call can use."""
 

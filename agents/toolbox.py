@@ -23,11 +23,11 @@ def tools_for(turn: Turn) -> dict[str, Tool]:
     if not turn.seat.models[0].info.tools:
         return {}
     named = tuple(each for each in turn.agent.tools if isinstance(each, str))
-    only = ("*",) if turn.kit.only is None else tuple(turn.kit.only)
+    only = None if turn.kit.only is None else tuple(turn.kit.only)
     tools = [
         tool
         for group, tool in _available(turn)
-        if _covers(named, group, tool.name) and _covers(only, group, tool.name)
+        if _covers(named, group, tool.name) and (only is None or _covers(only, group, tool.name))
     ]
     tools += [each for each in turn.agent.tools if isinstance(each, Tool)]
     if turn.read_only:

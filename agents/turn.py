@@ -42,7 +42,7 @@ class Kit:
     """Sees the agent, tool and arguments of each call, and raises `ToolError` to stop it."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Goal:
     """What a turn must reach beyond an answer in words."""
 
@@ -54,7 +54,7 @@ class Goal:
     nudge: str = EXIT_NUDGE
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Seat:
     """An agent, with the models and the machine that it was given."""
 

@@ -20,7 +20,7 @@ class Hit:
     """Whether what it names no longer exists."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Resolution:
     """The value in force, and how it came to be."""
 
@@ -50,6 +50,8 @@ class Bindings:
     def resolve(
         self, kind: Kind, position: Position, *, agent: str = "", default: str, exists: Exists
     ) -> Resolution:
+        if not (self.stored or self.configured):
+            return Resolution(default, None, (), default)
         hits = tuple(
             Hit(level, slot, binding, stale=not exists(binding))
             for level, slot in kind.stack(position, agent)

@@ -1,7 +1,6 @@
 """One inbox item becomes a command or a turn, if its sender may have one."""
 
 import random
-from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 
@@ -56,18 +55,19 @@ class Runner:
     def __init__(self, parts: Parts, registry: Registry) -> None:
         self._parts = parts
         self._registry = registry
-        self._running: Counter[str] = Counter()
+        self._running: dict[str, int] = {}
         slots = parts.config.tables.limits.concurrent_turns
         self._share = max(slots * 3 // 4, 1)
 
     async def serve_turn(self, job: Job) -> None:
         """No person or channel takes more than its share of the slots, so the rest get theirs."""
         work = WORK.decode(job.lease.item.body)
-        users = Counter([f"person {work.origin.person}", f"channel {work.origin.channel_id}"])
+        users = (f"person {work.origin.person}", f"channel {work.origin.channel_id}")
         stopped = job.lease.signal == STOP
-        if not stopped and any(self._running[each] >= self._share for each in users):
+        if not stopped and any(self._running.get(each, 0) >= self._share for each in users):
             return await job.postpone(random.uniform(0.1, 0.5), attempted=False)
-        self._running.update(users)
+        for each in users:
+            self._running[each] = self._running.get(each, 0) + 1
         try:
             await look_ahead(self._parts, job, work)
             paused = [PAUSED + work.origin.conversation]

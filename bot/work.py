@@ -38,7 +38,7 @@ class Options:
     """Narrows the agent's tools, and its subagents'."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Origin:
     """Who started some work, and where. Approvals and background tasks carry it along."""
 
@@ -70,7 +70,7 @@ class Origin:
         return ":".join(self.conversation.split(":")[:2])
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Message:
     """Words for the agent."""
 
@@ -187,7 +187,7 @@ What = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Work:
     """One inbox item."""
 

@@ -105,6 +105,7 @@ async def rates_for(info: ModelInfo) -> Rates | None:
     return listing.rates
 
 
+@lru_cache(maxsize=1024)
 def _configured(price: Price) -> Rates:
     tier = _Tier(
         input=price.input,

@@ -1,8 +1,8 @@
 """What can be bound in this bot, and what is in force at a position."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -35,7 +35,7 @@ BINDINGS = "binding/"
 BINDING = Codec[Binding](Binding)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class InForce:
     """What the next turn at a position will use. `/model` reports from the same value."""
 
@@ -79,17 +79,15 @@ class Choices:
 
     @property
     def main_agents(self) -> list[str]:
-        return sorted(name for name, agent in self._agents.items() if agent.mode != "subagent")
+        return sorted([name for name, agent in self._agents.items() if agent.mode != "subagent"])
 
     @property
     def subagents(self) -> list[str]:
         return sorted(name for name, agent in self._agents.items() if agent.mode != "primary")
 
-    def keys(self, position: Position) -> list[str]:
+    def keys(self, position: Position) -> Sequence[str]:
         """The records that `at` reads: the session's set-up, and then the bindings."""
-        slots = [slot for kind in KINDS.values() for _, slot in kind.stack(position, "")]
-        slots += [MODEL.slot(position, "global", agent) for agent in self.main_agents]
-        return [f"{SETUPS}{position.key('session')}", *(BINDINGS + slot for slot in slots)]
+        return _keys(position, tuple(self.main_agents))
 
     async def at(
         self, position: Position, options: Options, records: Lookup | None = None
@@ -215,6 +213,13 @@ class Choices:
             return self.canonical(kind, typed)
         except BindingError as error:
             raise self._config.error(key, str(error)) from None
+
+
+@lru_cache(maxsize=1024)  # a turn asks twice: to read ahead, and to resolve
+def _keys(position: Position, agents: Sequence[str]) -> Sequence[str]:
+    slots = [slot for kind in KINDS.values() for _, slot in kind.stack(position, "")]
+    slots += [MODEL.slot(position, "global", agent) for agent in agents]
+    return (f"{SETUPS}{position.key('session')}", *[BINDINGS + slot for slot in slots])
 
 
 def _decoded(records: Mapping[str, bytes]) -> dict[str, Binding]:

@@ -12,7 +12,7 @@ USEFUL_TOKENS = {"step": 200, "title": 200, "compaction": 2000}
 """An output cap is not lowered below this. A summary that is cut short loses history for good."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Ceiling:
     """The most dollars for an input token, an output token and a request."""
 
@@ -29,7 +29,7 @@ class Ceiling:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Fits:
     max_output: int
     amount: int

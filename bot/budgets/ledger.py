@@ -19,7 +19,7 @@ _DISORDER_SECONDS = 3600
 """How far out of order calls may be settled: clocks differ, and a commit can be held up."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Call:
     """One attempt at one model call."""
 
@@ -39,7 +39,7 @@ class Call:
     """Nanodollars by which it cost more than was reserved."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Hold:
     """A reservation. It outlives a crash, to be settled by whoever finds it."""
 

@@ -57,7 +57,7 @@ class Budgets:
             await settle_abandoned(self.store)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Plan:
     """A reservation, with what was read to make it."""
 

@@ -3,6 +3,7 @@
 import math
 import re
 from decimal import Decimal
+from functools import lru_cache
 
 from trunkline.bot.config.tables import MAX_DOLLARS
 from trunkline.bot.errors import BadCommand
@@ -12,6 +13,7 @@ _MOST = 2**52
 """Far above any limit, and still exact in every store."""
 
 
+@lru_cache(maxsize=256)  # a turn asks for the same limits and amounts many times
 def to_nanos(dollars: Decimal) -> int:
     return min(math.ceil(dollars * _NANOS), _MOST)
 

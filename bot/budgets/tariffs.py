@@ -30,7 +30,7 @@ def tariff_keys(model: str) -> tuple[str, str]:
     return f"rate-of/{model}", f"probe/{model}"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Tariff:
     rate_key: str
     probe_key: str

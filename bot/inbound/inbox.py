@@ -81,7 +81,8 @@ async def store_arrival(
         also, arrival = [*also, keep_part(origin, what)], queue_up(work, GATHER_SECONDS)
     else:
         arrival = queue_up(work) if queued else skip_line(work)
-    writes: list[Write] = [*also, bots, rate, arrival]
+    counts = [bots, rate] if per_minute else [bots]
+    writes: list[Write] = [*also, *counts, arrival]
     while True:
         try:
             await store.commit([unseen, Put(seen, b"", WEEK), *cursors, *writes])
@@ -90,7 +91,7 @@ async def store_arrival(
             if conflict.write == unseen:
                 return
             if conflict.write == arrival:
-                writes = [bots, rate, _refusal(origin, QUEUE_FULL)]
+                writes = [*counts, _refusal(origin, QUEUE_FULL)]
             elif conflict.write == rate:
                 # Once a minute: an answer to each message of a flood would be a second flood.
                 told = Add(f"{rate.key}/told", 1, limit=1, ttl=60)

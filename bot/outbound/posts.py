@@ -11,7 +11,7 @@ from trunkline.bot.store.writes import Enqueue, Item
 from trunkline.bot.work import Origin
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Post:
     """A later post with the same key replaces it: in the outbox, or by edits once it is sent."""
 
@@ -29,7 +29,7 @@ class Post:
     title: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Attempt:
     """A call that may have had an effect which no receipt shows."""
 
@@ -40,7 +40,7 @@ class Attempt:
     message_id: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Addressed:
     adapter: str
     place: Place

@@ -60,7 +60,7 @@ def status_of(state: State) -> SessionStatus:
     return "failed" if state.ended and state.ended.status == "failed" else "idle"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Fold:
     """A session as it was read."""
 
