@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from trunkline.agents.events import Retrying, TextDelta, ThinkingDelta
 from trunkline.agents.log.entries import MediaDropped, ReasoningDropped
-from trunkline.agents.messages import Usage, without_raw, without_refused_media
+from trunkline.agents.messages import NO_USAGE, Usage, without_raw, without_refused_media
 from trunkline.agents.meter import Estimate, Purpose
 from trunkline.agents.models.errors import ContextOverflow, MediaRefused, ModelError, StaleThinking
 from trunkline.agents.models.protocol import Delta, Model, ModelInfo, Request, Response
@@ -94,7 +94,7 @@ async def _attempt(
             output_tokens=min(request.max_output, model.info.max_output),
         )
     )
-    used: Usage | None = Usage()
+    used: Usage | None = NO_USAGE
     try:
         await turn.journal.log.flush()
         used = None  # from here on, the provider may bill us whatever happens
@@ -103,7 +103,7 @@ async def _attempt(
         response = await model.respond(request, on_delta)
         used = response.usage
     except ModelError as error:
-        used = None if error.maybe_billed else Usage()
+        used = None if error.maybe_billed else NO_USAGE
         raise
     finally:
         settled = reservation.settle(used)

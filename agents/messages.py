@@ -85,8 +85,8 @@ class Usage:
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     reasoning_tokens: int = 0
-    cost: Decimal | None = Decimal(0)
-    """US dollars, or None if a price is unknown."""
+    cost: Decimal | None = None
+    """US dollars, or None if unknown. A model leaves it out unless its provider reports one."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -97,6 +97,10 @@ class Usage:
             self.reasoning_tokens + other.reasoning_tokens,
             None if self.cost is None or other.cost is None else self.cost + other.cost,
         )
+
+
+NO_USAGE = Usage(cost=Decimal(0))
+"""What a sum starts from, and what a call that was never made comes to."""
 
 
 def without_raw(messages: Sequence[Message]) -> list[Message]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from trunkline.agents.log.entries import Ask, Exited, Status
 from trunkline.agents.log.fold import State
-from trunkline.agents.messages import Message, Usage
+from trunkline.agents.messages import NO_USAGE, Message, Usage
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -25,7 +25,7 @@ class Result:
     warnings: tuple[str, ...] = ()
     messages: tuple[Message, ...] = ()
     """What was added to the history."""
-    usage: Usage = Usage()  # noqa: RUF009 (it is frozen)
+    usage: Usage = NO_USAGE
     """Summed over all steps, retries, compactions and subagents."""
 
     @property

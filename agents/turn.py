@@ -11,7 +11,7 @@ from trunkline.agents.executors.protocol import Executor
 from trunkline.agents.log.entries import Ask, Entry, Prompted
 from trunkline.agents.log.fold import OpenCall, State
 from trunkline.agents.log.journal import Journal
-from trunkline.agents.messages import Media, Usage
+from trunkline.agents.messages import NO_USAGE, Media, Usage
 from trunkline.agents.meter import Meter
 from trunkline.agents.models.protocol import JsonObject, Model, Thinking
 from trunkline.agents.permissions import Rules
@@ -101,7 +101,7 @@ class Turn:
     draft: list[str] = field(default_factory=list, init=False)
     """The pieces of the answer that is arriving."""
     children: list["Turn"] = field(default_factory=list, init=False)
-    spent: Usage = field(default=Usage(), init=False)
+    spent: Usage = field(default=NO_USAGE, init=False)
 
     @property
     def agent(self) -> Agent:

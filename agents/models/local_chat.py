@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from trunkline.agents.messages import AssistantMessage, Message, ToolCall, ToolResult, Usage
@@ -28,7 +29,8 @@ class Answer:
         delta = chunk.choices[0].delta
         self._cut_off = chunk.choices[0].finish_reason == "length"
         if chunk.usage:
-            self._usage = Usage(chunk.usage.prompt_tokens, chunk.usage.completion_tokens)
+            tokens = chunk.usage.prompt_tokens, chunk.usage.completion_tokens
+            self._usage = Usage(*tokens, cost=Decimal(0))
         for call in delta.tool_calls or ():
             self._calls.append(ToolCall(call.id, call.function.name, call.function.arguments))
         if delta.reasoning_content:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from trunkline.agents.messages import Usage
+from trunkline.agents.messages import NO_USAGE, Usage
 from trunkline.agents.meter import Estimate, LimitReached, Reservation, priced
 from trunkline.agents.models.pricing import Rates, rates_for
 from trunkline.agents.models.protocol import ModelInfo
@@ -170,7 +170,7 @@ class BudgetMeter:
             return False
         except asyncio.CancelledError:
             if await self._budgets.store.get([plan.hold.key]):
-                plan.settle(Usage())
+                plan.settle(NO_USAGE)
             raise
         return True
 

@@ -12,7 +12,7 @@ from typing import Literal
 from trunkline.adapters.terminal.text import harmless
 from trunkline.agents.events import Event
 from trunkline.agents.log.entries import Ask, Decided, Status
-from trunkline.agents.messages import Usage
+from trunkline.agents.messages import NO_USAGE, Usage
 from trunkline.agents.result import Result
 from trunkline.agents.schemas import unfenced
 from trunkline.bot.cli.printing import print_json
@@ -34,7 +34,7 @@ class Outcome:
     session: str | None = None
     pending: list[Ask] = field(default_factory=list)
     _result: Result = field(default_factory=lambda: Result(status="completed"))
-    _usage: Usage = field(default_factory=Usage)
+    _usage: Usage = NO_USAGE
     _warnings: list[str] = field(default_factory=list)
 
     def hear(self, session: str, news: Event | Result) -> None:

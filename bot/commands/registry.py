@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
 
 from trunkline.adapters.messages import Button, MenuEntry
-from trunkline.agents.messages import Usage
+from trunkline.agents.messages import NO_USAGE, Usage
 from trunkline.agents.result import Result
 from trunkline.bindings.levels import Position
 from trunkline.bindings.roles import Role
@@ -67,7 +67,7 @@ class Said:
 
     text: str
     buttons: tuple[Button, ...] = ()
-    usage: Usage = Usage()  # noqa: RUF009 (it is frozen)
+    usage: Usage = NO_USAGE
 
 
 def outcome_of(answer: Post | Said | str) -> tuple[Post, Result]:

@@ -7,7 +7,7 @@ from trunkline.agents.log import entries as e
 from trunkline.agents.log.fold import State
 from trunkline.agents.log.journal import Journal
 from trunkline.agents.loop import advance, stop
-from trunkline.agents.messages import Usage
+from trunkline.agents.messages import NO_USAGE
 from trunkline.agents.models.errors import ModelError
 from trunkline.agents.result import Result, result_of
 from trunkline.agents.tools.task import report
@@ -91,7 +91,7 @@ class TurnJob:
             if isinstance(cause, Message) and not self._begun:
                 raise
             await self._abandon(journal, f"I cannot carry on for {origin.person}. {refusal}")
-            post, usage = Post(text=final_text(journal.state)), Usage()
+            post, usage = Post(text=final_text(journal.state)), NO_USAGE
         else:
             post, usage = await self._run(turn, host), turn.usage
             children -= {SessionId.parse(each.journal.log.id).path[-1] for each in turn.children}

@@ -12,7 +12,18 @@ import pytest
 from pydantic import BaseModel
 
 import trunkline.agents
-from trunkline.agents import Agent, Result, Session, TextDelta, ToolOutput, tool
+from trunkline.agents import (
+    Agent,
+    AssistantMessage,
+    Price,
+    Response,
+    Result,
+    Session,
+    TextDelta,
+    ToolOutput,
+    Usage,
+    tool,
+)
 from trunkline.bindings import ConfigError, TrunklineError
 from trunkline.bot.testing import Call, Reply
 
@@ -136,6 +147,13 @@ async def test_files_and_long_output_are_kept_in_ones_own_log(puppet, lines, tmp
     assert list(model.requests[-1].blobs.values()) == [PNG]
     assert model.heard[-1].endswith("of 40000.]")
     assert all(len(line.splitlines()) == 1 for line in log.lines)
+
+
+async def test_ones_own_model_that_reports_only_tokens_is_not_taken_to_be_free(puppet):
+    answer = Response(AssistantMessage("Hello."), Usage(1_000_000, 100_000))
+    priced = await Agent(model=puppet(answer, price=Price(input=2, output=10))).run("hi")
+    unpriced = await Agent(model=puppet(answer)).run("hi")
+    assert (priced.usage.cost, unpriced.usage.cost) == (3, None)
 
 
 async def test_an_agents_run_takes_the_options_of_a_turn_and_of_a_session(puppet):
