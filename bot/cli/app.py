@@ -1,6 +1,7 @@
 """The commands and their flags. Each imports what it needs only when it is run."""
 
 import gc
+import io
 import os
 import sys
 from pathlib import Path
@@ -194,10 +195,13 @@ app.add_typer(store, name="store")
 def main() -> NoReturn:
     gc.set_threshold(30_000)  # importing makes many objects, and no garbage
     rejoin_bash_words()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # its locale may not spell what people wrote
     try:
         sys.exit(app(prog_name="trunkline", standalone_mode=False))
     except typer.TyperException as error:
-        error.message = error.message.removeprefix("Value error, ")  # pydantic's words
+        message = error.message.removeprefix("Value error, ")  # pydantic's words, as is Input
+        error.message = message.replace("Input should", "it should")
         error.show()  # type: ignore[attr-defined]  # the class that declares it is private
         context = getattr(error, "ctx", None)
         sys.exit(NOT_RUN if context and context.info_name == "shell" else WRONG_USAGE)

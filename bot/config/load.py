@@ -226,6 +226,8 @@ def _check_adapter_names(config: Config) -> None:
         delivery = Position.parse(text).delivery
         if delivery and delivery.adapter not in known:
             hint = nearest(delivery.adapter, {*config.adapters} or PLATFORMS)
+            if not delivery.adapter:
+                hint = 'Write "global", or an ID such as "slack:C01".'
             raise config.error(key, f"{text} should start with an adapter's name. {hint}")
     if to := config.tables.approvals.to:
         adapter = to.partition(":")[0]

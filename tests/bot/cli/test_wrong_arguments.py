@@ -1,5 +1,7 @@
 """A mistake on the command line is told plainly, and the help is whole."""
 
+import sys
+
 import pytest
 
 
@@ -9,6 +11,7 @@ import pytest
         (("store", "forget", "slack:\udcff"), "not UTF-8"),
         (("bindings", "set", "slack:\udcff", "model", "fast"), "not UTF-8"),
         (("usage", "--by", "person"), "'--by': 'person' is not one of"),
+        (("audit", "--limit", "0"), "'--limit': it should be"),
         (("bindings", "set", "globl", "model", "fast"), "no conversation globl. Write `global`"),
         (("bindings", "explain", "C01"), "no conversation C01"),
         (("bindings", "set", "slack:C01@7", "model", "fast"), "no session slack:C01@7"),
@@ -34,3 +37,8 @@ def test_a_plain_name_takes_a_binding_once_it_is_in_use(trunkline):
 def test_a_backup_into_a_missing_folder(trunkline):
     trunkline("session", "list")
     assert "Name a file in a folder that exists" in trunkline("store", "backup", "nope/x.db").err
+
+
+def test_a_locale_that_cannot_spell_an_answer(trunkline):
+    sys.stdout.reconfigure(encoding="ascii")
+    assert trunkline("session", "invoke", "nightly", "café").out == "You said: caf?\n"

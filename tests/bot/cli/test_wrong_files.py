@@ -10,6 +10,7 @@ import pytest
         ({"bot": {"owners": ["slack:U1"]}}, "Move it under [access]."),
         ({"bindings": {"at": "global", "agent": "plan"}}, "[[bindings]]"),
         ({"bindings": [{"at": "global", "agent": "plan", "lock": "?"}]}, "be true or false"),
+        ({"bindings": [{"at": "globl", "agent": "plan"}]}, 'Write "global"'),
         ({"budgets": {"turn": "$2"}}, "budgets.turn: it should be a number, with no unit"),
         ({"budgets": {"turn": True}}, "budgets.turn: it should be a number, with no unit"),
         ({"limits": {"turn_seconds": "5m"}}, "it should be a number, with no unit"),
