@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import TextIO
 
+from trunkline.adapters.markdown.unescape import is_escaped, unescape
 from trunkline.adapters.messages import MenuEntry, Outgoing
 from trunkline.adapters.terminal.choices import listed
 from trunkline.adapters.terminal.text import harmless
@@ -41,7 +42,7 @@ class Pipes:
     async def show(self, message_id: str, message: Outgoing) -> None:
         await self.preview(message_id, message)
         self.discard(message_id)
-        await self._write(sys.stdout, message.text)
+        await self._write(sys.stdout, _readable(message))
         await self._write(sys.stderr, listed(message.buttons))
         await self._write(sys.stderr, message.footer)
 
@@ -75,3 +76,16 @@ class Pipes:
             nowhere = os.open(os.devnull, os.O_WRONLY)
             os.dup2(nowhere, stream.fileno())
             os.close(nowhere)
+
+
+def _readable(message: Outgoing) -> str:
+    """The bot's own words lose their escapes. A model's may be JSON or TeX, and stay as written.
+
+    Only a turn's answer has a footer. The bot's words in one are the sentences that end it.
+    """
+    if not message.footer:
+        return unescape(message.text)
+    paragraphs, notes = message.text.split("\n\n"), list[str]()
+    while paragraphs and paragraphs[-1].endswith(".") and is_escaped(paragraphs[-1]):
+        notes.append(unescape(paragraphs.pop()))
+    return "\n\n".join([*paragraphs, *reversed(notes)])
