@@ -10,7 +10,7 @@ from trunkline.bindings.levels import LEVELS, Level, Position
 from trunkline.bindings.resolver import Bindings, Resolution
 from trunkline.bindings.roles import Role, reaches
 from trunkline.bot.binding.choices import BINDING, BINDINGS, Choices, InForce
-from trunkline.bot.binding.words import locked_by, where
+from trunkline.bot.binding.words import locked_by, needs_key, where
 from trunkline.bot.config.load import Config
 from trunkline.bot.errors import Refused
 from trunkline.bot.oversight.access import Access
@@ -107,8 +107,12 @@ class Changes:
     def _said(self, kind: Kind, binding: Binding) -> str:
         """An owner may name any model, so a slip of the finger is pointed out instead."""
         label = self.choices.label(kind, binding.value)
-        if kind is MODEL and binding.value not in self.choices.models:
-            return f"{label}, which the config does not list."
+        if kind is not MODEL:
+            return f"{label}."
+        if binding.value not in self.choices.models:
+            label += ", which the config does not list"
+        if variable := self.choices.missing_key(binding.value):
+            return f"{label}. {needs_key(variable)}"
         return f"{label}."
 
     async def _check_role(self, origin: Origin, change: Change) -> None:

@@ -38,3 +38,7 @@ def explain(resolution: Resolution, label: Label) -> str:
 def _named(hit: Hit, label: Label) -> str:
     whose = "the global" if hit.level == "global" else f"this {hit.level}'s"
     return f"{whose} {label(hit.binding.value)}"
+
+
+def needs_key(variable: str) -> str:
+    return f"It cannot answer unless the bot is started with {variable} set."

@@ -1,7 +1,6 @@
 """`/model`, `/agent`, `/cwd` and `/submodel`."""
 
 import re
-from dataclasses import replace
 from functools import partial
 
 from trunkline.adapters.messages import Button
@@ -12,9 +11,8 @@ from trunkline.bindings.roles import Role, reaches
 from trunkline.bot.binding.changes import Change
 from trunkline.bot.binding.choices import InForce
 from trunkline.bot.binding.words import explain
-from trunkline.bot.commands.registry import Command, Invocation
+from trunkline.bot.commands.registry import Command, Invocation, Said
 from trunkline.bot.errors import BadCommand
-from trunkline.bot.outbound.posts import Post, plain
 from trunkline.bot.runtime.parts import Parts
 
 _LEVELS: dict[str, Level] = {
@@ -49,7 +47,7 @@ def read_change(kind: Kind, words: list[str]) -> Change:
     )
 
 
-async def _bind(kind: Kind, call: Invocation) -> Post | str:
+async def _bind(kind: Kind, call: Invocation) -> Said | str:
     parts, change = call.parts, read_change(kind, call.words)
     now = await parts.choices.at(call.position, call.origin.options)
     if not change.typed and change.lock is None:
@@ -73,13 +71,13 @@ def _explained(kind: Kind, call: Invocation, now: InForce) -> str:
     return explain(now.resolved[kind], partial(call.parts.choices.label, kind))
 
 
-async def _show(kind: Kind, call: Invocation, now: InForce) -> Post:
+async def _show(kind: Kind, call: Invocation, now: InForce) -> Said:
     choices, lines = call.parts.choices, [f"{_explained(kind, call, now)}."]
     if kind is CWD:
         shared = ", ".join(map(str, call.parts.config.shared_dirs))
         home = choices.home(call.position.delivery)
         lines.append(f"Choices: a directory inside {home}{f' or {shared}' if shared else ''}.")
-        return plain("\n".join(lines))
+        return Said("\n".join(lines))
     role = await call.parts.access.role(call.origin)
     permitted = _permitted(kind, call.parts, role)
     lines.append(f"Choices: {', '.join(choices.label(kind, name) for name in permitted)}.")
@@ -89,7 +87,7 @@ async def _show(kind: Kind, call: Invocation, now: InForce) -> Post:
     short = [choices.label(kind, name).partition(" (")[0] for name in permitted]
     buttons = [Button(name, f"/{kind.name} {name}{flag}") for name in short]
     fitting = [button for button in buttons if len(button.command.encode()) <= 64]
-    return replace(plain("\n".join(lines)), buttons=tuple(fitting[:25]))
+    return Said("\n".join(lines), tuple(fitting[:25]))
 
 
 def _permitted(kind: Kind, parts: Parts, role: Role | None) -> list[str]:

@@ -7,7 +7,7 @@ from trunkline.bindings.delivery import parse_person, person_id
 from trunkline.bot.commands.registry import Command, Invocation
 from trunkline.bot.errors import BadCommand, Refused
 from trunkline.bot.job import STOP
-from trunkline.bot.oversight.access import GRANTS, Grant
+from trunkline.bot.oversight.access import GRANTS, Grant, program_roles
 from trunkline.bot.oversight.audit import audit_trail, audited
 from trunkline.bot.store.writes import Drop, Expect, Put, Signal
 from trunkline.bot.work import WORK
@@ -23,7 +23,10 @@ _NOW: dict[Grant | None, str] = {
 
 
 def find_person(call: Invocation, typed: str) -> str | None:
-    """A mention, or an ID such as slack:U01."""
+    """A mention, an ID such as slack:U01, or a program: `api`, `hook:NAME` or `schedule:NAME`."""
+    programs = {name.lower(): name for name in program_roles(call.parts.config.tables)}
+    if typed.lower() in programs:
+        return programs[typed.lower()]
     platforms, here = call.parts.platforms, call.origin.adapter
     if here in platforms and (user := platforms[here].adapter.mentioned_user(typed)):
         return person_id(here, user)
@@ -66,6 +69,13 @@ async def _change(call: Invocation, typed: str, grant: Grant | None) -> str:
     if person is None:
         raise BadCommand(
             f"I cannot tell who {typed} is. Mention them, or give the ID that /whoami shows them."
+        )
+    if person in program_roles(call.parts.config.tables):
+        kind, _, name = person.partition(":")
+        table = f"[{kind}s.{name}]" if name else "[http]"
+        raise BadCommand(
+            f"{person} has the role that {table} gives it in the config, and that cannot be "
+            f"changed from chat. To stop it spending at once, use /budget {person} 0."
         )
     if await access.is_owner(person):
         raise Refused(f"{person} is an owner, and that cannot be changed from chat.")

@@ -83,7 +83,7 @@ def outcome_of(answer: Post | Said | str) -> tuple[Post, Result]:
 class Command:
     name: str
     description: str
-    run: Callable[[Invocation], Awaitable[Post | str]]
+    run: Callable[[Invocation], Awaitable[Post | Said | str]]
     """Returns the reply: a `Post` in Markdown, or plain text."""
     usage: str = ""
     role: Role = "member"

@@ -1,13 +1,14 @@
 """`/compact`, `/new`, `/stop` and `/status`."""
 
 from trunkline.agents.compaction import compact
+from trunkline.agents.log.entries import Compacted
 from trunkline.agents.log.journal import Journal
 from trunkline.agents.meter import LimitReached
 from trunkline.agents.models.errors import ModelError
 from trunkline.agents.tokens import BYTES_A_TOKEN
 from trunkline.bindings.kinds import KINDS
 from trunkline.bot.budgets.meter import BudgetMeter
-from trunkline.bot.commands.registry import Command, Invocation
+from trunkline.bot.commands.registry import Command, Invocation, Said
 from trunkline.bot.job import STOP, Stopped
 from trunkline.bot.oversight.requests import cancel
 from trunkline.bot.sessions.stored import PAUSED, RESTARTS, TITLES, StoredLog, status_of
@@ -15,21 +16,27 @@ from trunkline.bot.store.writes import Add, Signal
 from trunkline.bot.turns.host import TurnHost
 
 
-async def _compact(call: Invocation) -> str:
+async def _compact(call: Invocation) -> Said:
     parts, job, origin = call.parts, call.job, call.origin
     journal = await Journal.open(StoredLog(call.session, parts.sessions, job))
     host = TurnHost(parts, job, origin, BudgetMeter(parts.budgets, job, origin, call.session))
+    turn = None
     try:
         async with job.until_stopped():
-            done = await compact(await host.turn(journal), focus=call.arguments, thorough=True)
+            turn = await host.turn(journal)
+            done = await compact(turn, focus=call.arguments, thorough=True)
     except (ModelError, LimitReached) as error:
-        return f"Nothing was compacted. {error}"
+        text = f"Nothing was compacted. {error}"
     except Stopped:
-        return "Stopped. Nothing was compacted."
-    if done is None:
-        return "There is nothing to compact yet."
-    await job.commit()
-    for hear in parts.compact_watchers:
+        text = "Stopped. Nothing was compacted."
+    else:
+        text = await _announce(call, done, journal) if done else "There is nothing to compact yet."
+    return Said(text, usage=turn.usage) if turn else Said(text)
+
+
+async def _announce(call: Invocation, done: Compacted, journal: Journal) -> str:
+    await call.job.commit()
+    for hear in call.parts.compact_watchers:
         hear(call.session, journal.state.length)
     return await call.signed(f"Compacted: about {done.freed_tokens:,} tokens freed.")
 

@@ -21,6 +21,7 @@ from trunkline.bot.commands.people import find_person
 from trunkline.bot.commands.registry import Command, Invocation
 from trunkline.bot.config.tables import BudgetsTable
 from trunkline.bot.errors import BadCommand
+from trunkline.bot.oversight.access import program_roles
 from trunkline.bot.oversight.audit import audited
 from trunkline.bot.sessions.stored import LAST_TURNS
 from trunkline.bot.store.writes import Drop, Expect, Put
@@ -105,18 +106,15 @@ def _target(call: Invocation, words: list[str]) -> tuple[str, str]:
     """A limit's name, and whose it is, unless it is everyone's."""
     named = {name: (name, "") for name in BudgetsTable.model_fields}
     named |= {"bot": ("bot_day", ""), "channel": ("channel_day", call.origin.channel_id)}
-    named |= {
-        HOOK + name: ("user_day" if hook.budget is None else "hook_day", HOOK + name)
-        for name, hook in call.parts.config.tables.hooks.items()
-    }
     if len(words) == 1 and words[0].lower() in named:
         return named[words[0].lower()]
     if len(words) > 1 and words[0].lower() in ("user", "person"):
         words = words[1:]
-    if person := find_person(call, " ".join(words)):
-        return "user_day", person
-    typed = " ".join(words)
-    raise BadCommand(f"{typed} is no budget and no person. {nearest(typed, named)} {_USAGE}")
+    typed, tables = " ".join(words), call.parts.config.tables
+    if person := find_person(call, typed):
+        return "hook_day" if person in hook_accounts(tables) else "user_day", person
+    hint = nearest(typed, [*named, *program_roles(tables)])
+    raise BadCommand(f"{typed} is no budget and no person. {hint} {_USAGE}")
 
 
 def _amount(word: str) -> bytes | None:

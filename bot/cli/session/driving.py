@@ -1,10 +1,12 @@
 """The session commands that change something."""
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from trunkline.bindings.delivery import SessionId
+from trunkline.bot.binding.words import needs_key
 from trunkline.bot.cli.operator import configure, operator
 from trunkline.bot.cli.printing import one_line, print_json
 from trunkline.bot.cli.session.attending import attending, finished
@@ -58,6 +60,8 @@ async def new(
         raise BadCommand(f"--set {empty[0]} needs a value.")
     await steering.create(parts, _who(session), session, settings, _pairs("--env", env))
     _say(as_json, session, f"Created {session}.")
+    if variable := parts.catalog.missing_key(settings.get("model", "")):
+        print(needs_key(variable), file=sys.stderr)
 
 
 async def update(parts: Parts, typed: str, revision: str, as_json: bool) -> None:

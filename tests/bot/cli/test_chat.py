@@ -102,3 +102,20 @@ async def test_a_second_chat_has_its_own_conversation_and_ctrl_c_keeps_the_text(
     first.send_signal(signal.SIGINT)
     out = (await first.stdout.read()).decode()
     assert (await first.wait(), "kept words" in out, "lost" in out) == (0, True, False)
+
+
+def test_a_pipe_gets_the_bots_words_unescaped_and_the_models_as_written(trunkline, served, config):
+    written = '["C:\\\\temp"]\n\n\\[ x \\]'
+    served.script(written)
+    config["models"]["acme/free"], config["budgets"] = {}, {"turn": 1}
+    done = trunkline("chat", stdin="hi\n/model <a>_*`\n/help\n/model acme/free\nhi\n")
+    assert done.out.startswith(f"{written}\nThere is no model <a>_*.")
+    assert '[models."acme/free"]' in done.out
+    assert "\\" not in done.out.removeprefix(written)
+
+
+def test_a_model_whose_key_is_missing_is_set_with_a_warning(trunkline):
+    lines = "/model openai/gpt-5\n/submodel * openai/gpt-5\n/model fast\n"
+    said = trunkline("chat", stdin=lines).out.splitlines()
+    assert ["OPENAI_API_KEY" in line for line in said] == [True, True, False]
+    assert "OPENAI_API_KEY" in trunkline("session", "new", "n", "--set", "model=openai/gpt-5").err

@@ -4,15 +4,18 @@ import asyncio
 import random
 import stat
 import subprocess
+import time
 
 import pytest
 
 from trunkline.adapters.messages import Upload
 from trunkline.agents.log import entries as e
 from trunkline.bot.cli.operator import operator
+from trunkline.bot.config.load import load_config
 from trunkline.bot.oversight.redaction import Redactor
 from trunkline.bot.sessions.erasure import delete_old_sessions, forget
 from trunkline.bot.sessions.stored import SUMMARIES, SUMMARY, TITLES, Summary
+from trunkline.bot.shell.history import history_file
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.protocol import all_entries
 from trunkline.bot.store.writes import Append, Put
@@ -226,3 +229,15 @@ async def test_forget_removes_what_an_operator_typed_at_a_prompt(rig):
     typed = [rig.write(f"data/{name}", "+plum") for name in ("chat-history", "shell-history/a")]
     assert (await rig.cli("store", "forget", operator().person)).code == 0
     assert [file for file in typed if file.exists()] == []
+
+
+async def test_retention_removes_a_deleted_sessions_shell_history(rig, db, slack):
+    config, ages = load_config(rig.configure()), {"old@1": 0, "fresh@1": time.time()}
+    old, fresh = (rig.write(history_file(config, id), "+ls") for id in ages)
+    await db.commit(
+        [Put(SUMMARIES + id, SUMMARY.encode(Summary(updated=at))) for id, at in ages.items()]
+    )
+    await rig.start(store={"retention_days": 1})
+    await until(lambda: not old.exists())
+    await rig.stop()
+    assert fresh.exists()
