@@ -1,5 +1,6 @@
 """What users rely on is listed in surface.txt, so that no change to it is made by accident.
 
+A line that goes or changes is a broken promise, unless the old form still works.
 To accept a change: UPDATE_SURFACE=1 uv run pytest tests/test_surface.py
 """
 
@@ -7,6 +8,7 @@ import inspect
 import os
 import re
 import sys
+from difflib import unified_diff
 from importlib import import_module
 from pathlib import Path
 from typing import get_args
@@ -183,7 +185,8 @@ async def test_the_surface_is_as_it_was_promised(tmp_path):
     text = "\n".join("\n".join([f"# {title}", *lines, ""]) for title, lines in sections.items())
     if os.environ.get("UPDATE_SURFACE"):
         SNAPSHOT.write_text(text)
-    assert text == SNAPSHOT.read_text(), __doc__
+    changes = "".join(unified_diff(SNAPSHOT.read_text().splitlines(True), text.splitlines(True)))
+    assert not changes, f"{__doc__}\n{changes}"
 
 
 def test_a_public_signature_names_no_type_of_ours_that_is_not_public():
