@@ -1,4 +1,4 @@
-"""Trunkline beside three bots that store nothing. It exits 1 if a target is missed.
+"""Trunkline beside four bots that people write by hand. It exits 1 if a target is missed.
 
 uv run --group bench python benchmarks/compare.py [--runs 5] [--chart FILE.svg]
 """
@@ -15,7 +15,7 @@ from chart import bars
 from harness import converse, cpu_each, run, serving
 from services import Model
 
-SUBJECTS = ("floor", "plain", "stack", "trunkline")
+SUBJECTS = ("floor", "synced", "plain", "stack", "trunkline")
 WARM_UP = 10**6
 """The chat whose first messages load what a subject imports late."""
 
@@ -75,7 +75,7 @@ async def measure(subjects, runs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--without", nargs="*", choices=SUBJECTS[:3], default=[])
+    parser.add_argument("--without", nargs="*", choices=SUBJECTS[:-1], default=[])
     parser.add_argument("--chart", type=Path)
     flags = parser.parse_args()
     subjects = [each for each in SUBJECTS if each not in flags.without]

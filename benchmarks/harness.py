@@ -38,24 +38,27 @@ class Process:
 
 
 @asynccontextmanager
-async def process(*command, folder=None):
-    """A subject that exits early fails the run."""
+async def process(*command, files=None):
+    """Run it in a new folder that holds `files`. A subject that exits early fails the run."""
     env = {name: value for name, value in os.environ.items() if name in ("PATH", "HOME")}
-    launched = time.perf_counter()
-    child = await asyncio.create_subprocess_exec(*map(str, command), cwd=folder, env=env)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in (files or {}).items():
+            Path(folder, name).write_text(text)
+        launched = time.perf_counter()
+        child = await asyncio.create_subprocess_exec(*map(str, command), cwd=folder, env=env)
 
-    async def watch():
-        raise RuntimeError(f"{command} exited with {await child.wait()}.")
+        async def watch():
+            raise RuntimeError(f"{command} exited with {await child.wait()}.")
 
-    try:
-        async with asyncio.timeout(PATIENCE), asyncio.TaskGroup() as tasks:
-            watching = tasks.create_task(watch())
-            yield Process(child.pid, launched)
-            watching.cancel()
-    finally:
-        if child.returncode is None:
-            child.kill()
-        await child.wait()
+        try:
+            async with asyncio.timeout(PATIENCE), asyncio.TaskGroup() as tasks:
+                watching = tasks.create_task(watch())
+                yield Process(child.pid, launched)
+                watching.cancel()
+        finally:
+            if child.returncode is None:
+                child.kill()
+            await child.wait()
 
 
 def config(model, adapters, **tables):
@@ -76,15 +79,11 @@ def telegram_table(telegram):
     return {"telegram": {"token": "1:a", "api_url": telegram.url, "allow": ["*"]}}
 
 
-@asynccontextmanager
-async def trunkline(tables, *flags, files=None):
-    with tempfile.TemporaryDirectory() as folder:
-        for name, text in {"config.toml": tomli_w.dumps(tables), **(files or {})}.items():
-            Path(folder, name).write_text(text)
-        quiet = 'exec "$@" 2> >(grep -v -e INFO -e \'"info"\' >&2)'
-        command = (sys.executable, "-m", "trunkline.bot", "serve", *flags)
-        async with process("bash", "-c", quiet, "-", *command, folder=folder) as running:
-            yield running
+def trunkline(tables, *flags, files=None):
+    quiet = 'exec "$@" 2> >(grep -v -e INFO -e \'"info"\' >&2)'
+    command = (sys.executable, "-m", "trunkline.bot", "serve", *flags)
+    files = {"config.toml": tomli_w.dumps(tables), **(files or {})}
+    return process("bash", "-c", quiet, "-", *command, files=files)
 
 
 @asynccontextmanager

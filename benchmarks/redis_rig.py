@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-import tempfile
 from contextlib import asynccontextmanager, suppress
 
 from harness import process
@@ -37,10 +36,9 @@ async def counted_redis():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     settings = f"--port {port} --bind 127.0.0.1 --appendonly yes --appendfsync always --logfile log"
-    with tempfile.TemporaryDirectory() as folder:
-        async with process("redis-server", *settings.split(), "--save", "", folder=folder) as redis:
-            await asyncio.sleep(0.5)
-            counted = Counted(port, redis)
-            async with await asyncio.start_server(counted.relay, "127.0.0.1", 0) as relay:
-                counted.counted_url = f"redis://127.0.0.1:{relay.sockets[0].getsockname()[1]}/0"
-                yield counted
+    async with process("redis-server", *settings.split(), "--save", "") as redis:
+        await asyncio.sleep(0.5)
+        counted = Counted(port, redis)
+        async with await asyncio.start_server(counted.relay, "127.0.0.1", 0) as relay:
+            counted.counted_url = f"redis://127.0.0.1:{relay.sockets[0].getsockname()[1]}/0"
+            yield counted

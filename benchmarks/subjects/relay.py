@@ -1,5 +1,6 @@
-"""The bot that people write by hand: `relay.py plain|floor TELEGRAM_URL MODEL_URL`."""
+"""The bot that people write by hand: `relay.py plain|floor|synced TELEGRAM_URL MODEL_URL`."""
 
+import asyncio
 import json
 import sys
 from collections import defaultdict
@@ -25,15 +26,33 @@ def transport():
 client = httpx.AsyncClient(timeout=120, limits=LIMITS, **transport())
 
 
+if kind == "synced":
+    import sqlite3
+    from concurrent.futures import ThreadPoolExecutor
+
+    writer = ThreadPoolExecutor(1)
+    db = sqlite3.connect("steps.db", isolation_level=None, check_same_thread=False)
+    db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE steps (x)")
+
+
+async def keep(text):
+    """The least that a durable step can be: one row, committed off the event loop."""
+    if kind == "synced":
+        await asyncio.wrap_future(writer.submit(db.execute, "INSERT INTO steps VALUES (?)", [text]))
+
+
 async def answer(update, context):
+    await keep(update.message.text)
     messages = history[update.effective_chat.id]
     messages.append({"role": "user", "content": update.message.text})
     call, text = {"model": "small", "messages": messages, "stream": True}, ""
+    await keep("reserved")
     async with client.stream("POST", f"{model_url}/chat/completions", json=call) as response:
         async for line in response.aiter_lines():
             if line.startswith("data: {"):
                 text += json.loads(line[6:])["choices"][0]["delta"].get("content") or ""
     messages.append({"role": "assistant", "content": text})
+    await keep(text)
     await update.message.reply_text(text)
 
 
