@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, Self
 from urllib.parse import quote, unquote
 
@@ -55,6 +56,7 @@ class DeliveryId:
         return f"{_escape(self.adapter)}:{channel}" if self.adapter else channel
 
     @classmethod
+    @lru_cache(maxsize=1024)  # a turn reads its own several times
     def parse(cls, text: str) -> Self:
         parts = [unquote(part) for part in text.strip().split(":")]
         if all(parts) and "@" not in text:

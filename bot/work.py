@@ -53,7 +53,7 @@ class Origin:
     operator: bool = False
     """Whether the person runs the CLI."""
     pool: str = SHARED
-    options: Options = field(default_factory=Options)
+    options: Options = Options()
     collect: tuple[str, float | None] | None = None
     """The key under which its caller fetches the result, and for how long that is kept."""
     wakes: int = 0

@@ -160,7 +160,7 @@ class Sending:
             )
             for index, part in enumerate(parts)
         ]
-        if messages:
+        if messages and (post.buttons or post.activity or post.footer):
             activity = tuple(map(self.redact, post.activity))
             last = replace(
                 messages[-1], buttons=post.buttons, activity=activity, footer=post.footer
