@@ -104,7 +104,7 @@ def test_calls_and_results_are_paired_even_in_a_damaged_history(ask, history):
         assert sum(said.role == "tool" for said in asked.messages) == made
 
 
-scripted_calls = st.builds(Call, names, arguments, st.sampled_from([None, "", "a", "call00001"]))
+scripted_calls = st.builds(Call, names, arguments, id=st.sampled_from([None, "", "a", "call00001"]))
 replies = st.builds(
     Reply,
     texts,

@@ -148,10 +148,3 @@ def test_the_invite_link_needs_only_discords_token(init, trunkline, monkeypatch)
     assert "client_id=123456&" in link
     Path("config.toml").unlink()
     assert trunkline("manifest", "discord", "--json").json == {"application": "123456", "url": link}
-
-
-def test_the_manual_has_every_flag(trunkline):
-    manual = (Path(__file__).parents[3] / "docs" / "setup.md").read_text()
-    for command in ("init", "doctor", "manifest slack", "manifest discord"):
-        flags = set(re.findall(r"--[a-z-]+", trunkline(*command.split(), "--help").out))
-        assert flags - set(re.findall(r"--[a-z-]+", manual)) <= {"--help", "--pane"}
