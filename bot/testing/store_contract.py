@@ -117,15 +117,23 @@ class StoreContract:
         [w.Expect("key", b"other"), w.Add("sum", 2, limit=1), w.Append("log", b"", index=5)],
     )
     async def test_a_conflict_undoes_its_own_commit_and_no_neighbour(self, store, unmet):
-        failed, _ = await asyncio.gather(
-            store.commit([w.Put("undone", b"1"), w.Append("log", b"x"), unmet]),
-            store.commit([w.Put("kept", b"1")]),
+        async def commit(*writes):  # a task, as `join` becomes, so that all go in one batch
+            return await store.commit(writes)
+
+        sums, holder, failed, _ = await asyncio.gather(
+            commit(w.Add("once", 1), w.Append("earlier", b"x")),
+            store.join(30),
+            commit(w.Put("undone", b"1"), w.Append("log", b"x"), unmet),
+            commit(w.Put("kept", b"1")),
             return_exceptions=True,
         )
         assert isinstance(failed, Conflict)
         assert failed.write == unmet
         assert await store.get(["undone", "kept"]) == {"kept": b"1"}
         assert await store.length("log") == 0
+        assert (sums, await store.length("earlier")) == ({"once": 1}, 1)
+        await store.heartbeat(holder, 30)
+        await store.heartbeat(holder, 30)  # the first would have dropped it, were it not alive
 
     async def test_a_full_lane_refuses_more(self, store):
         await store.commit([enqueue("a", key, cap=2) for key in ("first", "second", "third")])

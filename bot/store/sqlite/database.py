@@ -34,7 +34,10 @@ class _Step:
 
 
 class Database:
-    """Runs functions of a connection, each atomically, in the order in which they were given."""
+    """Runs functions of a connection, each atomically, in the order in which they were given.
+
+    One may be undone and run again, so its effects outside the database must bear repeating.
+    """
 
     def __init__(self, path: Path, on_foreign_commit: Callable[[], None]) -> None:
         self._path = path
@@ -162,8 +165,15 @@ class Database:
             if writing:
                 self._sync(db, any(step.durable for step in writing))
             db.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
-            for step in batch:
-                _run_step(db, step)
+            # A savepoint copies each page that its step changes, and a step seldom fails half way.
+            if not all(_run_step(db, step) for step in batch):
+                db.execute("ROLLBACK")
+                db.execute("BEGIN IMMEDIATE")
+                for step in batch:
+                    db.execute("SAVEPOINT step")
+                    if not _run_step(db, step):
+                        db.execute("ROLLBACK TO step")
+                    db.execute("RELEASE step")
             db.execute("COMMIT")
         except sqlite3.Error as error:
             with suppress(sqlite3.Error):  # after some errors SQLite has already rolled back
@@ -198,19 +208,16 @@ def _data_version(db: sqlite3.Connection) -> object:
         return None  # that wakes the worker, whose next step reports the error
 
 
-def _run_step(db: sqlite3.Connection, step: _Step) -> None:
-    if step.writes:
-        db.execute("SAVEPOINT step")
+def _run_step(db: sqlite3.Connection, step: _Step) -> bool:
+    """False if it failed after it had written."""
+    changes, step.error = db.total_changes, None
     try:
         step.result = step.run(db)
     except sqlite3.OperationalError:
         raise  # a full disk or an I/O error may have ended the whole transaction
     except Exception as error:
         step.error = error
-        if step.writes:
-            db.execute("ROLLBACK TO step")
-    if step.writes:
-        db.execute("RELEASE step")
+    return not step.error or db.total_changes == changes
 
 
 def _deliver(batch: list[_Step]) -> None:

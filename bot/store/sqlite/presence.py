@@ -17,7 +17,8 @@ class Presence:
 
     def enter(self, holder: str) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        self._locks[holder] = (self._folder / holder).open("wb")
+        if holder not in self._locks:
+            self._locks[holder] = (self._folder / holder).open("wb")
         fcntl.flock(self._locks[holder], fcntl.LOCK_EX)
 
     def leave(self, holder: str) -> None:
