@@ -5,8 +5,6 @@ import json
 import time
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from itertools import groupby
-from operator import attrgetter
 
 import aiohttp
 import httpx
@@ -174,7 +172,8 @@ class RemoteModel:
             said = await _text(answer, _MOST_OF_AN_ERROR)
             raise refusal(self.info.name, answer.status_code, answer.headers, said)
         if "json" in kind:  # an error, or a server that cannot stream
-            for delta in reader.feed(await _text(answer, _MOST_STREAMED), whole=True):
+            reader.feed(await _text(answer, _MOST_STREAMED), whole=True)
+            for delta in reader.news():
                 on_delta(delta)
             return
         events, size = Events(), 0
@@ -209,15 +208,13 @@ class RemoteModel:
 
 
 def _pass_on(events: list[str], reader: Reader, on_delta: Callable[[Delta], None]) -> None:
-    """What arrived together is shown together, so a process that is behind has less to do."""
-    deltas: list[Delta] = []
     try:
         for data in events:
             if not reader.closed:
-                deltas += reader.feed(data)
+                reader.feed(data)
     finally:
-        for thinking, run in groupby(deltas, attrgetter("thinking")):
-            on_delta(Delta("".join([each.text for each in run]), thinking))
+        for delta in reader.news():
+            on_delta(delta)
 
 
 async def _text(answer: httpx.Response, most: int) -> str:

@@ -200,10 +200,7 @@ class Choices:
         """A channel's own directory."""
         if delivery is None:
             return self._config.workspace
-        names = (delivery.adapter or "local", delivery.channel)
-        return self._config.workspace.joinpath(
-            *(quote(n, safe="").replace(".", "%2E") for n in names)
-        )
+        return _home(self._config.workspace, delivery.adapter or "local", delivery.channel)
 
     def _named(self, model: object) -> str | None:
         return self._catalog.canonical(model) if isinstance(model, str) else None
@@ -220,6 +217,11 @@ def _keys(position: Position, agents: Sequence[str]) -> Sequence[str]:
     slots = [slot for kind in KINDS.values() for _, slot in kind.stack(position, "")]
     slots += [MODEL.slot(position, "global", agent) for agent in agents]
     return (f"{SETUPS}{position.key('session')}", *[BINDINGS + slot for slot in slots])
+
+
+@lru_cache(maxsize=1024)
+def _home(workspace: Path, *names: str) -> Path:
+    return workspace.joinpath(*(quote(name, safe="").replace(".", "%2E") for name in names))
 
 
 def _decoded(records: Mapping[str, bytes]) -> dict[str, Binding]:

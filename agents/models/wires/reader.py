@@ -33,7 +33,7 @@ class Reader(ABC):
         self._request = request
         self._text: list[str] = []
         self._thinking: list[str] = []
-        self._deltas: list[Delta] = []
+        self._unshown: list[tuple[bool, list[str]]] = []
 
     @abstractmethod
     def _event(self, event: Json) -> None:
@@ -55,12 +55,10 @@ class Reader(ABC):
     def _usage(self) -> Usage | None:
         """What the provider counted."""
 
-    def feed(self, data: str, *, whole: bool = False) -> list[Delta]:
-        """Take in an event's data or a whole body, and return what there is to show of it."""
-        self._deltas = []
+    def feed(self, data: str, *, whole: bool = False) -> None:
+        """Take in an event's data or a whole body."""
         if data.startswith("[DONE]"):
-            self._done()
-            return self._deltas
+            return self._done()
         try:
             event = _DECODER.decode(data) if whole else _DECODER.raw_decode(data.lstrip())[0]
             if event.get("error"):
@@ -71,7 +69,11 @@ class Reader(ABC):
                 self._event(event)
         except _MALFORMED as error:
             raise self._malformed(f"{error!r} in {data}") from None
-        return self._deltas
+
+    def news(self) -> list[Delta]:
+        """What there is to show since the last call. Pieces that arrived together are joined."""
+        runs, self._unshown = self._unshown, []
+        return [Delta(mend("".join(pieces)), thinking) for thinking, pieces in runs]
 
     def response(self) -> Response:
         """The answer, once nothing more will be fed."""
@@ -111,7 +113,11 @@ class Reader(ABC):
 
     def _say(self, text: str | None, *, thinking: bool = False) -> None:
         if text:
-            self._deltas.append(Delta(mend(text), thinking))
+            if not isinstance(text, str):
+                raise TypeError("the text is not a string")
+            if not self._unshown or self._unshown[-1][0] != thinking:
+                self._unshown.append((thinking, []))
+            self._unshown[-1][1].append(text)
             (self._thinking if thinking else self._text).append(text)
 
     def _counted(
