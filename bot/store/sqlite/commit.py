@@ -21,8 +21,13 @@ def commit(db: Connection, writes: Sequence[w.Write], fence: Fence | None) -> di
         match write:
             case w.Add():
                 sums[write.key] = records.add(write)
-            case w.Put() | w.Drop() | w.Expect():
-                records.apply(write)
+            case w.Put():
+                records.put(write.key, write.value, write.ttl)
+            case w.Drop():
+                records.drop(write.key)
+            case w.Expect():
+                if records.values.get(write.key) != write.value:
+                    raise Conflict(write)
             case w.Append() | w.Rewrite() | w.PutBlob() | w.DropLog():
                 _write_log(db, write)
             case w.Enqueue() | w.Withdraw() | w.Signal():

@@ -167,13 +167,7 @@ class Database:
             db.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
             # A savepoint copies each page that its step changes, and a step seldom fails half way.
             if not all(_run_step(db, step) for step in batch):
-                db.execute("ROLLBACK")
-                db.execute("BEGIN IMMEDIATE")
-                for step in batch:
-                    db.execute("SAVEPOINT step")
-                    if not _run_step(db, step):
-                        db.execute("ROLLBACK TO step")
-                    db.execute("RELEASE step")
+                _start_over(db, batch)
             db.execute("COMMIT")
         except sqlite3.Error as error:
             with suppress(sqlite3.Error):  # after some errors SQLite has already rolled back
@@ -218,6 +212,16 @@ def _run_step(db: sqlite3.Connection, step: _Step) -> bool:
     except Exception as error:
         step.error = error
     return not step.error or db.total_changes == changes
+
+
+def _start_over(db: sqlite3.Connection, batch: list[_Step]) -> None:
+    db.execute("ROLLBACK")
+    db.execute("BEGIN IMMEDIATE")
+    for step in batch:
+        db.execute("SAVEPOINT step")
+        if not _run_step(db, step):
+            db.execute("ROLLBACK TO step")
+        db.execute("RELEASE step")
 
 
 def _deliver(batch: list[_Step]) -> None:
