@@ -149,6 +149,21 @@ async def test_files_and_long_output_are_kept_in_ones_own_log(puppet, lines, tmp
     assert all(len(line.splitlines()) == 1 for line in log.lines)
 
 
+async def test_a_log_that_the_first_release_wrote_is_carried_on_from(puppet, lines):
+    """Programs keep such logs, so the file must never be written anew."""
+    log = lines(Path(__file__).with_name("stored_log.jsonl").read_text().splitlines())
+    model = puppet("Restarted.", vision=True)
+    async with Session(Agent(model=model, tools=["question"]), log=log, cwd="/") as session:
+        (ask,) = (await session.run()).pending
+        result = await session.resume(approve=True, text="Yes.")
+    assert (ask.question, result.text) == ("Restart db2?", "Restarted.")
+    (request,) = model.requests
+    assert "What was said, in short." in request.messages[0].text
+    assert "That is db2." in [message.text for message in request.messages]
+    assert "Yes." in request.messages[-1].text
+    assert list(request.blobs.values()) == [PNG]
+
+
 async def test_ones_own_model_that_reports_only_tokens_is_not_taken_to_be_free(puppet):
     answer = Response(AssistantMessage("Hello."), Usage(1_000_000, 100_000))
     priced = await Agent(model=puppet(answer, price=Price(input=2, output=10))).run("hi")
