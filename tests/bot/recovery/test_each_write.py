@@ -54,11 +54,11 @@ async def crasher():
 
 
 async def crash_and_recover(rig, slack, crasher, write, when):
-    """Returns the bot's messages, and whether the turn had that many writes."""
+    """Returns the bot's messages, and whether the turn had a write left to die at."""
     server, chat, run = slack.server, slack.direct(slack.owner), f"{when}-{write}"
     file = rig.configure(bot={"data_dir": f"data-{run}"}, store={"prefix": f"{run}:"})
     server.posted.clear()
-    crasher.stdin.write(f"{file} {write} {when}\n".encode())
+    crasher.stdin.write(f"{file} {when}\n".encode())
     child = int(await crasher.stdout.readline())
     dead = asyncio.create_task(crasher.stdout.readline())
     await server.connected()
@@ -98,6 +98,7 @@ async def test_a_crash_at_any_write_loses_and_repeats_nothing(
     rig.write("ops.py", PLUGIN)
     rig.write("agents/ops.md", "---\nmode: subagent\ntools: deploy\n---\nYou are a deployer.")
     rig.configure(bot={"plugins": ["ops.py"]}, budgets={"bot_day": 10})
+    rig.write("deaths", "")
     effects, unknown = rig.write("effects", ""), 0
     model.default = play
 
