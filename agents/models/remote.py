@@ -163,14 +163,11 @@ class RemoteModel:
         on_delta: Callable[[Delta], None],
         deadline: asyncio.Timeout,
     ) -> None:
-        if answer.status_code != 200:
+        kind = answer.headers.get("content-type", "").lower()
+        if answer.status_code != 200 or "html" in kind:
             said = await _text(answer, _MOST_OF_AN_ERROR)
             raise refusal(self.info.name, answer.status_code, answer.headers, said)
         reader.header_cost = answer.headers.get("x-litellm-response-cost")
-        kind = answer.headers.get("content-type", "").lower()
-        if "html" in kind:
-            said = await _text(answer, _MOST_OF_AN_ERROR)
-            raise refusal(self.info.name, answer.status_code, answer.headers, said)
         if "json" in kind:  # an error, or a server that cannot stream
             reader.feed(await _text(answer, _MOST_STREAMED), whole=True)
             for delta in reader.news():
