@@ -15,7 +15,7 @@ import pytest
 from trunkline.agents import Agent
 from trunkline.bindings import ConfigError, TrunklineError
 from trunkline.bot import Bot
-from trunkline.bot.testing import Call, Reply, ScriptedModel, until
+from trunkline.bot.testing import Call, LoopbackTelegram, Reply, ScriptedModel, until
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
@@ -74,6 +74,26 @@ async def test_the_first_bot_can_be_tried_in_a_terminal_and_says_so_with_no_plat
     assert "Scaling **api** to 3.\n" in out
     assert "There is room.\n" in out
     assert (code, out.endswith("use bot.chat().\n"), "Traceback" in out) == (1, True, False)
+
+
+async def test_the_first_bot_serves_inside_another_program_until_that_ends(model, tmp_path):
+    async with LoopbackTelegram() as telegram:
+        table = ", ".join(f'{key} = "{value}"' for key, value in telegram.settings().items())
+        (tmp_path / "config.toml").write_text(
+            f'bot.data_dir = "data"\nadapters.telegram = {{ {table}, allow = ["*"] }}\n'
+        )
+        program = await asyncio.create_subprocess_exec(
+            sys.executable, EXAMPLES / "first" / "embedded.py", stdin=PIPE, stdout=PIPE
+        )
+        try:
+            model.script(Reply(calls=[Call("free_space")]), "There is room.")
+            member = telegram.person("member")
+            await telegram.say(member, telegram.direct(member), "Is the disk full?")
+            await telegram.shown("There is room.")
+        finally:
+            out, _ = await program.communicate(b"\n")
+    assert model.requests[-1].last.endswith(" GB")
+    assert (program.returncode, out.endswith(b"It has stopped.\n")) == (0, True)
 
 
 async def test_an_installed_platform_and_provider_serve_a_whole_bot(install, tmp_path, monkeypatch):
