@@ -24,6 +24,7 @@ from trunkline.bot.oversight.requests import (
     close,
     closer_key,
     named,
+    read_request,
 )
 from trunkline.bot.runtime.platforms import Platform
 from trunkline.bot.store.protocol import Records, all_records
@@ -92,14 +93,14 @@ class Approvals:
     async def get(self, id: str) -> Request:
         found = await self.records.get([WAITING + id, SETTLED + id])
         if WAITING + id in found:
-            return REQUEST.decode(found[WAITING + id])
+            return read_request(found[WAITING + id])
         if SETTLED + id in found:
             raise BadCommand(f"That request is closed. {found[SETTLED + id].decode()}")
         raise BadCommand(f"No request {id} is waiting. It may have expired.")
 
     async def waiting(self) -> list[Request]:
         """Oldest first."""
-        found = [REQUEST.decode(stored) async for _, stored in all_records(self.records, WAITING)]
+        found = [read_request(stored) async for _, stored in all_records(self.records, WAITING)]
         return sorted(found, key=lambda request: request.at)
 
     async def may_mistake(self, person: str, request: Request) -> bool:

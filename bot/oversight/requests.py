@@ -2,6 +2,9 @@
 
 import time
 from dataclasses import dataclass, field, replace
+from typing import Annotated
+
+from pydantic import Field
 
 from trunkline.agents.log.codec import Codec
 from trunkline.agents.log.entries import Ask, Decided
@@ -32,6 +35,8 @@ class Request:
     task: Task | None
     expires: float
     at: float = field(default_factory=time.time)
+    stored: Annotated[bytes, Field(exclude=True)] = b""
+    """The bytes that it was read from. Another version may encode the same request differently."""
 
     @property
     def requester(self) -> str:
@@ -39,6 +44,10 @@ class Request:
 
 
 REQUEST = Codec[Request](Request)
+
+
+def read_request(stored: bytes) -> Request:
+    return replace(REQUEST.decode(stored), stored=stored)
 
 
 def close(
@@ -51,7 +60,7 @@ def close(
     )
     lane = request.session if request.task else request.origin.conversation
     return [
-        Expect(WAITING + ask.id, REQUEST.encode(request)),
+        Expect(WAITING + ask.id, request.stored),
         Drop(WAITING + ask.id),
         Put(SETTLED + ask.id, outcome.encode(errors="replace"), WEEK),
         Put(closer_key(request), who.person.encode(), _DAY),

@@ -17,7 +17,7 @@ from trunkline.bot.outbound.outbox import UNDELIVERED
 from trunkline.bot.outbound.posts import ADDRESSED
 from trunkline.bot.outbound.sending import CONTESTED
 from trunkline.bot.oversight.audit import audited
-from trunkline.bot.oversight.requests import REQUEST, WAITING, cancel
+from trunkline.bot.oversight.requests import WAITING, cancel, read_request
 from trunkline.bot.sessions.blanking import ERASED, blank_ask, byline, erase
 from trunkline.bot.sessions.deletion import traces_of
 from trunkline.bot.sessions.results import KEPT, RESULTS
@@ -29,7 +29,6 @@ from trunkline.bot.store.writes import (
     Drop,
     Expect,
     Item,
-    Put,
     Withdraw,
 )
 from trunkline.bot.triggers.schedules.book import book_of
@@ -174,11 +173,10 @@ async def _erase_logs(store: Store, person: str, names: set[str], done: Forgotte
 
 async def _cancel_requests(store: Store, person: str, operator: Origin) -> None:
     """As `/stop` would, so that no session is left waiting. The cards are blanked too."""
-    async for key, stored in all_records(store, WAITING):
-        request = REQUEST.decode(stored)
+    async for _, stored in all_records(store, WAITING):
+        request = read_request(stored)
         if request.origin.person != person:
             continue
         task = request.task and replace(request.task, prompt=ERASED)
         request = replace(request, ask=blank_ask(request.ask), task=task)
-        blank = Put(WAITING + key, REQUEST.encode(request))
-        await store.commit([Expect(WAITING + key, stored), blank, *cancel(request, operator)])
+        await store.commit(cancel(request, operator))

@@ -1,6 +1,8 @@
 """Calls that wait for a person."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -37,6 +39,18 @@ async def test_a_double_click_after_a_restart_runs_the_call_once(rig, telegram, 
     await telegram.server.shown("Heard: deployed web")
     assert ops.deployed == ["web"]
     assert len(model.requests) == 2
+
+
+async def test_an_approval_that_another_version_stored_can_be_decided(rig, telegram, ops):
+    await rig.start()
+    card = await ops.request(telegram, telegram.member, telegram.channel)
+    await rig.stop()
+    with closing(sqlite3.connect(rig.folder / "data/trunkline.db")) as db, db:
+        older = "CAST(json_remove(CAST(value AS TEXT), '$.origin.wakes') AS BLOB)"
+        assert db.execute(f"UPDATE records SET value = {older} WHERE key LIKE 'waiting/%'").rowcount
+    await rig.start()
+    await telegram.server.click(telegram.admin, card, "Approve")
+    await telegram.server.shown("Heard: deployed web")
 
 
 async def test_a_refused_click_and_the_decision_are_audited(rig, telegram, ops):
