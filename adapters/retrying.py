@@ -2,34 +2,15 @@
 
 import asyncio
 import logging
-import random
 from collections.abc import Awaitable, Callable
 
-from trunkline.adapters.errors import TryLater
+from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.errors import Unavailable
 
 logger = logging.getLogger(__name__)
 
-FIRST_PAUSE = 0.25
 STORE_SECONDS = 30
 """How long a call to the inbox may hang before it counts as failed."""
-
-
-class Backoff:
-    """Pauses that double, and are uneven so that replicas do not all return at once."""
-
-    def __init__(self, longest: float) -> None:
-        self._longest = longest
-        self._pause = FIRST_PAUSE
-
-    def reset(self) -> None:
-        self._pause = FIRST_PAUSE
-
-    async def wait(self, cause: Exception | None = None) -> None:
-        """Pause, and for at least as long as the platform asked in `cause`."""
-        asked = cause.retry_after if isinstance(cause, TryLater) else None
-        await asyncio.sleep(max(asked or 0, self._pause * random.uniform(0.5, 1)))
-        self._pause = min(2 * self._pause, self._longest)
 
 
 def report(effect: str, error: Exception) -> None:

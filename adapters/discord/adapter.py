@@ -29,7 +29,7 @@ from trunkline.adapters.messages import (
     Upload,
 )
 from trunkline.adapters.protocol import Adapter, Inbox, Pace, Traits
-from trunkline.adapters.retrying import Backoff
+from trunkline.bindings.backoff import Backoff
 
 logger = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from yarl import URL
 from trunkline.adapters.discord.client import CALL_SECONDS, Client, Event
 from trunkline.adapters.discord.errors import wrong_token
 from trunkline.adapters.errors import Misconfigured
-from trunkline.adapters.retrying import Backoff
+from trunkline.bindings.backoff import Backoff
 
 logger = logging.getLogger(__name__)
 

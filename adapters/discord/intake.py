@@ -15,7 +15,8 @@ from trunkline.adapters.discord.tickets import Ticket
 from trunkline.adapters.errors import OutcomeUnknown, PlatformError, Rejected, TryLater
 from trunkline.adapters.messages import Incoming
 from trunkline.adapters.protocol import Inbox
-from trunkline.adapters.retrying import Backoff, StoreRetries
+from trunkline.adapters.retrying import StoreRetries
+from trunkline.bindings.backoff import Backoff
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from trunkline.adapters.discord.client import Client
 from trunkline.adapters.discord.outgoing import clip
 from trunkline.adapters.errors import OutcomeUnknown, PlatformError, TryLater
 from trunkline.adapters.messages import MenuEntry
-from trunkline.adapters.retrying import Backoff
+from trunkline.bindings.backoff import Backoff
 
 logger = logging.getLogger(__name__)
 

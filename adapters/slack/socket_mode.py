@@ -13,7 +13,7 @@ from slack_sdk.socket_mode.aiohttp import SocketModeClient
 from slack_sdk.socket_mode.request import SocketModeRequest
 
 from trunkline.adapters.errors import Misconfigured, PlatformError, TryLater
-from trunkline.adapters.retrying import Backoff
+from trunkline.bindings.backoff import Backoff
 
 logger = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from collections import defaultdict
 from typing import Any
 
 from trunkline.adapters.errors import Misconfigured, PlatformError
-from trunkline.adapters.retrying import Backoff
 from trunkline.adapters.telegram.errors import WebhookActive, translated
 from trunkline.adapters.telegram.intake import UPDATES, Heard, Intake
 from trunkline.adapters.telegram.request import AiohttpRequest
+from trunkline.bindings.backoff import Backoff
 
 logger = logging.getLogger(__name__)
 

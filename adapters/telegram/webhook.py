@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from trunkline.adapters.errors import Misconfigured, PlatformError, Rejected
-from trunkline.adapters.retrying import Backoff
 from trunkline.adapters.telegram.errors import translated
 from trunkline.adapters.telegram.intake import UPDATES, Intake
 from trunkline.adapters.telegram.request import AiohttpRequest
+from trunkline.bindings.backoff import Backoff
 
 logger = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from itertools import count
 
 from trunkline.adapters.errors import PlatformError, Rejected, TryLater
 from trunkline.adapters.messages import Incoming, Place
-from trunkline.adapters.retrying import Backoff
 from trunkline.agents.log.codec import Codec
+from trunkline.bindings.backoff import Backoff
 from trunkline.bot.errors import StoreError
 from trunkline.bot.runtime.complaints import Complaints
 from trunkline.bot.runtime.platforms import Platform
