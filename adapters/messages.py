@@ -69,6 +69,11 @@ class Incoming:
     """Whether another bot wrote it. Our own messages are never passed on."""
     mentioned: bool = False
     """Whether it names the bot or replies to it. For a bot's message, only its text counts."""
+    for_others: bool = False
+    """Whether it mentions somebody else, or replies to them, and does not name the bot."""
+    change: Literal["edited", "deleted"] | None = None
+    """What has just happened to a message that was sent before. It keeps its `key`, and of a
+    deleted one only `key` and `place` need be known."""
     native: bool = False
     """Whether it came through the platform's command menu or a button."""
     in_topic: bool = False

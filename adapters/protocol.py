@@ -60,6 +60,10 @@ class Traits:
     bot_pace: Pace | None = None
     edit_pace: Pace | None = None
     """A limit on all of the bot's edits together."""
+    read_pace: Pace | None = None
+    """A limit on the calls that `history` and `earlier` make."""
+    paces_threads: bool = False
+    """Each thread has a `group_pace` of its own, and does not share its channel's."""
 
 
 class Inbox(Protocol):
@@ -192,6 +196,14 @@ class Adapter(Protocol):
     async def profile(self, place: Place, user: str) -> Profile:
         """Look a person up, with no cache: the bot keeps one."""
         return Profile(user, "none")
+
+    async def is_present(self, place: Place, user: str) -> bool:
+        """Whether the person is still in this group or channel, and so could write there."""
+        return True
+
+    async def check_place(self, place: Place) -> None:
+        """Raise `Rejected`, with the fix, if the bot could not post here without a `ticket`."""
+        return
 
     def mentioned_user(self, word: str) -> str | None:
         """The ID of the person that a word of `Incoming.text` mentions, if it does."""

@@ -46,6 +46,7 @@ class DiscordAdapter(Adapter):
         direct_pace=Pace(5, 5),
         group_pace=Pace(5, 5),
         bot_pace=Pace(50, 1),
+        paces_threads=True,
     )
 
     def __init__(self, name: str, settings: DiscordSettings) -> None:

@@ -63,6 +63,7 @@ TRAITS = Traits(
     direct_pace=Pace(3, 3),
     group_pace=Pace(3, 3),
     edit_pace=Pace(50, 60),
+    read_pace=Pace(50, 60),
 )
 
 

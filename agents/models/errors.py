@@ -14,6 +14,8 @@ class ModelError(TrunklineError):
         retryable: bool = False,
         retry_after: float | None = None,
         maybe_billed: bool = False,
+        no_output: bool = False,
+        outage: bool = False,
     ) -> None:
         super().__init__(message)
         self.detail = detail
@@ -23,6 +25,10 @@ class ModelError(TrunklineError):
         """The seconds that the provider asked us to wait."""
         self.maybe_billed = maybe_billed
         """Whether the provider may have started work: a timeout or a broken stream."""
+        self.no_output = no_output
+        """Whether the provider itself ended the stream before any text, thought or call."""
+        self.outage = outage
+        """Whether the provider is overloaded, rate-limited or down, which waiting will cure."""
 
 
 class ContextOverflow(ModelError):
