@@ -167,6 +167,18 @@ class LoopbackPlatform(LoopbackServer):
     def mention(self, person: Person) -> str:
         """What to put in the text of `say` or `command` to mention someone."""
 
+    async def edit(self, said: Said, text: str, *, mention: bool = False) -> None:
+        """Change a person's message, with the bot's name before its new text if `mention`."""
+        raise NotImplementedError(f"People cannot edit a message on {self.name}.")
+
+    async def delete(self, said: Said) -> None:
+        """Delete a person's message. Telegram does not tell a bot."""
+        raise NotImplementedError(f"People cannot delete a message on {self.name}.")
+
+    def remove(self, person: Person, chat: Chat) -> None:
+        """Take a person, or the bot, out of a Slack channel, Discord guild or Telegram group."""
+        raise NotImplementedError(f"Nobody can be removed from a chat on {self.name}.")
+
     def fail(self, action: Action, *faults: Fault) -> None:
         """Make the next calls of one kind go wrong, one for each fault."""
         self._faults.setdefault(action, []).extend(faults)
