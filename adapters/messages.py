@@ -70,7 +70,7 @@ class Incoming:
     mentioned: bool = False
     """Whether it names the bot or replies to it. For a bot's message, only its text counts."""
     for_others: bool = False
-    """Whether it mentions somebody else, or replies to them, and does not name the bot."""
+    """Whether it opens with somebody else's mention, or replies to them, and leaves the bot out."""
     change: Literal["edited", "deleted"] | None = None
     """What has just happened to a message that was sent before. It keeps its `key`, and of a
     deleted one only `key` and `place` need be known."""

@@ -64,6 +64,8 @@ class PlatformInbox:
     async def receive(self, message: Incoming) -> None:
         if self.closed:
             raise Unavailable("The bot is shutting down.")
+        if message.change:
+            return
         try:
             await self.backfill.before(message)
             await self._take(message)
