@@ -43,7 +43,13 @@ from trunkline.adapters.telegram.addressing import (
 )
 from trunkline.adapters.telegram.checkup import PRIVACY, check_up
 from trunkline.adapters.telegram.content import mentioned_user, with_names
-from trunkline.adapters.telegram.errors import BadMarkup, Moved, NotModified, translated
+from trunkline.adapters.telegram.errors import (
+    BadMarkup,
+    Moved,
+    NoSuchMember,
+    NotModified,
+    translated,
+)
 from trunkline.adapters.telegram.intake import Intake
 from trunkline.adapters.telegram.menu import commands, left_out
 from trunkline.adapters.telegram.polling import Poller
@@ -207,6 +213,22 @@ class TelegramAdapter(Adapter):
         )
         rules = member.status in (member.OWNER, member.ADMINISTRATOR)
         return Profile(member.user.full_name, "group_admin" if rules else "none")
+
+    async def is_present(self, place: Place, user: str) -> bool:
+        if not (place.group and user.isdecimal()):  # whoever speaks for a chat cannot be looked up
+            return True
+
+        async def look_up(chat: int) -> Any:
+            return await self._request.call(
+                "getChatMember", {"chat_id": chat, "user_id": int(user)}
+            )
+
+        try:
+            member = await self._in_chat(place.group, look_up)
+        except NoSuchMember:
+            return False
+        # A restriction outlasts the membership, so that status alone does not tell.
+        return member["status"] not in ("left", "kicked") and bool(member.get("is_member", True))
 
     def mentioned_user(self, word: str) -> str | None:
         return mentioned_user(word)

@@ -15,6 +15,7 @@ from trunkline.adapters.errors import (
 )
 
 _GONE = ("message to edit not found", "message to delete not found", "message_id_invalid")
+_NO_MEMBER = ("user not found", "member not found", "participant_id_invalid")
 
 
 class NotConnected(TelegramError):
@@ -43,6 +44,10 @@ class BadToken(TelegramError):
 
 class NotModified(Rejected):
     """The edit would change nothing."""
+
+
+class NoSuchMember(Rejected):
+    """The chat does not know the person."""
 
 
 class BadMarkup(Rejected):
@@ -104,4 +109,6 @@ def _rejection(reason: str) -> type[Rejected]:
         return NotModified
     if "can't parse entities" in reason or "entities_too_long" in reason:
         return BadMarkup
+    if any(words in reason for words in _NO_MEMBER):
+        return NoSuchMember
     return MessageGone if any(words in reason for words in _GONE) else Rejected

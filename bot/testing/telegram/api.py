@@ -215,6 +215,8 @@ class BotApi(LoopbackPlatform):
             raise Refusal("user not found")
         if user is self.me:
             return room.membership(user)
+        if user["id"] in room.removed:
+            return {"status": "left", "user": user}
         if user["id"] in self._admins and not room.direct:
             return {"status": "creator", "user": user, "is_anonymous": False}
         return {"status": "member", "user": user}

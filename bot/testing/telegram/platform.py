@@ -79,6 +79,11 @@ class LoopbackTelegram(BotApi):
         """Promote, restrict or remove the bot."""
         self._rooms[int(group.channel)].standing = standing
 
+    def remove(self, person: Person, chat: Chat) -> None:
+        if int(person.id) == self.me["id"]:
+            return self.set_standing(chat, "kicked")
+        self._rooms[int(chat.channel)].removed.add(int(person.id))
+
     def direct(self, person: Person) -> Chat:
         user = int(person.id)
         if user not in self._rooms:

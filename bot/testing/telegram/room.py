@@ -43,6 +43,8 @@ class Room:
     news: asyncio.Event = field(default_factory=asyncio.Event)
     standing: Standing = "member"
     """The bot's."""
+    removed: set[int] = field(default_factory=set)
+    """The people who are no longer in it."""
     moved_to: int = 0
 
     @property

@@ -5,7 +5,7 @@ import pytest
 
 from trunkline.adapters.errors import MessageGone, OutcomeUnknown, Rejected, TryLater
 from trunkline.adapters.messages import Attachment, Button, Outgoing, Place, Profile, Upload
-from trunkline.bot.testing.platform import Fault
+from trunkline.bot.testing.platform import Chat, Fault
 from trunkline.bot.testing.server import until
 
 
@@ -222,3 +222,15 @@ async def test_more_markup_than_telegram_carries_is_sent_as_bare_words(telegram,
     await adapter.send(place, out(f'<a href="https://example.test/{"a" * 500}">log</a> ' * 30))
     assert telegram.posted[0].text.split() == ["log"] * 30
     assert telegram.refusals == ["Bad Request: ENTITIES_TOO_LONG"]
+
+
+async def test_someone_who_left_a_group_is_not_present_there(telegram, adapter, member, place):
+    assert await adapter.is_present(place, member.id)
+    assert await adapter.is_present(Place(channel=member.id, direct=True), member.id)
+    telegram.remove(member, Chat(place.channel))
+    assert not await adapter.is_present(place, member.id)
+    assert not await adapter.is_present(place, "999999")
+    assert await adapter.is_present(place, f"anonymous{place.channel}")
+    telegram.fail("profile", Fault("rate_limit"))
+    with pytest.raises(TryLater):
+        await adapter.is_present(place, member.id)
