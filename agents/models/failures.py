@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -63,6 +64,20 @@ _NO_MONEY = (
     "credit balance is too low",
     "specified api usage limits",
     "specified workspace api usage limits",
+    "perdayperproject",  # Gemini's daily quota, which its `retryDelay` does not lift
+)
+_FLAGGED = (
+    "content_filter",
+    "content filtering policy",
+    "content_policy_violation",
+    "contentpolicyviolationerror",
+    "responsibleaipolicyviolation",
+    "flagged as potentially violating",
+    "requires moderation",
+    "bio_policy",
+    "cyber_policy",
+    "data_inspection_failed",
+    "content exists risk",
 )
 _SETTINGS = {
     "image input is not supported": "cannot read images; set vision = false for it",
@@ -91,13 +106,25 @@ _STREAMED_STATUSES = {
     "not_found_error": 404,
     "request_too_large": 413,
     "rate_limit": 429,
+    "too_many_requests": 429,
     "overloaded": 529,
+    "unavailable": 503,
+    "insufficient_system_resource": 503,
+    "server_error": 500,
+    "api_error": 500,
     "timeout_error": 504,
     "invalid_": 400,
     "policy": 400,
     "image": 400,
     "data_residency": 400,
+    "content_filter": 400,
 }
+# Gemini's wait. Its quotation marks are escaped if a gateway passes it on.
+_RETRY_DELAY = re.compile(r'retryDelay\\*": ?\\*"(\d{1,6}(?:\.\d+)?)s')
+
+
+class Flagged(ModelError):
+    """A content filter stopped the call. The caller is given this as a refused answer."""
 
 
 def refusal(model: str, status: int, headers: Mapping[str, str], body: str) -> ModelError:
@@ -105,24 +132,28 @@ def refusal(model: str, status: int, headers: Mapping[str, str], body: str) -> M
     error = _classify(model, status, body)
     request_id = headers.get("x-request-id") or headers.get("request-id")
     error.detail = f"HTTP {status}{f' ({request_id})' if request_id else ''}: {body}"
-    error.retry_after = _retry_after(headers)
+    error.retry_after = _retry_after(headers, body)
+    error.no_output = True
     error.maybe_billed = status in (504, 524)  # a gateway gave up on a model at work
     if headers.get("x-should-retry") in ("true", "false"):
         error.retryable = headers["x-should-retry"] == "true"
+        error.outage &= error.retryable
     return error
 
 
 def interruption(model: str, said: object) -> ModelError:
     """The error for a failure reported under status 200."""
-    fields = said if isinstance(said, dict) else {}
+    fields = said if isinstance(said, dict) else {"type": said}
     code = str(fields.get("code"))
     kind = f"{fields.get('type')} {code}"
-    status = next((status for sign, status in _STREAMED_STATUSES.items() if sign in kind), 500)
+    status = next((status for sign, status in _STREAMED_STATUSES.items() if sign in kind), None)
     if len(code) == 3 and code.isdecimal():
         status = int(code)
     body = json.dumps(said, default=str)
-    error = _classify(model, status, body)
+    error = _classify(model, status or 500, body)
     error.detail = f"in the stream: {body}"
+    error.retry_after = _retry_after({}, body)
+    error.outage &= status is not None  # an unknown fault may lie in this one answer
     error.maybe_billed = error.retryable
     return error
 
@@ -142,21 +173,24 @@ def _classify(model: str, status: int, body: str) -> ModelError:
             return ModelError(f"The model {model} {advice}.")
     if any(sign in text for sign in _BAD_MEDIA):
         return MediaRefused(f"The model {model} could not read an image or a PDF.")
+    if status in (400, 403, 422) and any(sign in text for sign in _FLAGGED):
+        return Flagged(f"The content filter of {model} stopped the request.")
     if status in _STATUSES:
         what = _STATUSES[status]
     elif status < 400:
         what = "is not at that address; check the provider's base_url"
     else:
         what = "refused the request" if status < 500 else "failed on the provider's side"
-    retryable = status in (408, 409, 429) or status >= 500
-    return ModelError(f"The model {model} {what}.", retryable=retryable)
+    outage = status == 429 or status >= 500
+    retryable = outage or status in (408, 409)
+    return ModelError(f"The model {model} {what}.", retryable=retryable, outage=outage)
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
             if 0 <= (seconds := float(headers[name]) * unit) < math.inf:
                 return seconds
     with suppress(KeyError, ValueError, OverflowError):
         return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
-    return None
+    return float(delay[1]) if (delay := _RETRY_DELAY.search(body)) else None

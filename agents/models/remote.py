@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import time
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -10,9 +11,10 @@ import aiohttp
 import httpx
 from aiohttp.http import HttpProcessingError
 
+from trunkline.agents.messages import NO_USAGE, AssistantMessage
 from trunkline.agents.models.connections import Connections
 from trunkline.agents.models.errors import ModelError
-from trunkline.agents.models.failures import refusal
+from trunkline.agents.models.failures import Flagged, refusal
 from trunkline.agents.models.protocol import Delta, ModelInfo, Request, Response
 from trunkline.agents.models.providers import Provider
 from trunkline.agents.models.settings import Api
@@ -22,6 +24,8 @@ from trunkline.agents.models.wires.history import tidy
 from trunkline.agents.models.wires.reader import Reader
 from trunkline.agents.models.wires.tools import ToolSpecs
 from trunkline.agents.models.wires.wire import Target, Wire, encode
+
+logger = logging.getLogger(__name__)
 
 _WIRES: Mapping[Api, Wire] = {
     "chat": chat.WIRE,
@@ -67,7 +71,11 @@ class RemoteModel:
             error.detail = "".join(
                 c if c.isprintable() else " " for c in error.detail[:_MOST_DETAIL]
             )
-            raise
+            if not isinstance(error, Flagged):
+                raise
+            logger.warning("%s %s", error, error.detail)
+            usage = None if error.maybe_billed else NO_USAGE
+            return Response(AssistantMessage(""), usage, "refused")
 
     async def listed(self, *, with_key: bool = True) -> list[str]:
         """The names that its provider lists, which costs nothing. Empty if it gives no list."""
@@ -201,6 +209,8 @@ class RemoteModel:
             detail=f"{type(error).__name__}: {error}",
             retryable=True,
             maybe_billed=not unsent,
+            # Waiting does not mend a certificate.
+            outage=unsent and not isinstance(error.__cause__, aiohttp.ClientSSLError),
         )
 
 

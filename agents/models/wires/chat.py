@@ -22,6 +22,8 @@ _STOPS: Mapping[str, Stop] = {
     "length": "cut_off",
     "model_length": "cut_off",
     "content_filter": "refused",
+    "refusal": "refused",
+    "sensitive": "refused",
 }
 
 # Signed reasoning, which LiteLLM (the first two) and OpenRouter need back.
@@ -190,6 +192,7 @@ class _Reader(Reader):
         for key in _SIGNED:
             if pieces := delta.get(key):
                 self._signed.setdefault(key, []).extend(pieces)
+        self._began |= bool(self._started or self._signed)
 
     def _call(self, piece: Json) -> None:
         index, given = piece.get("index"), as_text(piece.get("id"))

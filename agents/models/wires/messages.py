@@ -140,6 +140,7 @@ class _Reader(Reader):
 
     def _start(self, index: int, block: Json) -> None:
         self._blocks[index] = block
+        self._began |= block["type"] != "text"
         if block["type"] in ("text", "thinking"):
             self._say(block.get(block["type"]), thinking=block["type"] == "thinking")
 

@@ -31,6 +31,8 @@ class Reader(ABC):
         self.header_cost: str | None = None
         self._target = target
         self._request = request
+        self._began = False
+        """Whether any text, thought or call has come, even one that is not shown."""
         self._text: list[str] = []
         self._thinking: list[str] = []
         self._unshown: list[tuple[bool, list[str]]] = []
@@ -83,6 +85,7 @@ class Reader(ABC):
                 detail="the stream ended before its closing event",
                 retryable=True,
                 maybe_billed=True,
+                no_output=not self._began,
             )
         try:
             return Response(self._message(), self._usage(), self.stop)
@@ -115,6 +118,7 @@ class Reader(ABC):
         if text:
             if not isinstance(text, str):
                 raise TypeError("the text is not a string")
+            self._began = True
             if not self._unshown or self._unshown[-1][0] != thinking:
                 self._unshown.append((thinking, []))
             self._unshown[-1][1].append(text)
@@ -140,7 +144,8 @@ class Reader(ABC):
 
     def _failed(self, said: object) -> ModelError:
         error = interruption(self._target.name, said)
-        error.maybe_billed = error.maybe_billed or bool(self._text or self._thinking)
+        error.maybe_billed |= self._began
+        error.no_output = not self._began
         return error
 
     def _malformed(self, detail: str) -> ModelError:

@@ -111,7 +111,9 @@ class _Reader(Reader):
                 self._say(event["delta"])
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
                 self._say(event["delta"], thinking=True)
-            case "response.output_item.added" if self._text and event["item"]["type"] == "message":
+            case "response.output_item.added" if event["item"]["type"] != "message":
+                self._began = True
+            case "response.output_item.added" if self._text:
                 self._say("\n\n")
             case "response.reasoning_summary_part.added" if self._thinking:
                 self._say("\n\n", thinking=True)

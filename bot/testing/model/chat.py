@@ -126,7 +126,8 @@ def events(answer: Answer) -> Iterator[Event]:
         for piece in split(call.json):
             yield chunk(tool_calls=[{"index": index, "function": {"arguments": piece}}])
     yield Cue.END
-    yield chunk("length" if reply.cut_off else "tool_calls" if reply.calls else "stop")
+    reason = "length" if reply.cut_off else "tool_calls" if reply.calls else "stop"
+    yield chunk("content_filter" if reply.refused else reason)
     if reply.usage and asked.body.get("stream_options", {}).get("include_usage"):
         usage = {
             "prompt_tokens": answer.input_tokens,

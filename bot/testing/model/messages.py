@@ -165,7 +165,10 @@ def events(answer: Answer) -> Iterator[Event]:
         yield {"type": "content_block_stop", "index": index}
     yield Cue.END
     reason = "max_tokens" if reply.cut_off else "tool_use" if reply.calls else "end_turn"
-    closing: Json = {"type": "message_delta", "delta": {"stop_reason": reason}}
+    closing: Json = {
+        "type": "message_delta",
+        "delta": {"stop_reason": "refusal" if reply.refused else reason},
+    }
     if reply.usage:
         closing["usage"] = {"output_tokens": answer.output_tokens, **answer.cost}
     yield closing

@@ -26,6 +26,7 @@ _FIELDS = (
     *("model", "instructions", "input", "tools", "tool_choice", "max_output_tokens", "reasoning"),
     *("stream", "store", "text", "include", "prompt_cache_key"),
 )
+_CODES = {429: "rate_limit_exceeded", 529: "server_is_overloaded"}
 # The items whose text is in parts: the field that holds those, and the name of their events.
 _PARTS = {
     "message": ("content", "content_part"),
@@ -173,10 +174,11 @@ def events(answer: Answer) -> Iterator[Event]:
         whole |= {"name": call.name, "arguments": call.json}
         yield from item(whole, {"arguments": ""}, "function_call_arguments", [*split(call.json)])
     yield Cue.END
-    status = "incomplete" if reply.cut_off else "completed"
+    status = "incomplete" if reply.cut_off or reply.refused else "completed"
     closing: Json = {**response, "status": status, "output": output, "usage": _usage(answer)}
-    if reply.cut_off:
-        closing["incomplete_details"] = {"reason": "max_output_tokens"}
+    if status == "incomplete":
+        reason = "content_filter" if reply.refused else "max_output_tokens"
+        closing["incomplete_details"] = {"reason": reason}
     yield event(status, response=closing)
 
 
@@ -195,7 +197,7 @@ def error(failure: Failure) -> Json:
     if not failure.in_stream:
         return chat.error(failure)
     usual = "server_error" if failure.status >= 500 else "invalid_prompt"
-    code = failure.code or ("rate_limit_exceeded" if failure.status == 429 else usual)
+    code = failure.code or _CODES.get(failure.status, usual)
     response = {
         "status": "failed",
         "output": [],

@@ -44,6 +44,8 @@ class Reply:
     """Send the first half of the text, then wait for this."""
     cut_off: bool = False
     """End as an answer does that reached its output cap."""
+    refused: bool = False
+    """End as an answer does that the model or a content filter refused."""
     broken: bool = False
     """Just stop, without the closing events."""
     input_tokens: int | None = None

@@ -193,6 +193,7 @@ def ending(reason):
         ("chat", [chunk(refusal="No."), chunk("stop")], "refused"),
         ("responses", [completed(message("a"), usage={"output_tokens": 100})], "cut_off"),
         ("responses", [completed(message("", content=[{"type": "refusal"}]))], "refused"),
+        ("responses", [{"type": "error", "code": "bio_policy"}], "refused"),
         ("messages", ending("refusal"), "refused"),
         ("messages", [{"type": "news"}, *ending("model_context_window_exceeded")], "cut_off"),
     ],
@@ -270,7 +271,7 @@ async def test_a_failed_or_garbled_stream_is_an_error_to_retry(server, ask, api,
         (500, {"error": {"message": "image input is not supported"}}, "vision = false", False),
         (402, {"error": {"metadata": {"limit_source": IN_FLIGHT}}}, "too many", True),
         (200, {"error": {"type": "billing_error"}}, "out of credit", False),
-        (200, {"error": {"code": "bio_policy"}}, "refused the request", False),
+        (429, {"error": {"quotaId": "RequestsPerDayPerProject"}}, "spending limit", False),
         (200, {"error": {"code": "data_residency_mismatch"}}, "refused the request", False),
         (400, {"error": {"message": "Please use /v1/responses instead."}}, "api =", False),
         (400, {"error": {"message": '"m" does not support thinking'}}, "cannot reason", False),
@@ -312,9 +313,25 @@ async def test_the_wait_is_read_in_each_of_its_forms(server, ask, headers, secon
     assert (await failure(ask())).retry_after == seconds
 
 
+@pytest.mark.parametrize("quoted", [False, True])
+async def test_the_wait_is_read_from_the_body_as_gemini_gives_it(server, ask, quoted):
+    said = [{"error": {"code": 429, "details": [{"retryDelay": "34.5s"}]}}]
+    server.respond({"error": {"message": json.dumps(said)}} if quoted else said, 429)
+    error = await failure(ask())
+    assert (error.retry_after, error.outage) == (34.5, True)
+
+
+@pytest.mark.parametrize(("code", "outage"), [("server_error", True), ("unheard_of", False)])
+async def test_an_error_after_some_output_says_so(server, ask, code, outage):
+    server.stream(call("a", "{"), {"error": {"code": code}})
+    error = await failure(ask())
+    assert (error.retryable, error.no_output, error.outage) == (True, False, outage)
+
+
 async def test_the_provider_may_overrule_the_status(server, ask):
     server.respond({}, 500, headers={"x-should-retry": "false"})
-    assert not (await failure(ask())).retryable
+    error = await failure(ask())
+    assert (error.retryable, error.outage) == (False, False)
 
 
 async def test_the_detail_is_one_short_line_without_the_key(server, ask):
@@ -392,7 +409,7 @@ async def test_a_server_that_is_down_cost_nothing():
     async with catalog:
         error = await failure(respond(catalog.get("acme/m")))
     assert "could not be reached" in str(error)
-    assert (error.retryable, error.maybe_billed) == (True, False)
+    assert (error.retryable, error.maybe_billed, error.outage) == (True, False, True)
 
 
 @pytest.mark.parametrize("exempt", [False, True])

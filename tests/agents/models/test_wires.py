@@ -1,6 +1,7 @@
 """The same conversations on each wire, against the scripted model."""
 
 import asyncio
+from dataclasses import replace
 from decimal import Decimal
 from itertools import groupby
 
@@ -215,9 +216,37 @@ async def test_a_failure_says_whether_to_try_again(server, ask, status, code, re
     server.script(Failure(status, "their words", code=code, in_stream=in_stream))
     with pytest.raises(ModelError, match="acme/small") as caught:
         await ask(HI)
-    assert caught.value.retryable is retryable
+    assert caught.value.retryable is caught.value.outage is retryable
+    assert caught.value.no_output
     assert "their words" in caught.value.detail
     assert "their words" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply(calls=[Call("lookup")], refused=True),
+        Failure(400, "The prompt was filtered.", code="content_filter"),
+        Failure(400, "The prompt was filtered.", code="content_filter", in_stream=True),
+        Failure(403, "small requires moderation. Your input was flagged."),
+    ],
+)
+async def test_a_refusal_is_an_answer_however_it_is_told(server, ask, reply):
+    server.script(reply)
+    response = await ask(HI, tools=[LOOKUP])
+    assert (response.stop, response.message) == ("refused", AssistantMessage(""))
+    if isinstance(reply, Failure):
+        assert response.usage.cost == 0
+
+
+@pytest.mark.parametrize(
+    "reply", [Reply("a"), Reply(thinking="a"), Reply(calls=[Call("lookup")]), Reply()]
+)
+async def test_a_stream_that_stops_says_whether_it_had_begun(server, ask, reply):
+    server.script(replace(reply, broken=True))
+    with pytest.raises(ModelError) as caught:
+        await ask(HI, tools=[LOOKUP])
+    assert (caught.value.no_output, caught.value.outage) == (reply == Reply(), False)
 
 
 async def test_a_wrong_key_is_named_as_the_cause(server, ask):
