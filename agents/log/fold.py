@@ -21,6 +21,7 @@ _AWAITING = "This call is awaiting approval or an answer, and has not run. You w
 _NOT_REACHED = "This call did not run, because an earlier one is awaiting approval."
 _CANCELLED = "This call was cancelled before it ran."
 _CUT_SHORT = "This call was cancelled while it ran, so its outcome is unknown."
+_LEFT_OUT = "[A turn that was refused is left out here. These did run, and their effects stand: {}]"
 
 
 @dataclass(slots=True)
@@ -56,6 +57,12 @@ class Progress:
     said: list[str] = field(default_factory=list)
     """The model's words since a person last acted."""
     warnings: list[str] = field(default_factory=list)
+    refused: bool = False
+    """Whether the last response was a refusal."""
+    messages: int = 0
+    """How many of the history's newest messages are this turn's."""
+    ran: list[str] = field(default_factory=list)
+    """The tools that it has started, and the background task whose result it was given."""
 
 
 @dataclass(slots=True)
@@ -97,6 +104,7 @@ class State:
             case e.TaskFinished():
                 heading = f"[Background task {entry.child} ({entry.agent}) is {entry.status}]"
                 self._begin(UserMessage(f"{heading}\n{entry.text}"))
+                self.progress.ran.append(f"background task {entry.child}")
                 self.background.discard(entry.child)
             case e.Nudged():
                 self._remember(UserMessage(entry.text))
@@ -127,11 +135,12 @@ class State:
         self.history += messages
         self.weight += sum(map(weigh, messages))
         self.progress.answer = None
+        self.progress.messages += len(messages)
 
     def _begin(self, message: UserMessage) -> None:
         self._park()
-        self._remember(message)
         self.progress = Progress(start=self.length)
+        self._remember(message)
         self.running, self.ended = True, None
 
     def _respond(self, entry: e.Responded) -> None:
@@ -143,14 +152,18 @@ class State:
         made = ((call.name, call.arguments) for call in calls)
         progress.repeats = {call: progress.repeats.get(call, 0) + 1 for call in made}
         progress.steps += 1
+        progress.refused = entry.stop == "refused"
         progress.answer = None if calls else entry
         if entry.message.text.strip():
             progress.said.append(entry.message.text)
 
     def _follow_call(self, entry: e.ToolStarted | e.ToolFinished | e.Asked | e.TaskStarted) -> None:
         call = next((c for c in (*self.parked, *self.step) if c.ref == entry.call), None)
-        if call is None:
-            return  # it was made before `start`, and its result is in a later summary
+        if isinstance(entry, e.ToolStarted):
+            self.progress.ran.append(entry.tool)
+        if call is None:  # it was made before `start`, and a later compaction has its result
+            self.progress.messages += isinstance(entry, e.ToolFinished)
+            return
         match entry:
             case e.ToolStarted():
                 call.started = True
@@ -200,10 +213,10 @@ class State:
         self.step = []
 
     def _compact(self, entry: e.Compacted) -> None:
-        answer = self.progress.answer
+        answer, messages = self.progress.answer, min(self.progress.messages, len(entry.kept))
         self.history, self.weight, self.measured = [], 0, None
         self._remember(UserMessage(f"{SUMMARY_HEADING}\n{entry.summary}"), *entry.kept)
-        self.progress.answer = answer
+        self.progress.answer, self.progress.messages = answer, messages
         self.children, self.background = entry.children, set(entry.background)
         self.read_only = entry.read_only
         unfinished = (call.turn_start for call in (*self.parked, *self.step))
@@ -222,7 +235,18 @@ class State:
             self._close_step()
             for call in [call for call in self.parked if not call.waiting]:
                 self._unpark(call, _CUT_SHORT if call.started else _CANCELLED)
+            if self.progress.refused:
+                self._leave_out_turn()
+            self.progress.refused, self.progress.messages = False, 0
         self.running, self.ended = False, entry
+
+    def _leave_out_turn(self) -> None:
+        """A provider that has refused a turn refuses every request that holds it."""
+        progress = self.progress
+        self.history = self.history[: len(self.history) - progress.messages]
+        self.weight, self.measured = sum(map(weigh, self.history)), None
+        if progress.ran:  # only names, as the arguments or a result may be what was refused
+            self._remember(UserMessage(_LEFT_OUT.format(", ".join(dict.fromkeys(progress.ran)))))
 
 
 def _prompt(entry: e.Prompted, *, was_read_only: bool) -> UserMessage:
