@@ -9,18 +9,18 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
-from pathlib import Path
 from subprocess import PIPE
 
 import pytest
+from starter_hub import refusal
 
 from trunkline.agents.messages import AssistantMessage, Media, ToolCall, ToolResult, UserMessage
-from trunkline.agents.models.download import FILES
+from trunkline.agents.models.download import on_disk
 from trunkline.agents.models.errors import ContextOverflow, ModelError
 from trunkline.agents.models.local import LocalModel
 from trunkline.agents.models.protocol import Request, ToolSpec
 
-pytestmark = pytest.mark.xdist_group("local")  # one worker loads the model
+pytestmark = [pytest.mark.xdist_group("local"), pytest.mark.timeout(600)]  # one worker loads it
 
 STARTER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CITY = {
@@ -71,7 +71,6 @@ needs_extra = pytest.mark.skipif(
     not find_spec("mistralrs") and not os.environ.get("CI"),
     reason="needs the local extra: uv run --extra local pytest",
 )
-pytestmark = pytest.mark.timeout(600)
 
 
 def request(text, **fields):
@@ -86,47 +85,56 @@ def ignore(delta):
 @pytest.fixture(scope="module")
 def starter():
     model = LocalModel(f"local/{STARTER}")
-    asyncio.run(model.load())
+    try:
+        asyncio.run(model.load())
+    except ModelError:
+        if not on_disk(STARTER) and (reason := refusal()):
+            pytest.skip(reason)
+        raise
     return model
 
 
 @pytest.fixture(scope="module")
 def caller(starter, tmp_path_factory):
-    from huggingface_hub import snapshot_download
-
     folder = tmp_path_factory.mktemp("model")
-    cached = snapshot_download(STARTER, allow_patterns=list(FILES), local_files_only=True)
-    for file in Path(cached).iterdir():
+    for file in on_disk(STARTER).iterdir():
         (folder / file.name).symlink_to(file)
     (folder / "chat_template.jinja").write_text(TOOL_TEMPLATE)
     return LocalModel(f"local/{folder}", context=1000, max_output=50)
 
 
-class Hub(BaseHTTPRequestHandler):
-    """Hugging Face, with acme/junk, acme/stalls and acme/down."""
+COMMIT = "a" * 40
+INDEX = "model.safetensors.index.json"
+SMALL = {"config.json": b"{}", "tokenizer.json": b"{ }", "tokenizer_config.json": b"{  }"}
+SINGLE = SMALL | {"model.safetensors": b"x" * 2_000_000, "pytorch_model.bin": b"unwanted"}
+SHARDED = SMALL | {
+    INDEX: json.dumps({"weight_map": {"a": "one", "b": "two", "c": "one"}}).encode(),
+    "one": b"1" * 1_000_000,
+    "two": b"2" * 2_000_000,
+}
 
-    body = b"x" * 2_000_000
-    commit = "a" * 40
+
+class Hub(BaseHTTPRequestHandler):
+    """A mirror of Hugging Face that lists nothing. A file is its bytes, a status or "stalls"."""
 
     def do_GET(self):
         self.server.asked.append(self.path)
-        if "acme/down" in self.path:
-            self.reply(400, b"")
-        elif "acme/unknown" in self.path:
+        name = self.path.rpartition("/")[2]
+        file = self.server.files.get(name, self.server.absent)
+        if "acme/unknown" in self.path:
             self.reply(404, b"", {"X-Error-Code": "RepoNotFound"})
-        elif "/tree/" in self.path:
-            names = ("model.safetensors", "pytorch_model.bin", "onnx/model.onnx")
-            entry = {"type": "file", "size": len(self.body), "oid": self.commit}
-            self.reply(200, json.dumps([entry | {"path": name} for name in names]).encode())
-        elif self.path.startswith("/api/"):
-            self.reply(200, json.dumps({"id": "acme/any", "sha": self.commit}).encode())
-        elif "acme/stalls" in self.path and self.command == "GET":
+        elif "/resolve/" not in self.path:
+            self.reply(404, b"")
+        elif isinstance(file, int):
+            self.reply(file, b"")
+        elif file == "stalls" and self.command == "GET":
             self.server.stalled.set()
             self.rfile.read()
             self.server.hung_up.set()
         else:
-            etag = hashlib.sha256(self.body).hexdigest()
-            self.reply(200, self.body, {"ETag": etag, "X-Repo-Commit": self.commit})
+            body = b"stalls" if file == "stalls" else file
+            etag = hashlib.sha256(body).hexdigest()
+            self.reply(200, body, {"ETag": etag, "X-Repo-Commit": COMMIT})
 
     def do_HEAD(self):
         self.do_GET()
@@ -147,6 +155,7 @@ class Hub(BaseHTTPRequestHandler):
 def hub():
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.asked, server.stalled, server.hung_up = [], threading.Event(), threading.Event()
+        server.files, server.absent = SINGLE, 404
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -294,33 +303,89 @@ class TestFolderWithTools:
 
 @needs_extra
 class TestDownload:
-    def test_only_needed_files_are_fetched_with_progress(self, launch, hub):
+    @pytest.fixture
+    def found(self, monkeypatch, tmp_path):
+        """The names of the files of acme/junk, if the cache that `launch` uses holds it whole."""
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+        return lambda: (folder := on_disk("acme/junk")) and {f.name for f in folder.iterdir()}
+
+    @pytest.mark.parametrize("absent", [403, 404])
+    def test_only_needed_files_are_fetched_with_progress(self, launch, hub, found, absent):
+        hub.absent = absent
         out, err = launch("acme/junk").communicate()
         assert err.splitlines()[-1] == "Downloading acme/junk: 2 of 2 MB"
-        fetched = {path.split("/")[-1] for path in hub.asked if "/resolve/" in path}
-        assert fetched == {"model.safetensors"}
+        assert found() == {*SMALL, "model.safetensors"}
+        assert not [path for path in hub.asked if "/tree/" in path]
         assert "could not be loaded: choose a chat model" in out
 
-    @pytest.mark.parametrize(
-        ("name", "fix"),
-        [
-            ("acme/unknown", "no model acme/unknown: check its name"),
-            ("acme/down", "could not be downloaded: check"),
-            ("./no/such/folder", "put a folder that exists"),
-            ("", "put a folder that exists"),
-        ],
-    )
-    def test_a_failure_is_one_sentence_with_the_fix(self, launch, name, fix):
-        out, err = launch(name).communicate()
-        assert fix in out
-        assert out.count("\n") == 1
-        assert err in ("", f"Downloading {name}\n")
-
-    def test_ctrl_c_ends_a_stalled_download(self, launch, hub):
-        process = launch("acme/stalls")
+    def test_split_weights_are_whole_only_with_every_part(self, launch, hub, found):
+        hub.files = SHARDED | {"two": "stalls"}
+        process = launch("acme/junk")
         assert hub.stalled.wait(60)
         process.send_signal(signal.SIGINT)
         _, err = process.communicate(timeout=15)
         assert process.returncode == 130
         assert "Traceback" not in err
         assert hub.hung_up.wait(5)
+        assert found() is None
+
+        hub.files = SHARDED
+        _, err = launch("acme/junk").communicate()
+        assert err.splitlines()[-1] == "Downloading acme/junk: 3 of 3 MB"
+        assert found() == set(SHARDED)
+
+    @pytest.mark.parametrize("files", [SINGLE, SHARDED], ids=["single", "sharded"])
+    def test_what_was_downloaded_with_a_listing_is_found(self, tmp_path, found, files):
+        cache = tmp_path / "models--acme--junk"
+        folder = cache / "snapshots" / COMMIT
+        for each in (folder, cache / "refs"):
+            each.mkdir(parents=True)
+        (cache / "refs/main").write_text(COMMIT)
+        for name, body in files.items():
+            (folder / name).write_bytes(body)
+        assert found() == set(files)
+        (folder / "tokenizer.json").unlink()
+        assert found() is None
+
+    @pytest.mark.parametrize(
+        ("files", "cause"),
+        [
+            ({"config.json": 403}, "the hub answered 403 Forbidden for config.json"),
+            ({"model.safetensors": 404}, "the hub answered 404 Not Found for model.safetensors."),
+            ({"chat_template.jinja": 400}, "the hub answered 400 Bad Request for chat_template"),
+            ({"model.safetensors": 404, INDEX: b"<html>"}, "JSONDecodeError"),
+        ],
+    )
+    def test_a_failure_gives_its_cause(self, launch, hub, found, files, cause):
+        hub.files = SINGLE | files
+        out, err = launch("acme/junk").communicate()
+        assert out.startswith(f"acme/junk could not be downloaded: {cause}")
+        assert (out.count("\n"), err) == (1, "Downloading acme/junk\n")
+        assert found() is None
+
+    def test_a_hub_that_may_not_be_asked_is_the_cause(self, launch, monkeypatch):
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+        out, _ = launch("acme/junk").communicate()
+        assert "HF_HUB_OFFLINE" in out
+        assert "127.0.0.1" not in out
+
+    @pytest.mark.parametrize(
+        ("name", "fix"),
+        [
+            ("acme/unknown", "no model acme/unknown: check its name"),
+            ("./no/such/folder", "put a folder that exists"),
+            ("", "put a folder that exists"),
+        ],
+    )
+    def test_a_wrong_name_gets_one_sentence_with_the_fix(self, launch, name, fix):
+        out, err = launch(name).communicate()
+        assert fix in out
+        assert out.count("\n") == 1
+        assert err in ("", f"Downloading {name}\n")
+
+
+def test_only_a_hub_that_refuses_the_starter_excuses_its_tests(hub, monkeypatch):
+    monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.server_port}")
+    assert refusal() is None
+    hub.files = SINGLE | {"model.safetensors": 403}
+    assert "403 for model.safetensors" in refusal()
