@@ -1,13 +1,18 @@
-"""Tells, from its content, whether a file is one that models accept."""
+"""Tells whether a file is one that models accept, and bounds the memory that such files take."""
 
+import asyncio
 import re
 import struct
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 from trunkline.agents.tools.tool import File, ToolError
 
 MAX_BYTES = 5 * 1024 * 1024
 MAX_SIDE = 8000
 """Anthropic's limit in pixels. A refused image stays in history and fails every later turn."""
+REQUEST_BYTES = 20 * 2**20
+"""What every provider takes in one request."""
 
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
@@ -19,6 +24,35 @@ _SIGNATURES = {
 _JPEG_MARKER = re.compile(rb"\xff+([^\xff])")
 _JPEG_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _MAX_JPEG_SEGMENTS = 2000
+
+
+class Room:
+    """Makes turns wait while others hold too many bytes of files, each of which is copied several
+    times on its way to a model. Whatever fits goes first, so light turns pass heavy ones."""
+
+    def __init__(self) -> None:
+        self._free = 2 * REQUEST_BYTES + 2 * MAX_BYTES
+        self._freed = asyncio.Event()
+
+    @asynccontextmanager
+    async def hold(self, size: int) -> AsyncIterator[Callable[[int], None]]:
+        """Hold that many bytes, but no more than a request's. It gives a way to hold fewer."""
+        held = min(size, REQUEST_BYTES)
+        while held > self._free:
+            await self._freed.wait()
+        self._free -= held
+
+        def shrink(to: int) -> None:
+            nonlocal held
+            if to < held:
+                self._free, held = self._free + held - to, to
+                self._freed.set()
+                self._freed = asyncio.Event()
+
+        try:
+            yield shrink
+        finally:
+            shrink(0)
 
 
 def media_type(data: bytes) -> str | None:

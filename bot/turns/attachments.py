@@ -25,6 +25,11 @@ class Attached:
     warnings: list[str] = field(default_factory=list)
 
 
+def weigh(attachments: Sequence[Attachment]) -> int:
+    """The bytes that `fetch` is likely to hold."""
+    return sum(min(each.size or media.MAX_BYTES, MAX_BYTES) for each in attachments[:MAX_FILES])
+
+
 async def fetch(
     attachments: Sequence[Attachment], platform: Platform | None, model: ModelInfo
 ) -> Attached:
