@@ -6,7 +6,16 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Self
 
-from trunkline.adapters.discord import checkup, files, history, incoming, names, profiles, words
+from trunkline.adapters.discord import (
+    channels,
+    checkup,
+    files,
+    history,
+    incoming,
+    names,
+    profiles,
+    words,
+)
 from trunkline.adapters.discord.client import Client
 from trunkline.adapters.discord.gateway import Gateway
 from trunkline.adapters.discord.intake import Intake
@@ -134,6 +143,12 @@ class DiscordAdapter(Adapter):
 
     async def profile(self, place: Place, user: str) -> Profile:
         return await profiles.look_up(self._client.http, place.group, user)
+
+    async def is_present(self, place: Place, user: str) -> bool:
+        return await channels.is_present(self._client, place, user)
+
+    async def check_place(self, place: Place) -> None:
+        await channels.check(self._client, place)
 
     def mentioned_user(self, word: str) -> str | None:
         return incoming.mentioned_user(word)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
+from dataclasses import dataclass
 from typing import Any, Final, Literal
 
 import aiohttp
@@ -20,7 +21,23 @@ LONGEST_PAUSE = 5.0
 READY: Final = "READY"
 """Starts a new session, which is told nothing of what came before it."""
 
-Event = discord.Message | discord.Interaction[Any] | Literal["READY"]
+
+@dataclass(frozen=True, slots=True)
+class Deleted:
+    """All that Discord says of a message that is gone."""
+
+    id: int
+    channel_id: int
+    guild_id: int | None
+
+
+Event = (
+    discord.Message
+    | discord.RawMessageUpdateEvent
+    | Deleted
+    | discord.Interaction[Any]
+    | Literal["READY"]
+)
 
 
 class _Bucket(Ratelimit):
@@ -119,8 +136,12 @@ class Client(discord.Client):
         return self.user
 
     def dispatch(self, event: str, /, *args: Any, **kwargs: Any) -> None:
-        if event in ("message", "interaction"):
+        if event in ("message", "raw_message_edit", "interaction"):
             self.events.append(args[0])
+        elif event in ("raw_message_delete", "raw_bulk_message_delete"):
+            gone = args[0]
+            ids = sorted(gone.message_ids) if "bulk" in event else [gone.message_id]
+            self.events.extend(Deleted(each, gone.channel_id, gone.guild_id) for each in ids)
         elif event == "socket_event_type" and args[0] == READY:
             self.events.append(READY)
 

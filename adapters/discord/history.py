@@ -9,7 +9,7 @@ import discord
 
 from trunkline.adapters.discord import names, words
 from trunkline.adapters.discord.client import Client
-from trunkline.adapters.discord.incoming import SPOKEN, from_message, is_said_by_another
+from trunkline.adapters.discord.incoming import from_message, is_said_by_another, is_spoken
 from trunkline.adapters.messages import Incoming, Place, Quoted
 
 logger = logging.getLogger(__name__)
@@ -87,7 +87,7 @@ def _quote(client: Client, place: Place, posted: Any) -> Quoted | None:
     guild = int(place.group) if place.group else None
     channel = client.get_partial_messageable(int(place.channel), guild_id=guild)
     message = _parse(client, channel, posted) if posted else None
-    quote = words.quote(message, client.me) if message and message.type in SPOKEN else None
+    quote = words.quote(message, client.me) if message and is_spoken(message) else None
     return quote if quote and quote.text else None
 
 

@@ -16,6 +16,8 @@ SPOKEN = (
     discord.MessageType.chat_input_command,
     discord.MessageType.context_menu_command,
 )
+ADDRESS = re.compile(r"\s*(<@[!&]?[0-9]+>|@everyone\b|@here\b)")
+"""How a message opens that is meant for a person, a role or everyone."""
 
 
 def mentioned_user(word: str) -> str | None:
@@ -24,13 +26,22 @@ def mentioned_user(word: str) -> str | None:
 
 
 def is_said_by_another(message: discord.Message, me: discord.ClientUser) -> bool:
-    return message.author.id != me.id and message.type in SPOKEN
+    return message.author.id != me.id and is_spoken(message)
+
+
+def is_spoken(message: discord.Message) -> bool:
+    """Whether a person or an app wrote a message, which otherwise is a notice of Discord's own."""
+    return message.type in SPOKEN and not message.author.system
+
+
+def is_from_bot(message: discord.Message) -> bool:
+    return message.author.bot or message.webhook_id is not None
 
 
 def from_message(message: discord.Message, channel: Any, me: discord.ClientUser) -> Incoming:
     """`channel` is the message's channel in full, which the SDK's cache may have lacked."""
     author = message.author
-    from_bot = author.bot or message.webhook_id is not None
+    from_bot = is_from_bot(message)
     text, named = _without_address(words.written(message), message.guild, me)
     if from_bot:  # a person's embeds are the previews of links, which that person did not write
         text = f"{text}\n{words.embedded(message)}".strip()
@@ -39,18 +50,29 @@ def from_message(message: discord.Message, channel: Any, me: discord.ClientUser)
         text = f"{channel.name}\n{text}".strip()  # a forum post's title is often the question
     earlier = words.referred_to(message, me)
     forwarded = (file for each in message.message_snapshots for file in each.attachments)
+    place = replace(_place(channel), message=str(message.id), user=str(author.id))
+    # In a reply to the bot, "@bob have a look" is still for Bob.
+    to_colleague = bool(ADDRESS.match(message.content)) or _answers_colleague(message)
+    for_others = to_colleague and not (named or place.direct)
     return Incoming(
         key=str(message.id),
-        place=replace(_place(channel, author.id), message=str(message.id)),
+        place=place,
         sender=str(author.id),
         sender_name=author.display_name,
         text=text,
         from_bot=from_bot,
-        mentioned=named or bool(earlier and earlier.ours and not from_bot),
+        mentioned=named or bool(earlier and earlier.ours and not (from_bot or for_others)),
+        for_others=for_others,
         attachments=tuple(map(_attachment, [*message.attachments, *forwarded])),
         replied_to=earlier,
         sent_at=message.created_at.timestamp(),
     )
+
+
+def from_deletion(message_id: int, channel: Any) -> Incoming:
+    """Discord does not say whose message it was."""
+    place = replace(_place(channel), message=str(message_id))
+    return Incoming(key=str(message_id), place=place, sender="", text="", change="deleted")
 
 
 def from_interaction(interaction: discord.Interaction[Any]) -> Incoming | None:
@@ -87,18 +109,25 @@ def command_line(interaction: discord.Interaction[Any]) -> str:
 
 
 def place_of(interaction: discord.Interaction[Any]) -> Place:
-    return _place(interaction.channel, interaction.user.id)
+    return replace(_place(interaction.channel), user=str(interaction.user.id))
 
 
-def _place(channel: Any, user: int) -> Place:
+def _place(channel: Any) -> Place:
     in_thread = isinstance(channel, discord.Thread)
     return Place(
         channel=str(channel.parent_id if in_thread else channel.id),
         thread=str(channel.id) if in_thread else None,
-        user=str(user),
         direct=isinstance(channel, discord.DMChannel),
         group=str(channel.guild.id) if channel.guild else None,
     )
+
+
+def _answers_colleague(message: discord.Message) -> bool:
+    """Whether it replies to another person. A reply to an alert may well be for the bot."""
+    earlier = message.reference and message.reference.resolved
+    if not isinstance(earlier, discord.Message):
+        return False
+    return earlier.author.id != message.author.id and not is_from_bot(earlier)
 
 
 def _without_address(

@@ -29,6 +29,7 @@ from trunkline.adapters.messages import (
 from trunkline.adapters.protocol import Adapter, Inbox, Pace, Route, Traits
 from trunkline.adapters.retrying import StoreRetries
 from trunkline.adapters.slack import files, outgoing
+from trunkline.adapters.slack.channels import Channels
 from trunkline.adapters.slack.errors import NOT_INVITED, Refused, translated
 from trunkline.adapters.slack.history import (
     CLOCK_SKEW_SECONDS,
@@ -92,6 +93,7 @@ class SlackAdapter(Adapter):
         if self._client.proxy and proxy_bypass(urlsplit(settings.api_url).netloc):
             self._client.proxy = None
         self._names = Names(name, self._client)
+        self._channels = Channels(name, self._client)
         self._tokens = Tokens(name, settings, self._client)
 
     @property
@@ -234,6 +236,12 @@ class SlackAdapter(Adapter):
                 return Profile(user, "none")
             raise
         return read_profile(answer["user"], self._me)
+
+    async def is_present(self, place: Place, user: str) -> bool:
+        return await self._channels.is_present(place, user)
+
+    async def check_place(self, place: Place) -> None:
+        await self._channels.check(place.channel, self._me.name)
 
     def mentioned_user(self, word: str) -> str | None:
         mention = MENTION.fullmatch(word.strip().rstrip(".,:;!?"))

@@ -46,6 +46,10 @@ class Refused(Rejected):
         self.code = code
 
 
+class MissingScope(Misconfigured):
+    """The token lacks a scope, which some callers can do without."""
+
+
 @contextmanager
 def translated(adapter: str, key: str = "bot_token") -> Iterator[None]:
     """Raise a `PlatformError` for a failed call that was made with the config's token `key`."""
@@ -82,7 +86,7 @@ def _from_response(response: Any, adapter: str, key: str) -> PlatformError:
         )
     if code == "missing_scope":
         fix = "Add it, and install the app again." if key == "bot_token" else "Make one with it."
-        return Misconfigured(
+        return MissingScope(
             f"Slack says that adapters.{adapter}.{key} lacks the scope {response['needed']}. {fix}"
         )
     if code in BUSY:

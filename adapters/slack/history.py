@@ -10,7 +10,7 @@ from typing import Any
 from slack_sdk.web.async_client import AsyncWebClient
 
 from trunkline.adapters.messages import Place
-from trunkline.adapters.slack.incoming import SPOKEN
+from trunkline.adapters.slack.incoming import is_spoken
 from trunkline.adapters.slack.text import Payload
 
 logger = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ async def last_before(
     root: list[Payload] = []
     last: deque[Payload] = deque(maxlen=limit)
     async for posted in posted_since(client, place, after or "0", place.message):
-        if posted.get("subtype") not in SPOKEN:
+        if not is_spoken(posted):
             continue
         if posted["ts"] != place.thread:
             last.append(posted)

@@ -1,7 +1,7 @@
 """Slack's events, slash commands, clicks and users in our own types. Pure."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trunkline.adapters.messages import Attachment, Incoming, Place, Profile, Quoted, Standing
 from trunkline.adapters.slack.manifest import STOP_EVENT, UMBRELLA
@@ -15,6 +15,12 @@ BUTTONS_IN = "buttons:"
 
 # Every other subtype is an edit, a deletion or a notice of Slack's own.
 SPOKEN = (None, "bot_message", "file_share", "me_message", "thread_broadcast")
+
+NOTICES_FROM = "USLACK"
+"""The account under which Slack itself writes, with nothing to mark it as a bot."""
+
+ADDRESS = re.compile(r"\s*<(@[UW]|!subteam\^|!here|!channel|!everyone)")
+"""How a message opens that is meant for a person, a user group or everyone."""
 
 MENTION = re.compile(r"<@([UW][A-Z0-9]+)(?:\|[^<>]*)?>")
 
@@ -35,7 +41,11 @@ def read(body: Payload, me: Identity) -> Incoming | None:
     """What a request says to the bot, or None if it is not someone else speaking."""
     if body.get("type") == "event_callback":
         event = body["event"]
-        return _stop(event) if event["type"] == STOP_EVENT else _message(event, me)
+        if event["type"] == STOP_EVENT:
+            return _stop(event)
+        if event.get("subtype") in ("message_changed", "message_deleted"):
+            return _change(event, me)
+        return _message(event, me)
     if body.get("type") == "block_actions":
         return _click(body)
     if "command" in body:
@@ -45,11 +55,16 @@ def read(body: Payload, me: Identity) -> Incoming | None:
 
 def read_past(posted: Payload, channel: str, me: Identity) -> Incoming | None:
     """A message of a channel's history, as its event would have read when it was new."""
-    event = {**posted, "channel": channel}
+    event = {**posted, "type": "message", "channel": channel}
     event.pop("edited", None)
     if event.get("thread_ts") == event["ts"]:  # it has since been given replies
         del event["thread_ts"]
     return _message(event, me)
+
+
+def is_spoken(posted: Payload) -> bool:
+    """Whether a person or an app wrote a message, which otherwise is a notice of Slack's own."""
+    return posted.get("subtype") in SPOKEN and posted.get("user") != NOTICES_FROM
 
 
 def read_quoted(posted: Payload, me: Identity) -> Quoted:
@@ -88,28 +103,48 @@ def _standing(user: Payload, me: Identity) -> Standing:
 
 
 def _message(event: Payload, me: Identity) -> Incoming | None:
-    if event["type"] not in ("message", "app_mention") or event.get("subtype") not in SPOKEN:
+    if event["type"] not in ("message", "app_mention") or not is_spoken(event):
         return None
-    if "edited" in event:  # an edit that adds a mention comes as a plain app_mention
+    if "edited" in event:  # an app_mention that repeats what message_changed says
         return None
     sender = event.get("user") or event.get("bot_id")
     if not sender or _is_ours(event, me):
         return None
     channel, ts = event["channel"], event["ts"]
     text = MENTION.sub(r"<@\1>", event.get("text") or "")
+    place = _place(channel, sender, thread=event.get("thread_ts"), message=ts)
+    mentioned = f"<@{me.user}>" in text
     return Incoming(
         # A mention arrives as two events with different IDs. Either may win, so both must read
         # the same.
         key=f"{channel}:{ts}",
-        place=_place(channel, sender, thread=event.get("thread_ts"), message=ts),
+        place=place,
         sender=sender,
         text=lines([plain(_unaddressed(text, me)), beside_text(event)]),
         from_bot=bool(event.get("bot_id")) or sender == "USLACKBOT",
-        mentioned=f"<@{me.user}>" in text,
+        mentioned=mentioned,
+        for_others=bool(ADDRESS.match(text)) and not (mentioned or place.direct),
         attachments=tuple(_attachment(file) for file in event.get("files", ())),
         replied_to=_shared(event),
         sent_at=float(ts),
     )
+
+
+def _change(event: Payload, me: Identity) -> Incoming | None:
+    """A person's edit or deletion. Slack reports link previews and reply counts the same way."""
+    old, new = event.get("previous_message") or {}, event.get("message") or {}
+    # A deleted message that has replies is replaced by a tombstone.
+    if event["subtype"] == "message_deleted" or new.get("subtype") == "tombstone":
+        was = read_past(old, event["channel"], me) if old else None
+        if was and not was.from_bot:
+            return Incoming(
+                key=was.key, place=was.place, sender=was.sender, text="", change="deleted"
+            )
+    elif "edited" in new and new.get("text") != old.get("text"):
+        now = read_past(new, event["channel"], me)
+        if now and not now.from_bot:
+            return replace(now, change="edited")
+    return None
 
 
 def _is_ours(message: Payload, me: Identity) -> bool:

@@ -102,10 +102,28 @@ class Api:
         return self._world.guilds[call.ids["guild"]]
 
     def member(self, call: Call) -> Json:
-        return self._world.member(self.guild(call)["id"], self.user(call)["id"])
+        guild, user = self.guild(call)["id"], self.user(call)["id"]
+        if (guild, user) in self._world.left:
+            raise Refused(404, 10007, "Unknown Member")
+        return self._world.member(guild, user)
+
+    def thread_member(self, call: Call) -> Json:
+        thread, user = self.channel(call)["id"], self.user(call)["id"]
+        if (thread, user) in self._world.left:
+            raise Refused(404, 10007, "Unknown Member")
+        return {"id": thread, "user_id": user, "join_timestamp": payloads.now(), "flags": 0}
 
     def channel(self, call: Call) -> Json:
         return self._world.channel(call.ids["channel"])
+
+    def describe_channel(self, call: Call) -> Json:
+        """The permissions that the bot lacks show as the channel's own rule for it."""
+        channel = self.channel(call)
+        denied = sum(payloads.PERMISSIONS[name] for name in self._world.lacks)
+        if not (denied and "permission_overwrites" in channel):
+            return channel
+        rule = payloads.denial(self._world.bot["id"], denied)
+        return channel | {"permission_overwrites": [*channel["permission_overwrites"], rule]}
 
     def typing(self, call: Call) -> None:
         self.channel(call)

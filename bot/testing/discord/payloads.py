@@ -110,6 +110,11 @@ def channel(channel_id: str, kind: int, guild_id: str) -> Json:
     }
 
 
+def denial(user_id: str, permissions: int) -> Json:
+    """A channel's rule that takes permissions from one member."""
+    return {"id": user_id, "type": 1, "allow": "0", "deny": str(permissions)}
+
+
 def direct(channel_id: str, recipient: Json) -> Json:
     return {"id": channel_id, "type": DIRECT, "flags": 0, "recipients": [recipient]}
 

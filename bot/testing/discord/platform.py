@@ -107,6 +107,17 @@ class LoopbackDiscord(DiscordServer):
     async def reply(self, person: Person, to: Said, text: str, *, mention: bool = False) -> Said:
         return self._type(person, to.chat, text, mention, payloads.reply_to(self._message(to)))
 
+    async def edit(self, said: Said, text: str, *, mention: bool = False) -> None:
+        old = self._message(said)
+        new = self._words(text, mention, old) | {"edited_timestamp": payloads.now()}
+        self.world.publish(old | new, "MESSAGE_UPDATE")
+
+    async def delete(self, said: Said) -> None:
+        self.world.remove(said.id)
+
+    def remove(self, person: Person, chat: Chat) -> None:
+        self.world.left.add((chat.group or self._home, person.id))
+
     async def forward(self, person: Person, said: Said, chat: Chat) -> Said:
         return self._type(person, chat, "", False, payloads.forward_of(self._message(said)))
 
@@ -163,17 +174,21 @@ class LoopbackDiscord(DiscordServer):
         return self.world.messages[message.id]
 
     def _type(self, person: Person, chat: Chat, text: str, mention: bool, fields: Json) -> Said:
-        content = f"{self.mention(self.bot)} {text}" if mention else text
-        users = self.world.users
-        message = self.world.draft(chat.thread or chat.channel, users[person.id], content.strip())
-        named = re.findall(r"<@!?(\d+)>", content)
-        if earlier := fields.get("referenced_message"):
-            named.append(earlier["author"]["id"])  # a reply pings unless its writer turns that off
-        message["mentions"] = [users[user] for user in dict.fromkeys(named) if user in users]
-        message["mention_roles"] = re.findall(r"<@&(\d+)>", content)
-        message |= fields
+        message = self.world.draft(chat.thread or chat.channel, self.world.users[person.id])
+        message |= self._words(text, mention, fields) | fields
         self.world.publish(message)
         return Said(message["id"], chat, chat)
+
+    def _words(self, text: str, mention: bool, fields: Json) -> Json:
+        content = f"{self.mention(self.bot)} {text}" if mention else text
+        users, named = self.world.users, re.findall(r"<@!?(\d+)>", content)
+        if earlier := fields.get("referenced_message"):
+            named.append(earlier["author"]["id"])  # a reply pings unless its writer turns that off
+        return {
+            "content": content.strip(),
+            "mentions": [users[user] for user in dict.fromkeys(named) if user in users],
+            "mention_roles": re.findall(r"<@&(\d+)>", content),
+        }
 
     def _listed(self, name: str) -> Json:
         return next((command for command in self.world.commands if command["name"] == name), {})

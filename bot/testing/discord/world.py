@@ -40,6 +40,8 @@ class World:
         """The permissions that the bot is denied in every guild, such as "Attach Files"."""
         self.users: dict[str, Json] = {}
         self.admins: set[str] = set()
+        self.left: set[tuple[str, str]] = set()
+        """Who is not in which guild or thread, as its ID and theirs. Everybody else is."""
         self.guilds: dict[str, Json] = {}
         self.channels: dict[str, Json] = {}
         self.messages: dict[str, Json] = {}
@@ -73,7 +75,7 @@ class World:
         guild = self.new_id()
         managed = {"managed": True, "tags": {"bot_id": self.bot["id"]}}
         roles = [
-            payloads.role(guild, "@everyone"),
+            payloads.role(guild, "@everyone", sum(payloads.PERMISSIONS.values())),
             payloads.role(self.new_id(), "admins", payloads.ADMINISTRATOR),
             payloads.role(self.new_id(), self.bot["username"]) | managed,
         ]
@@ -104,7 +106,6 @@ class World:
             raise Refused(403, 50013, "Missing Permissions")
 
     def member(self, guild: str, user: str) -> Json:
-        """Everybody is in every guild."""
         _, admins, bots_own = self.guilds[guild]["roles"]
         held = [admins] if user in self.admins else [bots_own] if user == self.bot["id"] else []
         return payloads.member([role["id"] for role in held]) | {"user": self.users[user]}
@@ -112,11 +113,13 @@ class World:
     def channel(self, channel: str) -> Json:
         if channel not in self.channels:
             raise Refused(404, 10003, "Unknown Channel")
+        if (self.channels[channel].get("guild_id"), self.bot["id"]) in self.left:
+            raise Refused(403, 50001, "Missing Access")
         return self.channels[channel]
 
     def chat(self, channel_id: str) -> Chat:
         channel = self.channels[channel_id]
-        if channel["type"] == payloads.THREAD:
+        if "thread_metadata" in channel:
             return Chat(channel["parent_id"], channel_id, group=channel["guild_id"])
         direct = channel["type"] == payloads.DIRECT
         return Chat(channel_id, direct=direct, group=channel.get("guild_id"))
@@ -146,10 +149,15 @@ class World:
         if guild := self.channels[message["channel_id"]].get("guild_id"):
             member = self.member(guild, message["author"]["id"])
             del member["user"]
-            data = message | {"guild_id": guild, "member": member}
-            self.gateway.dispatch(event, data, GUILD_MESSAGES)
-        else:
-            self.gateway.dispatch(event, message, DIRECT_MESSAGES)
+            message = message | {"member": member}
+        self._announce(event, message)
+
+    def _announce(self, event: str, data: Json) -> None:
+        guild = self.channels[data["channel_id"]].get("guild_id")
+        if not guild:
+            self.gateway.dispatch(event, data, DIRECT_MESSAGES)
+        elif (guild, self.bot["id"]) not in self.left:
+            self.gateway.dispatch(event, data | {"guild_id": guild}, GUILD_MESSAGES)
 
     def write(self, message: Json, body: Json, reader: str | None = None) -> Posted:
         """Fill in or change a message of the bot. `reader` began its interaction, if it has one."""
@@ -178,7 +186,8 @@ class World:
         return posted
 
     def remove(self, message_id: str) -> None:
-        del self.messages[message_id]
+        channel = self.messages.pop(message_id)["channel_id"]
+        self._announce("MESSAGE_DELETE", {"id": message_id, "channel_id": channel})
         if posted := self._shown.pop(message_id, None):
             self._posted.remove(posted)
 

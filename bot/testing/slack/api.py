@@ -55,6 +55,7 @@ class Api:
             "chat.update": Method("edit", "chat:write", self._update),
             "conversations.history": Method("history", "channels:history", history),
             "conversations.info": Method("other", "channels:read", self._channel),
+            "conversations.members": Method("profile", "channels:read", self._members),
             "conversations.replies": Method("history", "channels:history", replies),
             "files.completeUploadExternal": Method("upload", "files:write", self._share_files),
             "files.getUploadURLExternal": Method("other", "files:write", self._upload_url),
@@ -81,6 +82,19 @@ class Api:
         chat = Chat(ticket.chat.channel, call.get("thread_ts"), ticket.chat.direct)
         public = call.get("response_type") == "in_channel"
         self._post(chat, call, private_to=None if public else ticket.user)
+
+    def change(self, channel: str, ts: str, new: Json | None) -> None:
+        """Replace a message, or with None delete it, and tell the bot."""
+        messages = self._workspace.channels[channel]
+        event = {"type": "message", "hidden": True, "previous_message": dict(messages[ts])}
+        if new:
+            messages[ts] = new
+            event |= {"subtype": "message_changed", "message": dict(new)}
+        else:
+            del messages[ts]
+            event |= {"subtype": "message_deleted", "deleted_ts": ts}
+        if channel not in self._workspace.not_joined:
+            self._events.publish_message(channel, event | {"ts": self._workspace.new_ts()})
 
     def _identify(self, call: Json) -> Json:
         app = self._workspace.app
@@ -136,6 +150,16 @@ class Api:
             raise Refusal("channel_not_found", blameless=True)
         name, private = self._workspace.channel_names[key], key in self._workspace.private
         return {"channel": {"id": key, "name": name, "is_private": private}}
+
+    def _members(self, call: Json) -> Json:
+        workspace, channel = self._workspace, call["channel"]
+        if channel in workspace.private or channel not in workspace.channels:
+            workspace.messages(channel)
+        members = [user for user in workspace.users if (channel, user) not in workspace.left]
+        start = int(call.get("cursor") or 0)
+        end = start + min(int(call.get("limit", 100)), 1000)
+        cursor = {"next_cursor": str(end) if end < len(members) else ""}
+        return {"members": members[start:end], "response_metadata": cursor}
 
     def _post_message(self, call: Json) -> Json:
         chat = self._workspace.chat(call["channel"], call.get("thread_ts"))
@@ -201,20 +225,15 @@ class Api:
         if call.get("parse") != "none" and "text" in call:  # by default, it takes no link markup
             call = call | {"text": re.sub(r"<(https?:[^<>]*)>", r"&lt;\1&gt;", call["text"])}
         self._rewrite(self._by_ts[call["ts"]], call)
-        message.update({k: call[k] for k in ("text", "attachments", "metadata") if k in call})
-        self._announce(call["channel"], "message_changed", message=dict(message))
+        fields = {key: call[key] for key in ("text", "attachments", "metadata") if key in call}
+        self.change(call["channel"], call["ts"], message | fields)
         return {"channel": call["channel"], "ts": call["ts"], "text": message["text"]}
 
     def _delete(self, call: Json) -> Json:
         self._own_message(call, "cant_delete_message")
-        del self._workspace.channels[call["channel"]][call["ts"]]
         self._posted.remove(self._by_ts[call["ts"]])
-        self._announce(call["channel"], "message_deleted", deleted_ts=call["ts"])
+        self.change(call["channel"], call["ts"], None)
         return {"channel": call["channel"], "ts": call["ts"]}
-
-    def _announce(self, channel: str, subtype: str, **fields: object) -> None:
-        event = {"type": "message", "subtype": subtype, "hidden": True, **fields}
-        self._events.publish_message(channel, event | {"ts": self._workspace.new_ts()})
 
     def _reaction(self, call: Json) -> tuple[str, str]:
         if call["timestamp"] not in self._workspace.messages(call["channel"]):

@@ -70,7 +70,8 @@ class Events:
 
     def send(self, kind: Kind, payload: Json, attempt: int = 0) -> None:
         """Start to deliver a payload."""
-        about = payload.get("event", {}).get("ts") or payload.get("trigger_id")
+        event = payload.get("event", {})
+        about = event.get("previous_message", event).get("ts") or payload.get("trigger_id")
         task = asyncio.create_task(self._deliver(kind, payload, attempt), name=about)
         self.pending.add(task)
         task.add_done_callback(self.pending.discard)

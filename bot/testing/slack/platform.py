@@ -129,6 +129,37 @@ class LoopbackSlack(SlackServer):
         thread = Chat(to.chat.channel, to.chat.thread or to.id, to.chat.direct)
         return await self.say(person, thread, text, mention=mention)
 
+    async def edit(self, said: Said, text: str, *, mention: bool = False) -> None:
+        channel = said.chat.channel
+        old = self.workspace.channels[channel][said.id]
+        text = mrkdwn.escape(f"{self.mention(self.bot)} {text}" if mention else text)
+        new = old | {"text": text, "edited": {"user": old["user"], "ts": self.workspace.new_ts()}}
+        self._api.change(channel, said.id, new)
+        if self.mention(self.bot) in text and not said.chat.direct:
+            self.events.publish(new | {"type": "app_mention", "channel": channel})
+
+    async def delete(self, said: Said) -> None:
+        old = self.workspace.channels[said.chat.channel][said.id]
+        kept = {key: old.get(key) for key in ("type", "ts", "thread_ts", "reply_count")}
+        tombstone = {
+            "subtype": "tombstone",
+            "user": "USLACKBOT",
+            "text": "This message was deleted.",
+        }
+        self._api.change(
+            said.chat.channel, said.id, kept | tombstone if kept["reply_count"] else None
+        )
+
+    def amend(self, said: Said, fields: Json) -> None:
+        """Change a message as Slack itself does, for a link's preview or a count of replies."""
+        old = self.workspace.channels[said.chat.channel][said.id]
+        self._api.change(said.chat.channel, said.id, old | fields)
+
+    def remove(self, person: Person, chat: Chat) -> None:
+        self.workspace.left.add((chat.channel, person.id))
+        if person == self.bot:
+            self.workspace.not_joined.add(chat.channel)
+
     def post(self, chat: Chat, fields: Json) -> Said:
         """Add a message that is written in Slack's own JSON, and send its events."""
         message = self.workspace.add(chat, fields)

@@ -16,7 +16,10 @@ from trunkline.bot.testing.slack.api import Api, Method
 from trunkline.bot.testing.slack.events import Events
 from trunkline.bot.testing.slack.workspace import APP, BOT_USER, Refusal, Workspace
 
-EVENT_SCOPES = ("app_mentions:read", "commands", "groups:history", "im:history", "mpim:history")
+OTHER_SCOPES = (
+    *("app_mentions:read", "commands", "im:history"),
+    *("groups:history", "groups:read", "mpim:history", "mpim:read"),
+)
 """The scopes that no method names."""
 
 
@@ -41,7 +44,7 @@ class SlackServer(LoopbackPlatform):
     def scopes(self) -> set[str]:
         """What the bot token is granted: all that can be used here, but `missing_scopes`."""
         named = {method.scope for method in self._api.methods.values() if method.scope}
-        return {*named, *EVENT_SCOPES} - {"connections:write"} - self.missing_scopes
+        return {*named, *OTHER_SCOPES} - {"connections:write"} - self.missing_scopes
 
     @property
     def events_url(self) -> str | None:
@@ -87,7 +90,7 @@ class SlackServer(LoopbackPlatform):
             try:
                 if not method:
                     raise Refusal("unknown_method")
-                self._authorize(request, method)
+                self._authorize(request, method, call.get("channel"))
                 headers = {"x-oauth-scopes": ",".join(sorted(self.scopes))}
                 return web.json_response({"ok": True, **method.run(call)}, headers=headers)
             except KeyError as missing:
@@ -99,14 +102,17 @@ class SlackServer(LoopbackPlatform):
 
         return await self._serve(request, method.action if method else "other", handle)
 
-    def _authorize(self, request: web.Request, method: Method) -> None:
+    def _authorize(self, request: web.Request, method: Method, channel: object) -> None:
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
         if token not in (self.bot_token, self.app_token):
             raise Refusal("invalid_auth" if token else "not_authed")
         if (token == self.app_token) != (method.scope == "connections:write"):
             raise Refusal("not_allowed_token_type")
-        if method.scope in self.missing_scopes:
-            raise Refusal("missing_scope", needed=method.scope)
+        scope = method.scope or ""
+        if channel in self.workspace.private:
+            scope = scope.replace("channels:", "groups:")
+        if scope in self.missing_scopes:
+            raise Refusal("missing_scope", needed=scope)
 
     def _note(self, name: str, refusal: Refusal) -> None:
         if not refusal.blameless:

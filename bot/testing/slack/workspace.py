@@ -61,6 +61,8 @@ class Workspace:
         self.private: set[str] = set()
         self.channels: dict[str, dict[str, Json]] = {}
         self.not_joined: set[str] = set()
+        self.left: set[tuple[str, str]] = set()
+        """Who is not in which channel, as its ID and theirs. Everybody else is."""
         self.files: dict[str, Upload] = {}
         self.file_objects: dict[str, Json] = {}
         self.tickets: dict[str, Ticket] = {}
@@ -102,7 +104,8 @@ class Workspace:
         if channel not in self.channels:
             raise Refusal("channel_not_found")
         if channel in self.not_joined:
-            raise Refusal("not_in_channel", blameless=True)
+            hidden = channel in self.private or channel.startswith("D")
+            raise Refusal("channel_not_found" if hidden else "not_in_channel", blameless=True)
         return self.channels[channel]
 
     def chat(self, channel: str, thread: str | None) -> Chat:

@@ -1,4 +1,5 @@
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -103,13 +104,16 @@ async def test_a_reply_addresses_the_bot_unless_a_bot_wrote_it(
     ]
 
 
-async def test_our_own_messages_edits_and_system_messages_are_not_passed_on(
+async def test_our_own_messages_previews_and_system_messages_are_not_passed_on(
     discord, adapter, inbox, member, channel, out
 ):
     await adapter.send(Place(channel=channel.channel), out("ours"))
     theirs = discord.world.draft(channel.channel, discord.world.users[member.id], "text")
     discord.world.publish(theirs, "MESSAGE_UPDATE")
-    discord.gateway.dispatch("MESSAGE_DELETE", {"id": theirs["id"], "channel_id": channel.channel})
+    official = discord.world.add_user("Discord") | {"system": True}
+    discord.world.publish(
+        discord.world.draft(discord.direct(member).channel, official, "Community updates")
+    )
     discord.world.publish(theirs | {"type": 18})  # "member started a thread"
     await discord.say(member, channel, "last")
     assert (await inbox.next()).text == "last"
@@ -184,3 +188,74 @@ async def test_a_file_is_fetched_without_the_token_and_within_the_limit(
     discord.world.files.clear()
     with pytest.raises(Rejected, match="no longer serves"):
         await adapter.download(file, 5)
+
+
+@pytest.mark.parametrize(
+    ("typed", "for_others"),
+    [
+        ("<@42> please restart it", True),
+        ("<@&42> please restart it", True),
+        ("@here is anyone on it?", True),
+        ("ask <@42> about it", False),
+        ("<@42> <@{bot}> which of you knows?", False),
+        ("{role} what did <@42> deploy?", False),
+    ],
+)
+async def test_words_are_for_others_if_they_open_with_another_name(
+    discord, adapter, inbox, member, channel, typed, for_others
+):
+    text = typed.format(bot=discord.bot.id, role=discord.role_mention(channel))
+    await discord.say(member, channel, text)
+    assert (await inbox.next()).for_others == for_others
+    await discord.say(member, discord.direct(member), text)
+    assert not (await inbox.next()).for_others
+
+
+async def test_a_reply_is_for_others_if_it_answers_or_calls_a_colleague(
+    discord, adapter, inbox, member, channel, out
+):
+    await adapter.send(Place(channel=channel.channel), out("ours"))
+    bobs = await discord.say(discord.person("bob"), channel, "restarted")
+    own = await discord.reply(member, bobs, "to Bob")
+    await discord.say(member, channel, "<@42> look", reply_to=discord.posted[0])
+    await discord.reply(member, bobs, "is that so?", mention=True)
+    await discord.reply(member, own, "to myself")
+    await discord.reply(member, await discord.alert(channel, "disk full"), "why?")
+    await until(lambda: len(inbox.stored) == 7)
+    assert [(m.text, m.mentioned) for m in inbox.stored if m.for_others] == [
+        ("to Bob", False),
+        ("<@42> look", False),
+    ]
+
+
+@pytest.mark.parametrize("where", ["channel", "direct", "thread", "unannounced thread"])
+async def test_an_edit_and_a_deletion_come_under_the_key_of_their_message(
+    discord, adapter, inbox, member, channel, where
+):
+    chat = discord.direct(member) if where == "direct" else channel
+    if "thread" in where:
+        chat = await discord.thread(channel, announce=where == "thread")
+    said = await discord.say(member, chat, "is it up")
+    await discord.edit(said, "is it up?", mention=True)
+    await discord.delete(said)
+    first, edit, deletion = [await inbox.next() for _ in range(3)]
+    assert (edit.change, edit.text, edit.mentioned) == ("edited", "is it up?", True)
+    assert (edit.key, edit.place) == (first.key, first.place)
+    assert (deletion.change, deletion.key) == ("deleted", first.key)
+    assert deletion.place == replace(first.place, user=None)
+
+
+async def test_an_update_that_is_no_new_edit_by_a_person_is_dropped(
+    discord, adapter, inbox, member, channel
+):
+    said, alert = await discord.say(member, channel, "one"), await discord.alert(channel, "down")
+    await discord.edit(said, "two")
+    await discord.edit(alert, "up")
+    pinned = discord.world.messages[said.id] | {"pinned": True}
+    discord.world.publish(pinned, "MESSAGE_UPDATE")
+    long_ago = {"edited_timestamp": "2020-01-01T00:00:00+00:00"}
+    discord.world.publish(pinned | long_ago, "MESSAGE_UPDATE")
+    purge = {"ids": [said.id, alert.id], "channel_id": channel.channel, "guild_id": channel.group}
+    discord.gateway.dispatch("MESSAGE_DELETE_BULK", purge)
+    changes = [(await inbox.next()).change for _ in range(5)]
+    assert changes == [None, None, "edited", "deleted", "deleted"]

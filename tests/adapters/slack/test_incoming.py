@@ -47,9 +47,10 @@ async def test_a_mention_that_is_only_spelled_out_does_not_count(slack, deliver)
         {"subtype": "channel_join"},
         {"type": "app_mention", "edited": {"ts": "2.000000"}},
         {"type": "reaction_added"},
+        {"user": "USLACK"},
     ],
 )
-async def test_edits_and_notices_are_dropped(deliver, fields):
+async def test_notices_and_repeats_of_an_edit_are_dropped(deliver, fields):
     assert await deliver(text="hello", **fields) == []
 
 
@@ -61,3 +62,59 @@ async def test_a_reply_that_is_also_sent_to_the_channel_stays_in_its_thread(deli
 async def test_an_integration_with_no_user_and_no_text_is_a_bot(deliver):
     [message] = await deliver(subtype="bot_message", user=None, bot_id="B7")
     assert (message.sender, message.from_bot, message.text) == ("B7", True, "")
+
+
+@pytest.mark.parametrize(
+    ("sent", "for_others"),
+    [
+        ("<@U7> please restart it", True),
+        ("<!subteam^S1|@ops> please restart it", True),
+        ("<!here> is anyone on it?", True),
+        ("ask <@U7> about it", False),
+        ("<@U7> <@BOT> which of you knows?", False),
+        ("<https://example.com> is down", False),
+    ],
+)
+async def test_words_are_for_others_if_they_open_with_another_name(
+    slack, deliver, sent, for_others
+):
+    text = sent.replace("BOT", slack.bot.id)
+    await deliver(text=text)
+    in_channel, direct = await deliver(text=text, channel="D1")
+    assert (in_channel.for_others, direct.for_others) == (for_others, False)
+
+
+@pytest.mark.parametrize("where", ["alone", "root", "reply"])
+async def test_an_edit_and_a_deletion_come_under_the_key_of_their_message(
+    slack, adapter, inbox, member, channel, where
+):
+    chat = await slack.thread(channel) if where == "reply" else channel
+    said = await slack.say(member, chat, "is it up")
+    if where == "root":
+        await slack.reply(member, said, "anyone?")
+    await slack.edit(said, "is it up?", mention=True)
+    await slack.delete(said)
+    await slack.settled()
+    first, edit, deletion = [m for m in inbox.received if m.text != "anyone?"]
+    assert (edit.change, edit.text, edit.mentioned) == ("edited", "is it up?", True)
+    assert edit.sent_at == first.sent_at
+    assert (deletion.change, deletion.text) == ("deleted", "")
+    assert (edit.key, edit.place) == (deletion.key, deletion.place) == (first.key, first.place)
+
+
+async def test_a_preview_a_count_of_replies_or_a_bots_change_is_no_edit(
+    slack, adapter, inbox, member, channel
+):
+    said = await slack.say(member, channel, "one")
+    slack.amend(said, {"attachments": [{"from_url": "https://example.com", "title": "A page"}]})
+    await slack.edit(said, "two")
+    slack.amend(said, {"reply_count": 1, "thread_ts": said.id})
+    alert = await slack.say(slack.person("alerts", bot=True), channel, "down")
+    await slack.edit(alert, "up")
+    await slack.delete(alert)
+    await slack.settled()
+    assert [(m.text, m.change) for m in inbox.received] == [
+        ("one", None),
+        ("two", "edited"),
+        ("down", None),
+    ]

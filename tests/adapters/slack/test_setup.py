@@ -62,7 +62,10 @@ async def test_each_missing_scope_is_named_with_its_fix(slack, troubles):
     for scope in slack.scopes:
         slack.missing_scopes = {scope}
         [trouble] = await troubles()
-        cosmetic = scope in ("channels:read", "reactions:write", "usergroups:read")
+        cosmetic = scope in (
+            *("channels:read", "groups:read", "mpim:read"),
+            *("reactions:write", "usergroups:read"),
+        )
         assert trouble.startswith(f"{'warning' if cosmetic else 'failed'} scope {scope}:")
         assert "install the app again" in trouble
 
