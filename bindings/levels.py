@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, Self
 
-from trunkline.bindings.delivery import GLOBAL, DeliveryId, SessionId, platform_id
+from trunkline.bindings.delivery import GLOBAL, DeliveryId, SessionId, spell_id
 
 Level = Literal["global", "channel", "thread", "user", "session"]
 
@@ -24,9 +24,7 @@ class Position:
         """Read "global", a delivery ID or a session ID."""
         if text.strip().lower() == GLOBAL:
             return cls()
-        if ":" in text:
-            adapter, *parts = text.split(":")
-            text = ":".join([adapter.lower(), *(platform_id(adapter, part) for part in parts)])
+        text = spell_id(text)
         if "@" in text:
             session = SessionId.parse(text)
             return cls(session.delivery, session.number)

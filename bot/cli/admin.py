@@ -93,7 +93,8 @@ async def show_audit(parts: Parts, since: str | None, limit: int | None, as_json
 
 
 async def forget_person(parts: Parts, typed: str, as_json: bool) -> None:
-    person = API_PERSON if typed.strip().lower() == API_PERSON else parse_person(typed)
+    is_api = typed.strip().lower() == API_PERSON
+    person = API_PERSON if is_api else parse_person(typed, parts.config.adapters)
     done = await forget(parts.store, person, operator())
     if person.startswith(f"{TERMINAL}:"):
         _remove_histories(parts.config)

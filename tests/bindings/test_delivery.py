@@ -1,9 +1,11 @@
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from trunkline.bindings import BindingError, DeliveryId, SessionId
-from trunkline.bindings.delivery import deliver, parse_person
+from trunkline.bindings.delivery import deliver, parse_person, spell_id
 
 parts = st.text(min_size=1) | st.text(":@/%tu 3A", min_size=1)
 deliveries = st.one_of(
@@ -62,3 +64,21 @@ def test_a_person_has_one_spelling(typed):
 def test_what_could_match_nobody_is_not_a_person(typed):
     with pytest.raises(BindingError, match="telegram:42"):
         parse_person(typed)
+
+
+@pytest.mark.parametrize(
+    ("typed", "spelt"),
+    [
+        ("Work:u01", "work:U01"),
+        ("work:c01:t:17.42@2/1", "work:C01:t:17.42@2/1"),
+        ("work:d01:u:u01", "work:D01:u:U01"),
+        ("slackers:ann", "slackers:ann"),
+        ("slack:c01", "slack:C01"),
+        ("hook:alerts", "hook:alerts"),
+        ("Nightly", "Nightly"),
+    ],
+)
+def test_an_id_is_spelt_by_its_adapters_platform_and_not_its_name(typed, spelt):
+    platforms = {"work": "slack", "slackers": "spool"}
+    adapters = {name: SimpleNamespace(platform=each) for name, each in platforms.items()}
+    assert spell_id(typed, adapters) == spelt
