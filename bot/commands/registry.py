@@ -3,6 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 
 from trunkline.adapters.messages import Button, MenuEntry
 from trunkline.agents.messages import NO_USAGE, Usage
@@ -20,11 +21,14 @@ _LINE = re.compile(
     r"\s*[/!\uff0f]([A-Za-z][A-Za-z0-9_-]{0,31})(?:@\w+)?(?:[.!?]*\s*|\s+(.*))", re.S
 )
 _INVISIBLE = re.compile(r"[\ufeff\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069]")
+_FOLDERS = re.compile(
+    r"boot|data|dev|etc|home|lib|media|mnt|opt|proc|root|run|s?bin|srv|sys|tmp|usr|var"
+)
 QUOTES = "\"'`\u201c\u201d\u201e\u2018\u2019\u201a\u00ab\u00bb"
 
 
 def parse(text: str) -> CommandLine | None:
-    """A path such as /etc/hosts is not a command."""
+    """The command that a text has the form of, whether or not there is one of that name."""
     found = _LINE.fullmatch(_INVISIBLE.sub("", text).replace("\xa0", " "))
     return found and CommandLine(name=found[1].lower(), arguments=(found[2] or "").strip())
 
@@ -116,6 +120,21 @@ class Registry:
 
     def find(self, name: str) -> Command | None:
         return self._by_name.get(name)
+
+    def read(self, text: str) -> CommandLine | None:
+        """The command that a typed text means, even if it is misspelt. None if it is a message.
+
+        A sentence can open with a path. So an unknown /name makes a message if it is a well-known
+        folder, or if it resembles no command and several words follow it.
+        """
+        line = parse(text)
+        if not line or self.find(line.name) or text.lstrip().startswith("!"):
+            return line
+        if _FOLDERS.fullmatch(line.name):
+            return None
+        is_sentence = len(line.arguments.split(maxsplit=1)) > 1
+        is_slip = get_close_matches(line.name, self._by_name, cutoff=0.7)
+        return None if is_sentence and not is_slip else line
 
     def is_private(self, line: CommandLine, *, native: bool) -> bool:
         command = self.find(line.name)
