@@ -1,25 +1,24 @@
 """`/access` and `/audit`."""
 
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from datetime import datetime
+from functools import partial
+
+from pydantic import ValidationError
 
 from trunkline.bindings.delivery import parse_person, person_id
+from trunkline.bindings.errors import Unavailable
 from trunkline.bot.commands.registry import Command, Invocation
 from trunkline.bot.errors import BadCommand, Refused
 from trunkline.bot.job import STOP
-from trunkline.bot.oversight.access import GRANTS, Grant, program_roles
+from trunkline.bot.oversight.access import GRANTS, WITH_ARTICLE, Grant, program_roles, stand_in
 from trunkline.bot.oversight.audit import audit_trail, audited
 from trunkline.bot.store.writes import Drop, Expect, Put, Signal
 from trunkline.bot.work import WORK
 
 _USAGE = "Use /access grant @person member|admin, /access revoke @person or /access block @person."
 _AUDIT_ROWS = 100
-_NOW: dict[Grant | None, str] = {
-    "member": "is now a member",
-    "admin": "is now an admin",
-    "blocked": "is now blocked",
-    None: "now has only what the config or the platform gives",
-}
+_UNGRANTED = "now has only what the config or the platform gives"
 
 
 def find_person(call: Invocation, typed: str) -> str | None:
@@ -31,8 +30,9 @@ def find_person(call: Invocation, typed: str) -> str | None:
     if here in platforms and (user := platforms[here].adapter.mentioned_user(typed)):
         return person_id(here, user)
     adapter, _, user = typed.partition(":")
-    known = adapter.lower() in (*platforms, *call.parts.config.adapters)
-    return parse_person(typed) if known and user and " " not in user else None
+    adapters = call.parts.config.adapters
+    known = adapter.lower() in (*platforms, *adapters)
+    return parse_person(typed, adapters) if known and user and " " not in user else None
 
 
 async def _access(call: Invocation) -> str:
@@ -55,9 +55,12 @@ async def _access(call: Invocation) -> str:
 
 async def _list(call: Invocation) -> str:
     parts = call.parts
-    lines = [f"{owner}: owner, by the config" for owner in sorted(parts.access.owners)]
-    lines += [f"{person}: {grant}" for person, grant in (await parts.access.grants()).items()]
-    for name, settings in parts.config.adapters.items():
+    people = [(owner, "owner, by the config") for owner in sorted(parts.access.owners)]
+    people += (await parts.access.grants()).items()
+    may_see = partial(parts.access.counts_for, call.origin)
+    lines = [f"{person}: {role}" for person, role in people if may_see(person.partition(":")[0])]
+    for name in filter(may_see, parts.config.adapters):
+        settings = parts.config.adapters[name]
         default = "the workspace's full members" if settings.platform == "slack" else "nobody"
         allowed = default if settings.allow is None else ", ".join(settings.allow) or "nobody"
         lines.append(f"{name} allows {allowed}")
@@ -70,6 +73,8 @@ async def _change(call: Invocation, typed: str, grant: Grant | None) -> str:
         raise BadCommand(
             f"I cannot tell who {typed} is. Mention them, or give the ID that /whoami shows them."
         )
+    adapter = person.partition(":")[0]
+    await access.require_owner_of(call.origin, adapter, f"change the access of {person}")
     if person in program_roles(call.parts.config.tables):
         kind, _, name = person.partition(":")
         table = f"[{kind}s.{name}]" if name else "[http]"
@@ -85,6 +90,7 @@ async def _change(call: Invocation, typed: str, grant: Grant | None) -> str:
             f"{person} has no grant to revoke. If the config or the workspace lets them in, "
             "use /access block."
         )
+    outcome = await _outcome(call, person, grant)
     lowered = grant == "blocked" or (grant != "admin" and before not in (None, "blocked", grant))
     call.job.add(
         *(await _stop_turns_of(call, person) if lowered else ()),
@@ -92,20 +98,49 @@ async def _change(call: Invocation, typed: str, grant: Grant | None) -> str:
         Put(GRANTS + person, grant.encode()) if grant else Drop(GRANTS + person),
         audited(call.origin, "access", person, before, grant),
     )
-    return await call.signed(f"{person} {_NOW[grant]}.")
+    return await call.signed(f"{person} {outcome}")
+
+
+async def _outcome(call: Invocation, person: str, grant: Grant | None) -> str:
+    """The role that will be in force. A grant only adds to what the config and platform give."""
+    if grant == "blocked":
+        return "is now blocked."
+    there = stand_in(person, beside=call.origin)
+    platform, found = call.parts.platforms.get(there.adapter), None
+    with suppress(Unavailable):  # the change must not wait for the platform
+        found = await call.parts.access.role_under(grant, there) if platform else None
+    if not (platform and found):
+        least = f"is now at least {WITH_ARTICLE[grant]}" if grant else _UNGRANTED
+        return f"{least}. I could not ask {there.adapter} which role it gives them."
+    role, why = found
+    if grant is None:
+        text = f"{_UNGRANTED}: they are {WITH_ARTICLE[role] if role else 'not let in'}, as {why}."
+    elif role and role != grant:
+        text = (
+            f"is still {WITH_ARTICLE[role]}, as {why}. The grant is stored, but a grant cannot "
+            f"lower a role: change that on {there.adapter}, or use /access block."
+        )
+    else:
+        text = f"is now {WITH_ARTICLE[grant]}."
+    if role != "admin" and not platform.adapter.traits.workspace and platform.allow:
+        text += " A group in the config's allow list may give them more there."
+    return text
 
 
 async def _stop_turns_of(call: Invocation, person: str) -> list[Signal]:
     """What waits is judged when it starts. What has started would keep the rights that it had."""
-    return [
-        Signal(each.item.conversation, STOP, before=each.number + 1 if each.item.gate else 0)
-        for each in await call.parts.store.queued(None)
-        if each.held and each.item.queue == "turn"
-        if WORK.decode(each.item.body).origin.person == person
-    ]
+    signals = []
+    for each in await call.parts.store.queued(None):
+        item, runs = each.item, each.held and each.item.queue == "turn"
+        with suppress(ValidationError):  # another version's item must not keep a block from holding
+            if runs and WORK.decode(item.body).origin.person == person:
+                before = each.number + 1 if item.gate else 0
+                signals.append(Signal(item.conversation, STOP, before=before))
+    return signals
 
 
 async def _audit(call: Invocation) -> str:
+    await call.parts.access.require_owner_of(call.origin, None, "read the audit trail")
     typed = call.arguments or "20"
     if not (
         typed.isascii() and typed.isdigit() and len(typed) < 4 and 0 < int(typed) <= _AUDIT_ROWS

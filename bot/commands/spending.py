@@ -43,6 +43,8 @@ async def _balances(call: Invocation) -> list[Balance]:
         if DeliveryId.parse(tables.hooks[person.removeprefix(HOOK)].to).channel_id
         == origin.channel_id
     ]
+    if not call.parts.access.counts_for(origin, None):  # it holds other workspaces' spending
+        accounts = [each for each in accounts if each.name != "bot_day"]
     found = await store.get(balance_keys(accounts))
     return [balance_of(account, found) for account in accounts]
 
@@ -87,6 +89,8 @@ async def _budget(call: Invocation) -> str:
     if len(words) < 2:
         raise BadCommand(_USAGE)
     name, whose = _target(call, words[:-1])
+    deed = f"set the budget of {whose}" if whose else "set a budget that holds for everyone"
+    await parts.access.require_owner_of(call.origin, whose.partition(":")[0] or None, deed)
     keys, value = limit_keys(name, whose), _amount(words[-1])
     found, hook = await parts.store.get(keys), hook_accounts(tables).get(whose)
     configured = hook.configured if hook else getattr(tables.budgets, name)

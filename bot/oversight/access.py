@@ -4,6 +4,7 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Literal
 
 from trunkline.adapters.errors import PlatformError, Rejected
@@ -28,25 +29,29 @@ Grant = Literal["member", "admin", "blocked"]
 GRANTS = "grant/"
 PROFILE_SECONDS = 60
 _PROFILES = 10_000
-_A: dict[Role, str] = {"member": "a member", "admin": "an admin", "owner": "an owner"}
+WITH_ARTICLE: dict[Role, str] = {"member": "a member", "admin": "an admin", "owner": "an owner"}
 
 
 def role_of(
     user: str, place: Place, allow: Collection[str] | None, standing: Standing, grant: str | None
-) -> Role | None:
-    """The design's table of roles, for anyone whom the config does not name as an owner."""
+) -> tuple[Role | None, str]:
+    """The role of someone whom the config does not name as an owner, and the reason for it."""
     if standing == "workspace_owner":
-        return "owner"
+        return "owner", "they own the workspace"
     if grant == "blocked":
-        return None
-    listed = allow or ()
+        return None, "they are blocked"
+    if standing == "workspace_admin":
+        return "admin", "they administer the workspace"
     # Anyone can make a group and add the bot, so only a group that is listed itself has admins.
-    rules_here = standing == "group_admin" and _is_listed(place, allow)
-    if grant == "admin" or standing == "workspace_admin" or rules_here:
-        return "admin"
-    if grant == "member" or any(name in listed for name in ("*", user, *_names(place))):
-        return "member"
-    return "member" if allow is None and standing == "workspace_member" else None
+    if standing == "group_admin" and _is_listed(place, allow):
+        return "admin", "they administer this group"
+    if grant in ("admin", "member"):
+        return "admin" if grant == "admin" else "member", "it was granted"
+    if any(name in (allow or ()) for name in ("*", user, *_names(place))):
+        return "member", "the config's allow list lets them in"
+    if allow is None and standing == "workspace_member":
+        return "member", "they belong to the workspace"
+    return None, "nothing lets them in"
 
 
 def program_roles(tables: Tables) -> dict[str, Role]:
@@ -65,8 +70,11 @@ class Access:
         platforms: Mapping[str, Platform],
         records: Records,
         programs: Mapping[str, Role] | None = None,
+        *,
+        several_workspaces: bool = False,
     ) -> None:
         self.owners = owners
+        self._several_workspaces = several_workspaces
         self._programs: Mapping[str, Role] = programs or {API_PERSON: "member"}
         self._platforms = platforms
         self._records = records
@@ -85,28 +93,62 @@ class Access:
         if not platform or not place or _is_program(origin):
             return None
         user, grant = _user(origin), await self.grant(origin.person, records)
-        role = role_of(user, place, platform.allow, "none", grant)
-        may_rise = platform.adapter.traits.workspace or _is_listed(place, platform.allow)
-        if reaches(role, enough) or not may_rise:
+        role, _ = role_of(user, place, platform.allow, "none", grant)
+        if reaches(role, enough):
             return role
-        return role_of(user, place, platform.allow, (await self._profile(origin)).standing, grant)
+        return (await self.role_under(grant, origin))[0]
+
+    async def role_under(self, grant: str | None, origin: Origin) -> tuple[Role | None, str]:
+        """The role that a platform's person has there with this grant, and the reason for it."""
+        platform, place = self._platforms[origin.adapter], origin.place
+        assert place
+        standing = (await self._profile(origin)).standing if _may_rise(platform, place) else "none"
+        return role_of(_user(origin), place, platform.allow, standing, grant)
 
     async def has(self, origin: Origin, role: Role, records: Lookup | None = None) -> bool:
         return reaches(await self.role(origin, role, records), role)
 
     async def require(self, origin: Origin, role: Role, deed: str) -> None:
         if not await self.has(origin, role):
-            raise Refused(f"Only {_A[role]} may {deed}.")
+            raise Refused(f"Only {WITH_ARTICLE[role]} may {deed}.")
+
+    def counts_for(self, origin: Origin, adapter: str | None) -> bool:
+        """Whether the person's role counts for an adapter or, with None, for the whole bot.
+
+        Where a bot serves several workspaces, none of them has a say in another's affairs.
+        """
+        by_config = origin.operator or origin.person in self.owners or _is_program(origin)
+        return by_config or not self._several_workspaces or adapter == origin.adapter
+
+    async def require_owner_of(self, origin: Origin, adapter: str | None, deed: str) -> None:
+        """For a deed that reaches an adapter's people or places or, with None, the whole bot."""
+        await self.require(origin, "owner", deed)
+        if not self.counts_for(origin, adapter):
+            raise Refused(
+                f"Only an owner who is named in the config's access.owners may {deed}. This bot "
+                "serves several workspaces, and your role counts in this one alone."
+            )
+
+    async def is_present(self, origin: Origin) -> bool:
+        """Whether the person could still write there. Ask it of work that starts without them."""
+        platform, place = self._platforms.get(origin.adapter), origin.place
+        if not platform or not place or place.direct or origin.operator or _is_program(origin):
+            return True
+        await platform.until_connected()
+        try:
+            return await platform.adapter.is_present(place, _user(origin))
+        except Rejected as error:
+            logger.warning("%s counts as gone from %s: %s", origin.person, origin.channel_id, error)
+            return False
+        except PlatformError as error:
+            raise Unavailable(f"{origin.person} could not be looked up: {error}") from error
 
     async def is_owner(self, person: str) -> bool:
         adapter = person.partition(":")[0]
         platform = self._platforms.get(adapter)
         if person in self.owners or not (platform and platform.adapter.traits.workspace):
             return person in self.owners
-        anywhere = Origin(
-            conversation="", person=person, key="", adapter=adapter, place=Place(channel="")
-        )
-        return await self.has(anywhere, "owner")
+        return await self.has(stand_in(person), "owner")
 
     async def grant(self, person: str, records: Lookup | None = None) -> str | None:
         found = await (records or self._records).get([GRANTS + person])
@@ -145,6 +187,19 @@ class Access:
             if len(self._profiles) > _PROFILES:
                 self._profiles.popitem(last=False)
             return profile
+
+
+def stand_in(person: str, beside: Origin | None = None) -> Origin:
+    """The person as if they had written: in the group of `beside` if they can, else anywhere."""
+    adapter = person.partition(":")[0]
+    if beside and beside.adapter == adapter and beside.place and not beside.place.direct:
+        return replace(beside, person=person, name="", operator=False)
+    return Origin(conversation="", person=person, key="", adapter=adapter, place=Place(channel=""))
+
+
+def _may_rise(platform: Platform, place: Place) -> bool:
+    """Whether what the platform says of a person can give them a role there."""
+    return platform.adapter.traits.workspace or _is_listed(place, platform.allow)
 
 
 def _names(place: Place) -> tuple[str | None, ...]:

@@ -75,7 +75,10 @@ async def assemble(
             from trunkline.agents.executors.remote import RemoteExecutor  # it imports aiohttp
 
             executors[name] = await stack.enter_async_context(RemoteExecutor(settings))
-        access = Access(config.owners, by_name, store, program_roles(tables))
+        several = has_several_workspaces(config, platforms)
+        access = Access(
+            config.owners, by_name, store, program_roles(tables), several_workspaces=several
+        )
         yield Parts(
             config=config,
             store=store,
@@ -113,6 +116,13 @@ def platforms_of(config: Config) -> list[Platform]:
         )
         for name, settings in config.adapters.items()
     ]
+
+
+def has_several_workspaces(config: Config, platforms: Iterable[Platform]) -> bool:
+    """Those of the config count even in a process that has connected to only one of them."""
+    names = {each.name for each in platforms if each.adapter.traits.workspace}
+    kinds = {table.platform for name, table in config.adapters.items() if name in names}
+    return sum(table.platform in kinds for table in config.adapters.values()) > 1
 
 
 def read_catalog(config: Config) -> Catalog:

@@ -170,3 +170,26 @@ async def test_a_refused_look_up_makes_no_admin_and_is_logged(rig, telegram, cap
     telegram.server.fail("profile", Fault("forbidden"))
     await telegram.ask(telegram.admin, telegram.channel, "/model fast -c", "Only an admin")
     assert f"{telegram.id(telegram.admin)} has no standing" in caplog.text
+
+
+async def test_a_change_of_access_reports_the_role_in_force(rig, team):
+    await rig.start()
+    admin, member, visitor = map(team.id, (team.admin, team.member, team.visitor))
+    for line, reply in [
+        (f"grant {admin} member", f"{admin} is still an admin, as they administer"),
+        (f"revoke {admin}", "they are an admin, as they administer"),
+        (f"block {member}", "is now blocked"),
+        (f"revoke {member}", "they are a member, as"),
+        (f"grant {visitor} member", "is now a member"),
+    ]:
+        await team.ask(team.owner, team.channel, f"/access {line}", reply)
+    assert await role(team, team.admin, team.channel) == "admin"
+
+
+async def test_a_grant_says_what_it_cannot_know(rig, slack, telegram):
+    await rig.start()
+    owner, chat = slack.owner, slack.direct(slack.owner)
+    line = f"/access grant {telegram.id(telegram.admin)} member"
+    await slack.ask(owner, chat, line, "A group in the config's allow list may give them more")
+    telegram.server.fail("profile", Fault("server_error"))
+    await telegram.ask(telegram.owner, telegram.channel, line, "at least a member. I could not ask")
