@@ -1,6 +1,7 @@
 """Setting, clearing and locking a binding: one set of rules for chat and the command line."""
 
 import asyncio
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from trunkline.bindings.kinds import CWD, EVERY_AGENT, MODEL, Binding, Kind, sub
 from trunkline.bindings.levels import LEVELS, Level, Position
 from trunkline.bindings.resolver import Bindings, Resolution
 from trunkline.bindings.roles import Role, reaches
-from trunkline.bot.binding.choices import BINDING, BINDINGS, Choices, InForce
+from trunkline.bot.binding.choices import BINDING, BINDINGS, Choices, InForce, read_binding
 from trunkline.bot.binding.words import locked_by, needs_key, where
 from trunkline.bot.config.load import Config
 from trunkline.bot.errors import Refused
@@ -67,7 +68,7 @@ class Changes:
                 why = ", apart from the config's" if here else ""
                 raise BindingError(f"No {kind.name} is set {where(level)}{why}.")
             summary = f"Cleared the {kind.name} {where(level)}."
-            return _planned(origin, now.bindings, {slot: None}, summary)
+            return _planned(origin, now.bindings, now.records, {slot: None}, summary)
         if change.lock is False and not held:
             raise BindingError(f"The {kind.name} is not locked {where(level)}.")
         own = held or next((hit for hit in here if not hit.stale), None)
@@ -84,14 +85,14 @@ class Changes:
         verb = "Locked" if locked else "Unlocked" if held else "Set"
         whose = f" of {now.agent}" if kind.per_agent and level == "global" and not locked else ""
         summary = f"{verb} the {kind.name}{whose} {where(level)}: {self._said(kind, binding)}"
-        return _planned(origin, now.bindings, updates, summary)
+        return _planned(origin, now.bindings, now.records, updates, summary)
 
     async def plan_submodel(self, origin: Origin, subagent: str, typed: str) -> Planned:
-        await self.access.require(origin, "owner", "set a subagent's model")
+        await self.access.require_owner_of(origin, None, "set a subagent's model")
         name = subagent.lower()
         slot = submodel_slot(name)
         found = await self.records.get([BINDINGS + slot])
-        before = Bindings({}, {slot: BINDING.decode(found[BINDINGS + slot])} if found else {})
+        before = Bindings({}, {slot: read_binding(found[BINDINGS + slot])} if found else {})
         if name not in (EVERY_AGENT, *self.choices.subagents) and not found:
             hint = nearest(name, self.choices.subagents)
             raise BindingError(f"There is no subagent {subagent}. {hint}")
@@ -99,10 +100,10 @@ class Changes:
         if typed.lower() == RESET:
             if not found:
                 raise BindingError(f"No model is set for {whose}.")
-            return _planned(origin, before, {slot: None}, f"Cleared the model of {whose}.")
+            return _planned(origin, before, found, {slot: None}, f"Cleared the model of {whose}.")
         binding = self.choices.binding(MODEL, self.choices.canonical(MODEL, typed), origin.person)
         summary = f"Set the model of {whose}: {self._said(MODEL, binding)}"
-        return _planned(origin, before, {slot: binding}, summary)
+        return _planned(origin, before, found, {slot: binding}, summary)
 
     def _said(self, kind: Kind, binding: Binding) -> str:
         """An owner may name any model, so a slip of the finger is pointed out instead."""
@@ -124,7 +125,10 @@ class Changes:
             role = kind.role
         if change.lock is not None:
             await self.access.require(origin, "owner", "lock or unlock a binding")
-        await self.access.require(origin, role, f"set the {kind.name} {where(level)}")
+        deed = f"set the {kind.name} {where(level)}"
+        await self.access.require(origin, role, deed)
+        if level == "global":
+            await self.access.require_owner_of(origin, None, deed)
 
     async def _check_locks(self, origin: Origin, change: Change, resolution: Resolution) -> None:
         tidying = change.clears or change.lock is False
@@ -153,7 +157,7 @@ class Changes:
         config, home = self.config, self.choices.home(position.delivery)
         roots = [home, *config.shared_dirs]
         if await self.access.has(origin, "owner"):
-            roots.append(config.workspace)
+            roots.append(config.workspace if self.access.counts_for(origin, None) else home.parent)
         bases = [*roots, *(shared.parent for shared in config.shared_dirs)]
         if not Path(typed).name.strip("."):  # it would be found in every base, so it means home
             bases = [home]
@@ -175,13 +179,17 @@ def _find_directory(typed: str, bases: list[Path], roots: list[Path]) -> Path:
 
 
 def _planned(
-    origin: Origin, before: Bindings, updates: dict[str, Binding | None], summary: str
+    origin: Origin,
+    before: Bindings,
+    records: Mapping[str, bytes],
+    updates: dict[str, Binding | None],
+    summary: str,
 ) -> Planned:
     writes: list[Write] = []
     for slot, new in updates.items():
         key, old = BINDINGS + slot, before.stored.get(slot)
         writes += [
-            Expect(key, BINDING.encode(old) if old else None),
+            Expect(key, records.get(key)),
             Put(key, BINDING.encode(new)) if new else Drop(key),
             audited(origin, "bind", slot, _shown(old or before.configured.get(slot)), _shown(new)),
         ]

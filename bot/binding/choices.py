@@ -1,10 +1,13 @@
 """What can be bound in this bot, and what is in force at a position."""
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from urllib.parse import quote
+
+from pydantic import ValidationError
 
 from trunkline.agents.agent import Agent
 from trunkline.agents.log.codec import Codec
@@ -48,6 +51,8 @@ class InForce:
     """The revision that the session keeps to, whenever that agent is in force."""
     definition: Agent | None = None
     """The agent as it will answer."""
+    records: Mapping[str, bytes] = field(default_factory=dict)
+    """The bindings as they were read. Another version may encode the same one differently."""
 
     @property
     def model(self) -> str:
@@ -100,7 +105,8 @@ class Choices:
         setup = SETUP.decode(found.pop(own)) if own in found else Setup()
         pinned = await self._definitions.revision(*setup.pin) if setup.pin else None
         bindings = Bindings(self.configured, _decoded(found))
-        return self.rebound(InForce(position, bindings, {}, "", setup, pinned), bindings, options)
+        now = InForce(position, bindings, {}, "", setup, pinned, records=found)
+        return self.rebound(now, bindings, options)
 
     def rebound(self, now: InForce, bindings: Bindings, options: Options) -> InForce:
         """What is in force at the same position under these bindings."""
@@ -114,9 +120,7 @@ class Choices:
             for kind, value in defaults.items()
         }
         agent = resolved[AGENT].value
-        return self.for_agent(
-            InForce(position, bindings, resolved, agent, now.setup, now.pinned), agent
-        )
+        return self.for_agent(replace(now, bindings=bindings, resolved=resolved), agent)
 
     def for_agent(self, now: InForce, agent: str) -> InForce:
         """The model depends on the agent: on its file, and on its own global value."""
@@ -131,9 +135,7 @@ class Choices:
             exists=partial(self.exists, MODEL),
         )
         resolved = {**now.resolved, MODEL: model}
-        return InForce(
-            now.position, now.bindings, resolved, agent, now.setup, now.pinned, definition
-        )
+        return replace(now, resolved=resolved, agent=agent, definition=definition)
 
     async def subagent_model(self, subagent: str, parent: str) -> tuple[str, str]:
         """The model, and the rule that chose it."""
@@ -150,7 +152,7 @@ class Choices:
 
     async def everything(self) -> Bindings:
         stored = all_records(self._records, BINDINGS)
-        return Bindings(self.configured, {slot: BINDING.decode(v) async for slot, v in stored})
+        return Bindings(self.configured, {slot: read_binding(v) async for slot, v in stored})
 
     def binding(self, kind: Kind, value: str, by: str) -> Binding:
         return Binding(value, by=by, listed=kind is MODEL and value in self._catalog.entries)
@@ -224,5 +226,14 @@ def _home(workspace: Path, *names: str) -> Path:
     return workspace.joinpath(*(quote(name, safe="").replace(".", "%2E") for name in names))
 
 
+def read_binding(stored: bytes) -> Binding:
+    """One that this version cannot read is stale: it is skipped or, as a lock, stops turns."""
+    try:
+        return BINDING.decode(stored)
+    except ValidationError:
+        locked = bool(re.search(rb'"locked":\s*true', stored))
+        return Binding("(unreadable)", locked, by="another version", listed=True)
+
+
 def _decoded(records: Mapping[str, bytes]) -> dict[str, Binding]:
-    return {key.removeprefix(BINDINGS): BINDING.decode(value) for key, value in records.items()}
+    return {key.removeprefix(BINDINGS): read_binding(value) for key, value in records.items()}

@@ -3,6 +3,8 @@
 import re
 from functools import partial
 
+from pydantic import ValidationError
+
 from trunkline.bot.commands.registry import Command, Invocation
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.oversight.requests import Request
@@ -15,7 +17,13 @@ async def _target(call: Invocation, type: str) -> tuple[Request, str]:
     """The request that is meant, and the words after its ID."""
     approvals, origin = call.parts.approvals, call.origin
     if named := _ID.fullmatch(call.arguments):
-        return await approvals.get(named[1].lower()), named[2] or ""
+        try:
+            return await approvals.get(named[1].lower()), named[2] or ""
+        except ValidationError:  # waiting for another replica would hold up the whole channel
+            raise BadCommand(
+                "Another version of this bot stored that request, and I cannot read it. "
+                "Nothing was decided. Try again in a moment."
+            ) from None
     near = [
         each
         for each in await approvals.waiting()

@@ -1,9 +1,12 @@
 """Asking a person: who may decide a request, and where they are asked."""
 
+import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+
+from pydantic import ValidationError
 
 from trunkline.adapters.messages import Place
 from trunkline.agents.log.entries import Ask, Decided
@@ -30,6 +33,8 @@ from trunkline.bot.runtime.platforms import Platform
 from trunkline.bot.store.protocol import Records, all_records
 from trunkline.bot.store.writes import Put, Write
 from trunkline.bot.work import Expiry, Origin, Task, Work
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,8 +104,13 @@ class Approvals:
         raise BadCommand(f"No request {id} is waiting. It may have expired.")
 
     async def waiting(self) -> list[Request]:
-        """Oldest first."""
-        found = [read_request(stored) async for _, stored in all_records(self.records, WAITING)]
+        """Oldest first. One that this version cannot read is left to a replica that can."""
+        found = []
+        async for id, stored in all_records(self.records, WAITING):
+            try:
+                found.append(read_request(stored))
+            except ValidationError:
+                logger.warning("This version cannot read the request %s, and passes it over.", id)
         return sorted(found, key=lambda request: request.at)
 
     async def may_mistake(self, person: str, request: Request) -> bool:

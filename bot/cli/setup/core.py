@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from trunkline.adapters.messages import Finding
-from trunkline.bot.binding.choices import BINDING, BINDINGS
+from trunkline.bot.binding.choices import BINDINGS, read_binding
 from trunkline.bot.budgets.accounts import LIMITS, OFF
 from trunkline.bot.cli.setup.ids import ANY_IDS, IDS
 from trunkline.bot.config.load import Config
@@ -74,7 +74,7 @@ async def _bound_models(store: Records) -> list[str]:
     models = []
     async for slot, value in all_records(store, BINDINGS):
         key, kind, *_ = slot.split(" ")
-        binding = BINDING.decode(value)
+        binding = read_binding(value)
         if kind in ("model", "submodel") and "@" not in key and not binding.listed:
             models.append(binding.value)
     return models

@@ -1,7 +1,10 @@
 """A person's schedules, which are one record, and the timers that follow from it."""
 
+import logging
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
+
+from pydantic import ValidationError
 
 from trunkline.agents.log.codec import Codec
 from trunkline.bot.store.protocol import Records, all_records
@@ -10,6 +13,8 @@ from trunkline.bot.triggers.schedules.firing import Firing, Step
 from trunkline.bot.triggers.schedules.settings import SCHEDULE
 from trunkline.bot.triggers.schedules.timing import Timing, local
 from trunkline.bot.work import Origin, Work
+
+logger = logging.getLogger(__name__)
 
 SCHEDULES = "schedules/"
 
@@ -59,10 +64,9 @@ class Book:
 
     person: str
     stored: bytes | None
-
-    @property
-    def schedules(self) -> tuple[Schedule, ...]:
-        return _SCHEDULES.decode(self.stored) if self.stored else ()
+    schedules: tuple[Schedule, ...] = ()
+    is_readable: bool = True
+    """A record that this version cannot read has no `schedules`, and so troubles nobody else."""
 
     def find(self, id: str) -> Schedule | None:
         return next((each for each in self.schedules if each.id == id), None)
@@ -88,12 +92,20 @@ class Book:
 
 
 async def book_of(records: Records, person: str) -> Book:
-    return Book(person, (await records.get([SCHEDULES + person])).get(SCHEDULES + person))
+    return _read(person, (await records.get([SCHEDULES + person])).get(SCHEDULES + person))
 
 
 async def all_books(records: Records) -> AsyncIterator[Book]:
     async for person, stored in all_records(records, SCHEDULES):
-        yield Book(person, stored)
+        yield _read(person, stored)
+
+
+def _read(person: str, stored: bytes | None) -> Book:
+    try:
+        return Book(person, stored, _SCHEDULES.decode(stored) if stored else ())
+    except ValidationError:
+        logger.warning("This version cannot read the schedules of %s.", person)
+        return Book(person, stored, is_readable=False)
 
 
 def queue_step(origin: Origin, id: str, step: Step, run: str, delay: float = 0) -> Enqueue:

@@ -4,11 +4,13 @@ import asyncio
 import time
 from dataclasses import replace
 
-from trunkline.bindings.roles import Role
+from trunkline.adapters.errors import PlatformError, Rejected
+from trunkline.adapters.messages import Place
 from trunkline.bot.errors import BadCommand, Refused
 from trunkline.bot.outbound.posts import digest
 from trunkline.bot.oversight.audit import audited
 from trunkline.bot.runtime.parts import Parts
+from trunkline.bot.runtime.platforms import Platform
 from trunkline.bot.store.writes import Write
 from trunkline.bot.triggers.schedules.book import Book, Schedule, all_books, book_of
 from trunkline.bot.triggers.schedules.timing import Timing, read_zone, show
@@ -41,11 +43,14 @@ async def draft(
     # Slack answers a command that is typed outside any thread in a new one, which is not meant.
     opened = origin.place.thread == origin.place.message and not origin.delivery.thread
     thread = None if opened else origin.place.thread
+    place = replace(origin.place, thread=thread, message=None, ticket=None)
+    if platform := parts.platforms.get(origin.adapter):
+        await _check_place(platform, place)
     lasting = replace(
         origin,
         key="",
         name=" ".join((await parts.access.name(origin)).split())[:80],
-        place=replace(origin.place, thread=thread, message=None, ticket=None),
+        place=place,
         options=Options(),
         collect=None,
         wakes=0,
@@ -54,9 +59,26 @@ async def draft(
     return Schedule(id=id, origin=lasting, timing=timing, prompt=prompt, due=due)
 
 
+async def _check_place(platform: Platform, place: Place) -> None:
+    """A slash command can reach the bot from a place where it could never post a run."""
+    await platform.until_connected()
+    try:
+        await platform.adapter.check_place(place)
+    except Rejected as error:
+        raise BadCommand(f"Nothing was scheduled. {error}") from None
+    except PlatformError as error:
+        doubt = "I could not check that I may post here"
+        raise BadCommand(f"Nothing was scheduled: {doubt}. {error} Try again.") from None
+
+
 async def add(parts: Parts, schedule: Schedule) -> list[Write]:
     origin = schedule.origin
     book = await book_of(parts.store, origin.person)
+    if not book.is_readable:
+        raise BadCommand(
+            "Another version of this bot stored your schedules, and I cannot read them. "
+            "Try again once the upgrade is over."
+        )
     if book.find(schedule.id):
         return []  # the call is being made again, after a crash
     if len(book.schedules) >= MAX_SCHEDULES:
@@ -87,10 +109,11 @@ async def find(parts: Parts, origin: Origin, id: str, deed: str) -> tuple[Book, 
     id = id.strip().lower()
     async for book in all_books(parts.store):
         if schedule := book.find(id):
-            if book.person != origin.person:
-                here = schedule.origin.channel_id == origin.channel_id
-                role: Role = "admin" if here else "owner"
-                await parts.access.require(origin, role, f"{deed} someone else's schedule")
+            there, deed = schedule.origin, f"{deed} someone else's schedule"
+            if book.person != origin.person and there.channel_id == origin.channel_id:
+                await parts.access.require(origin, "admin", deed)
+            elif book.person != origin.person:
+                await parts.access.require_owner_of(origin, there.adapter, deed)
             return book, schedule
     raise BadCommand(f"There is no schedule {id[:40]}. /schedule lists them.")
 

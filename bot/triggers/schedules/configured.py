@@ -2,10 +2,10 @@
 
 import re
 import time
-from contextlib import suppress
 from dataclasses import replace
 
 from trunkline.adapters.messages import Place
+from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.errors import nearest
 from trunkline.bot.errors import Conflict
@@ -17,6 +17,8 @@ from trunkline.bot.triggers.schedules.settings import SCHEDULE, ScheduleSettings
 from trunkline.bot.triggers.schedules.timing import Timing
 from trunkline.bot.work import Options, Origin
 
+_ATTEMPTS = 10
+
 
 async def start_configured(parts: Parts) -> None:
     """`serve` calls it as it starts. Each configured schedule is a person with one schedule."""
@@ -24,16 +26,21 @@ async def start_configured(parts: Parts) -> None:
     wanted = {
         SCHEDULE + name: await _schedule(parts, name, table) for name, table in tables.items()
     }
+    backoff = Backoff(1, first=0.05)
     while True:
         books = {person: Book(person, None) for person in wanted}
         books |= {
             b.person: b async for b in all_books(parts.store) if b.person.startswith(SCHEDULE)
         }
         writes = [w for book in books.values() for w in _align(book, wanted.get(book.person))]
-        with suppress(Conflict):  # another replica is starting too
+        try:
             if writes:
                 await parts.store.commit(writes)
             return
+        except Conflict:  # another replica is starting too
+            if backoff.failures >= _ATTEMPTS:
+                raise
+        await backoff.wait()
 
 
 def _align(book: Book, wanted: Schedule | None) -> list[Write]:

@@ -21,11 +21,14 @@ from trunkline.bot.work import WORK, Message, Origin, Work
 logger = logging.getLogger(__name__)
 
 MAX_FAILURES = 3
+_UNREADABLE_SECONDS = 60
 
 
 async def fire(parts: Parts, job: Job, origin: Origin, what: Firing) -> None:
     """Each step is one commit under the item's lease, so replicas and crashes repeat none."""
     book = await book_of(parts.store, origin.person)
+    if not book.is_readable:  # the timer is kept for a replica that can read it
+        return await job.postpone(_UNREADABLE_SECONDS, attempted=False)
     schedule = book.find(what.schedule)
     if not schedule:
         return await job.finish()
@@ -69,6 +72,8 @@ class _Run:
             return []  # it was paused or changed just as its timer went off
         if not await self.parts.access.has(origin, "member"):
             return self._pause(f"{origin.person} no longer has access")
+        if not await self.parts.access.is_present(origin):
+            return self._pause(f"{origin.person} is no longer in this chat")
         # Counting from now, all the times that were missed come to this one run.
         due = schedule.timing.after(max(self.now, schedule.due))
         writes = self.book.put(replace(schedule, due=due), self.now)
