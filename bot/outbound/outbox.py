@@ -7,8 +7,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from trunkline.adapters.errors import PlatformError, Rejected, TryLater
+from trunkline.bindings.backoff import pause_after
 from trunkline.bot.errors import LeaseLost, StoreError
 from trunkline.bot.job import Job
+from trunkline.bot.outbound.pacing import Pacer
 from trunkline.bot.outbound.posts import ADDRESSED, Addressed, Attempt
 from trunkline.bot.outbound.sending import CONTESTED, RECEIPT, RECEIPTS, NoRoom, Receipt, Sending
 from trunkline.bot.runtime.complaints import Complaints
@@ -22,6 +24,10 @@ logger = logging.getLogger(__name__)
 UNDELIVERED = "undelivered/"
 GIVE_UP_SECONDS = 86400
 
+_SURPRISE_ATTEMPTS = 3
+"""How often a post is tried if its adapter raises something that is no `PlatformError`."""
+_STALE_SECONDS = 5
+"""How long a preview may wait for room."""
 _STRAY_SECONDS = 5
 """How long a process that has lost its lease waits to hear what became of its last call."""
 
@@ -32,6 +38,7 @@ class Outbox:
     ) -> None:
         self._platforms = platforms
         self._store = store
+        self._pacer = Pacer(store)
         self._redact = redact
         self._complain = Complaints()
 
@@ -44,16 +51,10 @@ class Outbox:
             try:
                 sending = await self._open(job, stray.post if stray else item.key, addressed)
                 await (self._mend(sending, stray) if stray else sending.converge())
-            except NoRoom:
-                await job.postpone(0.25, attempted=False)
+            except StoreError:
+                raise
             except Exception as error:
-                late = time.time() > addressed.at + GIVE_UP_SECONDS
-                if isinstance(error, StoreError) or not (isinstance(error, PlatformError) or late):
-                    raise
-                if isinstance(error, Rejected) or late:
-                    await self._set_aside(job, None if stray else addressed, error)
-                else:
-                    await self._try_later(job, error)
+                await self._failed(job, addressed, error)
             else:
                 await job.finish()
         except (asyncio.CancelledError, LeaseLost):
@@ -62,37 +63,56 @@ class Outbox:
             raise
         except StoreError as error:  # a read failed, and the receipts so far must not be lost
             self._complain(error)
-            await job.postpone(1, attempted=False)
+            await job.postpone(pause_since(addressed.at), attempted=False)
 
     async def _open(self, job: Job, key: str, addressed: Addressed) -> Sending:
         platform = self._platforms.get(addressed.adapter)
         if not platform:
             raise Rejected(f"The adapter {addressed.adapter} is no longer configured.")
         if not platform.connected.is_set():
-            raise TryLater(f"{platform.name} is not connected.", retry_after=0.25)
+            raise TryLater(f"{platform.name} is not connected.", retry_after=0)
         stored = await self._store.get([RECEIPTS + key])
         return Sending(
             job=job,
             platform=platform,
             store=self._store,
+            pacer=self._pacer,
             redact=self._redact,
             key=key,
             addressed=addressed,
             receipt=RECEIPT.decode(stored[RECEIPTS + key]) if stored else Receipt(),
         )
 
-    async def _try_later(self, job: Job, error: Exception) -> None:
+    async def _failed(self, job: Job, addressed: Addressed, error: Exception) -> None:
+        """Try the post again later, or give it up."""
+        lease, waited = job.lease, time.time() - addressed.at
+        if isinstance(error, NoRoom):
+            if waited > _STALE_SECONDS:
+                return await job.finish()  # the next preview, or the answer, says it all
+            return await job.postpone(pause_since(addressed.at, longest=1), attempted=False)
+        hopeless = isinstance(error, Rejected) or waited > GIVE_UP_SECONDS
+        if not isinstance(error, PlatformError):
+            if hopeless or lease.attempt >= _SURPRISE_ATTEMPTS:
+                reason = f"The adapter {addressed.adapter} failed: {error!r}"
+                return await self._set_aside(job, addressed, reason, error)
+            return await job.postpone(pause_after(lease.attempt, longest=1), attempted=True)
+        if hopeless:
+            return await self._set_aside(job, addressed, str(error))
         if isinstance(error, TryLater) and error.retry_after is not None:
-            logger.debug("%s: %s", job.lease.item.lane, error)
-            return await job.postpone(error.retry_after, attempted=False)
+            logger.debug("%s: %s", lease.item.lane, error)
+            asked = min(error.retry_after, GIVE_UP_SECONDS)
+            return await job.postpone(max(asked, pause_since(addressed.at)), attempted=False)
         self._complain(error)
-        await job.postpone(min(0.5 * 2 ** min(job.lease.attempt - 1, 10), 30), attempted=True)
+        await job.postpone(pause_after(lease.attempt, first=0.5, longest=30), attempted=True)
 
-    async def _set_aside(self, job: Job, addressed: Addressed | None, error: Exception) -> None:
+    async def _set_aside(
+        self, job: Job, addressed: Addressed, reason: str, surprise: Exception | None = None
+    ) -> None:
         item = job.lease.item
-        logger.error("%s: a reply cannot be delivered, and is set aside: %s", item.lane, error)
-        if addressed and addressed.post.final:
-            kept = replace(addressed, failure=self._redact(str(error)))
+        message = "%s: a reply cannot be delivered, and is set aside: %s"
+        logger.error(message, item.lane, reason, exc_info=surprise)
+        if addressed.post.final and not addressed.stray:
+            kept = replace(addressed, failure=self._redact(reason))
             job.add(Put(UNDELIVERED + item.key, ADDRESSED.encode(kept), WEEK))
         await job.finish()
 
@@ -132,9 +152,20 @@ class Outbox:
                 await sending.converge()
 
 
-async def posted_as(store: Store, conversation: str, key: str) -> list[str] | None:
-    """The IDs of a post's messages: None while it waits, and none if it was set aside."""
+def pause_since(at: float, *, first: float = 0.25, longest: float = 5) -> float:
+    """The pause for an item whose tries are not counted. It grows with the time since `at`."""
+    return pause_after(1, first=first + max(time.time() - at, 0) / 4, longest=longest)
+
+
+async def receipt_of(store: Store, conversation: str, key: str) -> Receipt | None:
+    """What the platform has of a post, or None while it waits."""
     if any(each.item.key == key for each in await store.queued(conversation)):
         return None
     found = await store.get([RECEIPTS + key])
-    return [id for stored in found.values() for id, _ in RECEIPT.decode(stored).parts]
+    return RECEIPT.decode(found[RECEIPTS + key]) if found else Receipt()
+
+
+async def posted_as(store: Store, conversation: str, key: str) -> list[str] | None:
+    """The IDs of a post's messages: None while it waits, and none if it was set aside."""
+    receipt = await receipt_of(store, conversation, key)
+    return None if receipt is None else [id for id, _ in receipt.parts]

@@ -19,9 +19,10 @@ class Post:
     """Markdown. If it is empty, what was posted under the key is removed."""
     buttons: tuple[Button, ...] = ()
     file: tuple[str, str] | None = None
-    """The name and text of a file that goes before it."""
+    """The name and text of a file that goes before it, or if it is refused, messages do."""
     blob: tuple[str, str, str] | None = None
-    """Likewise for any file: its name, and the log and name under which it waits in the store."""
+    """Any file that goes before it: its name, and the log and name under which it waits in the
+    store. If it is refused, a sentence says so."""
     private: bool = False
     final: bool = True
     activity: tuple[str, ...] = ()
@@ -67,13 +68,18 @@ def digest(*parts: object) -> str:
     return hashlib.blake2b(repr(parts).encode(), digest_size=10).hexdigest()
 
 
-def reply(origin: Origin, key: str, post: Post) -> list[Enqueue]:
-    """The write that sends a post to where `origin` was said. None if that is no platform."""
+def reply(origin: Origin, key: str, post: Post, *, aside: bool = False) -> list[Enqueue]:
+    """The write that sends a post to where `origin` was said. None if that is no platform.
+
+    A conversation's posts go out in order. In a group, one that is `aside` keeps its order only
+    among that person's, and holds up nobody else. Posts that share a key must agree on it.
+    """
     if not origin.place:
         return []
+    own_lane = aside and not origin.place.direct
     item = Item(
         queue="outbox",
-        lane=origin.conversation,
+        lane=f"{origin.conversation}/{origin.person}" if own_lane else origin.conversation,
         key=digest(origin.conversation, key),
         conversation=origin.conversation,
         body=ADDRESSED.encode(Addressed(origin.adapter, origin.place, post, origin.person)),

@@ -6,7 +6,8 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
-from trunkline.adapters.errors import MessageGone, Rejected
+from trunkline.adapters.errors import MessageGone, Misconfigured, Rejected
+from trunkline.adapters.markdown import code_block, escape
 from trunkline.adapters.messages import Outgoing, Upload
 from trunkline.agents.log.codec import Codec
 from trunkline.bot.errors import LeaseLost
@@ -42,6 +43,10 @@ class Receipt:
     parts: list[tuple[str, str]] = field(default_factory=list)
     """Each message's ID, and a digest of what it shows."""
     uploaded: bool = False
+    refusal: str = ""
+    """Why the platform would not take the file."""
+    stand_ins: int = 0
+    """How many of the parts take that file's place. Like a file, they outlast a new text."""
     contested: bool = False
     """Whether an attempt was cut short. Its call may yet arrive, so the post is kept to mend it."""
 
@@ -59,6 +64,7 @@ class Sending:
     job: Job
     platform: Platform
     store: Store
+    pacer: pacing.Pacer
     redact: Callable[[str], str]
     key: str
     addressed: Addressed
@@ -75,13 +81,14 @@ class Sending:
             self.receipt.contested = True
             self.job.add(Put(CONTESTED + self.key, ADDRESSED.encode(self.addressed), 86400))
             self._save()
-        if not self.receipt.uploaded and (file := await self._file()):
-            await self._upload(file)
-        messages = self._messages(await self._parts())
+        stand_ins = await self._attach()
+        kept = 0 if stand_ins else min(self.receipt.stand_ins, len(self.receipt.parts))
+        self.receipt.stand_ins = kept + len(stand_ins)
+        messages = self._messages([*[""] * kept, *stand_ins, *await self._parts()])
         if self.job.lease.attempt > 1:
             await self._recover(messages)
-        for index, message in enumerate(messages):
-            await self._show(index, message)
+        for index in range(kept, len(messages)):
+            await self._show(index, messages[index])
         while len(self.receipt.parts) > len(messages):
             await self.remove(self.receipt.parts[-1][0])
             self.receipt.parts.pop()
@@ -105,21 +112,35 @@ class Sending:
             logger.warning("%s: %s", self._lane, error)
             return []
 
-    async def _file(self) -> Upload | None:
+    async def _attach(self) -> list[str]:
+        """Upload the post's file. If it is refused, returns the messages that take its place."""
         post = self.addressed.post
         if post.file:
-            return Upload(post.file[0], self.redact(post.file[1]).encode())
-        if post.blob and (data := await self.store.blob(*post.blob[1:])) is not None:
-            return Upload(post.blob[0], data)
-        return None
+            name, text = post.file[0], self.redact(post.file[1])
+            if not await self._upload(Upload(name, text.encode())):
+                note = f"I cannot attach files here, so this is all of {escape(name)}:"
+                return await self._render(f"{note}\n{code_block(text)}")
+        elif post.blob:
+            name, log, blob = post.blob
+            if (data := await self.store.blob(log, blob)) is not None:
+                await self._upload(Upload(name, data))
+                self.job.add(PutBlob(log, blob, None))
+            if refusal := self.receipt.refusal:
+                return await self._render(escape(f"I could not send the file {name}. {refusal}"))
+        return []
 
-    async def _upload(self, file: Upload) -> None:
-        await self._take_turn(edit=False)
-        await self.platform.adapter.upload(self.addressed.place, file)
-        if blob := self.addressed.post.blob:
-            self.job.add(PutBlob(*blob[1:], None))
-        self.receipt.uploaded = True
-        self._save()
+    async def _upload(self, file: Upload) -> bool:
+        """Upload it unless that is settled, and return whether the platform has it."""
+        if not (self.receipt.uploaded or self.receipt.refusal):
+            await self._take_turn(edit=False)
+            try:
+                await self.platform.adapter.upload(self.addressed.place, file)
+                self.receipt.uploaded = True
+            except (Rejected, Misconfigured) as error:  # the latter, when it lacks a scope
+                logger.warning("%s: a file was refused. %s", self._lane, error)
+                self.receipt.refusal = self.redact(str(error)) or "It was refused."
+            self._save()
+        return self.receipt.uploaded
 
     async def _parts(self) -> list[str]:
         post = self.addressed.post
@@ -131,11 +152,7 @@ class Sending:
             return parts
         if not post.final:
             return parts[:MAX_PARTS]
-        try:
-            if not self.receipt.uploaded:
-                await self._upload(Upload(_WHOLE_ANSWER, text.encode()))
-        except Rejected as error:
-            logger.warning("%s: a long answer is sent as messages. %s", self._lane, error)
+        if not await self._upload(Upload(_WHOLE_ANSWER, text.encode())):
             return await self._render(text)
         note = f"*That is the beginning. The whole answer is in the file `{_WHOLE_ANSWER}`.*"
         return [*parts[:_BEGINNING_PARTS], *await self._render(note)]
@@ -172,6 +189,7 @@ class Sending:
         """After a crash or a cut connection, the last call may have worked and left no receipt."""
         parts, mark = self.receipt.parts, self.job.lease.mark
         parts[:] = [(message_id, _UNSURE) for message_id, _ in parts]
+        self._save()
         attempts = [_ATTEMPT.decode(mark.encode())] if mark else []
         attempts += [
             Attempt(self.key, each, self.addressed.at) for each in messages[len(parts) :][:1]
@@ -218,12 +236,16 @@ class Sending:
         return await asyncio.shield(running)
 
     async def _take_turn(self, *, edit: bool) -> None:
-        limits = pacing.paces(self.platform, self.addressed.place, edit=edit)
+        place, person = self.addressed.place, self.addressed.person
+        limits = pacing.paces(self.platform, place, edit=edit)
         if not self.addressed.post.final and not await pacing.has_room(self.store, limits):
             raise NoRoom
         await self.job.commit()  # so that at most one call is ever without its receipt
         self.last_call = None
-        await pacing.take_turn(self.store, limits)
+        # Asides count apart, or a person's flood would stall the lane that they share with others.
+        aside = self._lane != self.job.lease.item.conversation
+        own = pacing.allowance(self.platform, place, f"{person}/aside" if aside else person)
+        await self.pacer.take_turn(own | limits, person)
         if not self.job.still_ours():
             raise LeaseLost("This process was silent for longer than store.lease_seconds.")
 
