@@ -51,6 +51,9 @@ class Slack(Dialect):
     _MARKERS = (("bold", "*"), ("italic", "_"), ("strike", "~"))
     _OPENER = re.compile(rf"{_BARE_URL}|(?<![^\W_])[*_~](?=\S)|`")
     _CLOSER = re.compile(r"(?<=\S)[*_~](?![^\W_])")
+    # A URL ends before a sentence's punctuation, even full-width, or a bracket it did not open.
+    _IN_URL = r"""[^\s<>|`"()\[\]\xad\u200b\u2018-\u201f\u2026\u3000-\u303f\uff00-\uff65]"""
+    _URL = re.compile(rf"(https?://(?:{_IN_URL}|\({_IN_URL}*\)|\[{_IN_URL}*\])+(?<![.,:;!?'*]))")
 
     def fullness(self, message: str) -> float:
         return len(message.encode()) / self.limit
@@ -79,7 +82,9 @@ class Slack(Dialect):
         return _SHY + markup if markup.startswith("&gt;") else markup
 
     def text(self, text: str) -> str:
-        return _entities(_disarm(text))
+        # Slack links a bare URL in a new message, but not in the edits that stream an answer.
+        pieces = map(_entities, self._URL.split(_disarm(text)))
+        return "".join(f"<{each}>" if index % 2 else each for index, each in enumerate(pieces))
 
     def code(self, text: str) -> str:
         if "`" in text:
@@ -91,6 +96,7 @@ class Slack(Dialect):
         return _fence(_entities(text), "")
 
     def link(self, label: str, url: str) -> str:
+        label = re.sub("[<>]", "", label)  # a URL in a label is no link of its own
         return f"<{_entities(_disarm_url(url))}|{label}>"
 
     def styled(self, markup: str, style: Style) -> str:

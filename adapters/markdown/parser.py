@@ -2,8 +2,10 @@
 
 import functools
 import re
+import unicodedata
+from collections.abc import Callable
 
-from markdown_it import MarkdownIt, rules_block
+from markdown_it import MarkdownIt, rules_block, rules_inline
 from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 
@@ -24,7 +26,40 @@ def parser() -> MarkdownIt:
     blocks.at("table", _table, {"alt": ["paragraph"]})
     blocks.at("blockquote", _quote, {"alt": ["paragraph", "blockquote", "list"]})
     markdown.inline.ruler.after("text", "bare_url", _bare_url)
-    return markdown
+    return markdown.use(cjk_emphasis)
+
+
+def cjk_emphasis(markdown: MarkdownIt) -> None:
+    """A plugin that lets emphasis start or end with punctuation in Chinese, Japanese and Korean.
+
+    CommonMark wants a space on the marker's other side, and those languages write none there.
+    """
+    rules = markdown.inline.ruler
+    rules.at("emphasis", functools.partial(_marker, rules_inline.emphasis.tokenize))
+    rules.at("strikethrough", functools.partial(_marker, rules_inline.strikethrough.tokenize))
+
+
+def _marker(stock: Callable[[StateInline, bool], bool], state: StateInline, silent: bool) -> bool:
+    start, known = state.pos, len(state.delimiters)
+    if not stock(state, silent):
+        return False
+    before, after = state.src[start - 1 : start], state.src[state.pos : state.pos + 1]
+    double = state.pos - start > 1
+    for delimiter in state.delimiters[known:]:
+        delimiter.open |= _is_edge(inside=after, outside=before, double=double)
+        delimiter.close |= _is_edge(inside=before, outside=after, double=double)
+    return True
+
+
+def _is_edge(*, inside: str, outside: str, double: bool) -> bool:
+    """A single marker before a Latin word stays text, since that may be a pointer or a name."""
+    if not (inside and outside.isalnum() and unicodedata.category(inside)[0] in "PS"):
+        return False
+    return _is_cjk(outside) or (double and _is_cjk(inside))
+
+
+def _is_cjk(character: str) -> bool:
+    return unicodedata.east_asian_width(character) in ("W", "F", "H")
 
 
 def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:

@@ -9,6 +9,7 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
+from trunkline.adapters.markdown.parser import cjk_emphasis
 from trunkline.adapters.messages import Outgoing
 from trunkline.adapters.terminal.choices import listed
 from trunkline.adapters.terminal.text import harmless
@@ -37,6 +38,7 @@ class _ChatMarkdown(Markdown):
         # A link shows its address, so that its words cannot disguise where it leads.
         super().__init__("", code_theme="ansi_dark", hyperlinks=False)
         parser = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+        parser.use(cjk_emphasis)
         self.parsed = parser.disable(["image", "reference"]).parse(text)
         for block in self.parsed:
             for token in block.children or ():

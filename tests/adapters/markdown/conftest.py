@@ -23,6 +23,7 @@ SLACK = re.compile(
       ```\n(?P<block>(?s:.+?))\n```
     | (?<!\xad)`(?P<code>[^`\n]+)`
     | <https?://[^\s|<>]+\|(?P<label>[^<>\n]+)>
+    | <(?P<autolink>https?://[^\s|<>]+)>
     | (?P<url>https?://[^\s<>*`]*[^\s<>*`_~])
     | (?<![^\W_])(?<!\xad)(?P<marker>[*_~])(?P<styled>(?=\S).*?[^\s\xad])(?P=marker)(?![^\W_])
     """,
@@ -34,7 +35,7 @@ def read_slack(part):
     assert len(part.encode()) <= 4000
     assert not re.search("&(?!amp;|lt;|gt;)", part)
     part = re.sub("(?m)^> ", "", part)
-    assert not re.search("[<>]", re.sub(r"<https?://[^\s|<>]+\|[^<>\n]+>", "", part))
+    assert not re.search("[<>]", re.sub(r"<https?://[^\s|<>]+(\|[^<>\n]+)?>", "", part))
 
     def shown(match):
         if match["styled"]:

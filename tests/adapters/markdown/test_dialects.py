@@ -65,6 +65,48 @@ def test_markup_is_spelt_in_each_dialect(markdown, slack, discord, telegram):
     assert to_telegram(markdown) == [telegram]
 
 
+@pytest.mark.parametrize(("marker", "tag"), [("**", "b"), ("__", "b"), ("*", "i"), ("~~", "s")])
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "{原因：}磁盘已满。",
+        "这是{“重要”}的",
+        "これは{「重要」}です",
+        "{確認してください。}次へ",
+        "{디스크(db7)}가 찼습니다",
+        "사용률은 {95%}입니다",
+    ],
+)
+def test_emphasis_may_end_in_punctuation_where_words_have_no_spaces(
+    platform, sentence, marker, tag
+):
+    def marked(opener, closer):
+        return sentence.replace("{", opener).replace("}", closer)
+
+    assert platform.messages(marked(marker, marker)) == [marked("", "")]
+    assert to_telegram(marked(marker, marker)) == [marked(f"<{tag}>", f"</{tag}>")]
+
+
+def test_bold_may_end_in_full_width_punctuation_before_a_latin_word():
+    assert to_telegram("**原因：**db7 已满") == ["<b>原因：</b>db7 已满"]
+
+
+@pytest.mark.parametrize(
+    ("markdown", "slack"),
+    [
+        ("See https://example.com/a?b=1&c=2.", "See <https://example.com/a?b=1&amp;c=2>."),
+        ("(https://example.com/a_(b))", "(<https://example.com/a_(b)>)"),
+        ("https://example.com/?a[]=1, or", "<https://example.com/?a[]=1>, or"),
+        ("见https://example.com/a。好", "见<https://example.com/a>。好"),
+        ("**http://db7:80**", "*<http://db7:80>*"),
+        ("[at https://a.com](https://b.com)", "<https://b.com|at https://a.com>"),
+        ("`https://example.com`", "`https://example.com`"),
+    ],
+)
+def test_slack_is_told_where_a_bare_url_is(markdown, slack):
+    assert to_slack(markdown) == [slack]
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -76,6 +118,9 @@ def test_markup_is_spelt_in_each_dialect(markdown, slack, discord, telegram):
         r"C:\Users\me",
         "https://example.com/pkg/__init__.py?a=1&copy=2",
         "rm *.log *.tmp",
+        "参数：*Foo，返回：*Bar",
+        "参数：_id，名称：_name",
+        "**Note:**full",
         "42.",
         "#",
         "```",
