@@ -207,9 +207,11 @@ class Reverted(_Entry):
 
     kind: Literal["revert"] = "revert"
     to: int
-    kept: tuple[Message, ...]
-    """The history as it was then, so that a fold can start here."""
+    kept: tuple[Message, ...] | None = None
+    """A copy of the history, which only the first release stored."""
     children: int
+    outcomes: tuple[int, ...] = ()
+    """Those of them that still count: what came of the calls and tasks that were open at `to`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

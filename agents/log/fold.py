@@ -1,5 +1,6 @@
 """History, status and what to do next, as a pure fold of a session's entries."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from trunkline.agents.log import entries as e
@@ -21,6 +22,7 @@ _AWAITING = "This call is awaiting approval or an answer, and has not run. You w
 _NOT_REACHED = "This call did not run, because an earlier one is awaiting approval."
 _CANCELLED = "This call was cancelled before it ran."
 _CUT_SHORT = "This call was cancelled while it ran, so its outcome is unknown."
+_DROPPED = "[The background tasks were stopped. What they had done by then stands.]"
 _LEFT_OUT = "[A turn that was refused is left out here. These did run, and their effects stand: {}]"
 
 
@@ -39,6 +41,10 @@ class OpenCall:
     decisions: list[tuple[e.Ask, e.Decided]] = field(default_factory=list)
     child: int | None = None
     result: ToolResult | None = None
+
+    def cancelled(self, not_run: str = _CANCELLED) -> str:
+        """What the model reads in place of a result. A subagent may have acted, then asked."""
+        return _CUT_SHORT if self.started or self.child else not_run
 
 
 @dataclass(slots=True)
@@ -93,7 +99,23 @@ class State:
     def asks(self) -> list[e.Ask]:
         return [ask for call in (*self.parked, *self.step) for ask in call.waits_for]
 
+    def catch_up(self, entries: Sequence[e.Entry]) -> bool:
+        """Apply those of the next entries that still count.
+
+        False, with nothing applied, if one of them reverts the session to before this state.
+        """
+        first = self.length + 1
+        counted = list(standing(entries, first))[::-1]
+        oldest = entries[counted[0] - first] if counted else None
+        if isinstance(oldest, e.Reverted) and oldest.kept is None and oldest.to < self.length:
+            return False
+        for index in counted:
+            self.length = index - 1
+            self.apply(entries[index - first])
+        return True
+
     def apply(self, entry: e.Entry) -> None:
+        """Take in the next entry. A log that may hold reverts is read with `catch_up`."""
         self.length += 1
         match entry:
             case e.Created():
@@ -208,7 +230,7 @@ class State:
 
     def _close_step(self, not_run: str = _CANCELLED) -> None:
         for call in self.step:
-            why = _CUT_SHORT if call.started else not_run
+            why = call.cancelled(not_run)
             self._remember(call.result or ToolResult(call.call.id, why, is_error=True))
         self.step = []
 
@@ -223,18 +245,26 @@ class State:
         self.start = min(self.progress.start, *unfinished, self.length)
 
     def _revert(self, entry: e.Reverted) -> None:
-        self.history, self.weight, self.measured = [], 0, None
+        """What it takes back has been skipped, so all that is left is to close what was open."""
+        if entry.kept is None:
+            self._end(e.TurnEnded(status="cancelled"))
+            for call in list(self.parked):
+                self._unpark(call, call.cancelled())
+            if self.background:
+                self._remember(UserMessage(_DROPPED))
+        else:
+            self.history, self.weight, self.measured = [], 0, None
+            self.start, self.read_only = self.length, False
+            self._remember(*entry.kept)
         self.step, self.parked, self.background = [], [], set()
-        self.progress, self.start = Progress(start=self.length), self.length
-        self.running, self.ended, self.read_only = False, None, False
-        self.children = entry.children
-        self._remember(*entry.kept)
+        self.progress = Progress(start=self.length + 1)
+        self.running, self.ended, self.children = False, None, entry.children
 
     def _end(self, entry: e.TurnEnded) -> None:
         if entry.status != "suspended":
             self._close_step()
             for call in [call for call in self.parked if not call.waiting]:
-                self._unpark(call, _CUT_SHORT if call.started else _CANCELLED)
+                self._unpark(call, call.cancelled())
             if self.progress.refused:
                 self._leave_out_turn()
             self.progress.refused, self.progress.messages = False, 0
@@ -247,6 +277,21 @@ class State:
         self.weight, self.measured = sum(map(weigh, self.history)), None
         if progress.ran:  # only names, as the arguments or a result may be what was refused
             self._remember(UserMessage(_LEFT_OUT.format(", ".join(dict.fromkeys(progress.ran)))))
+
+
+def standing(entries: Sequence[e.Entry], first: int = 1) -> Iterator[int]:
+    """The indexes of the entries that no revert has taken back, newest first.
+
+    `first` is the index of the first that is given. A revert can itself be reverted.
+    """
+    index = first + len(entries) - 1
+    while index >= first:
+        yield index
+        entry = entries[index - first]
+        if not isinstance(entry, e.Reverted):
+            index -= 1
+        elif (index := entry.to) >= first - 1:
+            yield from reversed(entry.outcomes)
 
 
 def _prompt(entry: e.Prompted, *, was_read_only: bool) -> UserMessage:

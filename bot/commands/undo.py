@@ -6,16 +6,21 @@ from textwrap import shorten
 from trunkline.agents.log.entries import Prompted
 from trunkline.bot.commands.registry import Command, Invocation
 from trunkline.bot.memory.recall import without_notes
-from trunkline.bot.sessions.reverting import NOT_UNDONE, invocation, revert
+from trunkline.bot.sessions.reverting import NOT_UNDONE, invocation, losers, revert
+from trunkline.bot.sessions.stored import read_log
 from trunkline.bot.work import Message, Work
 
 
 async def _take_back(call: Invocation, deed: str) -> Prompted:
-    last = await invocation(call.parts.store, call.session, 1)
-    if last.entry.person != call.origin.person:
+    entries = await read_log(call.parts.store, call.session)
+    index, message = invocation(entries, 1)
+    if message.person != call.origin.person:
         await call.parts.access.require(call.origin, "admin", f"{deed} someone else's turn")
-    await revert(call.parts, call.job, call.origin, call.session, last.index - 1)
-    return last.entry
+    elif losers(entries, index - 1) - {call.origin.person}:
+        loss = "someone else's work would be taken back or cancelled with it"
+        await call.parts.access.require(call.origin, "admin", f"{deed} this turn, as {loss}")
+    await revert(call.parts, call.job, call.origin, call.session, entries, index - 1)
+    return message
 
 
 async def _undo(call: Invocation) -> str:

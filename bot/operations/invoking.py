@@ -22,6 +22,7 @@ from trunkline.bot.oversight.requests import EXPIRY_LANE
 from trunkline.bot.runtime.parts import Parts
 from trunkline.bot.sessions.results import KEPT, Kept, keep, result_key
 from trunkline.bot.sessions.reverting import invocation
+from trunkline.bot.sessions.stored import read_log
 from trunkline.bot.store.protocol import Queued
 from trunkline.bot.store.writes import Expect, Withdraw, Write
 from trunkline.bot.work import WEEK, WORK, CommandLine, Message, Origin, What, Work
@@ -108,7 +109,7 @@ async def first_sent(parts: Parts, origin: Origin) -> Origin:
 async def check_revert(parts: Parts, session: SessionId, to: int | None, invocations: int) -> None:
     """Refuse one that cannot be done before anything is stopped for it."""
     if to is None:
-        await invocation(parts.store, str(session), invocations)
+        invocation(await read_log(parts.store, str(session)), invocations)
     elif to > (length := await parts.store.length(str(session))):
         raise BadCommand(f"The log of {session} has the entries 1 to {length}.")
 

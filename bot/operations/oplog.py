@@ -77,7 +77,7 @@ async def entries_backwards(logs: Logs, log: str, end: int) -> AsyncGenerator[tu
 def _line(parts: Parts, index: int, stored: bytes) -> Line:
     fields = from_json(stored)
     kind, at = fields.pop("kind"), fields.pop("at")
-    for message in (fields.get("message"), *fields.get("kept", ()), *fields.get("history", ())):
+    for message in (fields.get("message"), *(fields.get("kept") or fields.get("history") or ())):
         if isinstance(message, dict):
             message.pop("raw", None)
     shown = conceal_all(fields, parts.kit.redact, json_key="arguments")

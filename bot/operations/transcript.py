@@ -34,11 +34,11 @@ async def _standing(logs: Logs, log: str) -> list[tuple[int, int]]:
     async for first, page in stored_pages(logs, log, end=end):
         for index, stored in enumerate(page, first):
             if b'"revert"' in stored and (entry := from_json(stored))["kind"] == "revert":
-                reverts.append((index, entry["to"]))
+                reverts.append((index, entry["to"], entry.get("outcomes", ())))
     runs = []
-    for index, to in reversed(reverts):
+    for index, to, outcomes in reversed(reverts):
         if index <= end:
-            runs.append((index, end))
+            runs += [(index, end), *((each, each) for each in reversed(outcomes))]
             end = to
     return [(1, end), *reversed(runs)]
 

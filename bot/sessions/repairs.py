@@ -6,16 +6,17 @@ from trunkline.bot.runtime.parts import Parts
 from trunkline.bot.sessions.deletion import delete
 from trunkline.bot.sessions.results import keep
 from trunkline.bot.sessions.reverting import NOT_UNDONE, invocation, revert
+from trunkline.bot.sessions.stored import read_log
 from trunkline.bot.work import Delete, Origin, Revert
 
 
 async def repair(parts: Parts, job: Job, origin: Origin, what: Revert | Delete) -> None:
     session = what.session
     if isinstance(what, Revert):
-        to = what.to
+        entries, to = await read_log(parts.store, session), what.to
         if to is None:
-            to = (await invocation(parts.store, session, what.invocations)).index - 1
-        await revert(parts, job, origin, session, to)
+            to = invocation(entries, what.invocations)[0] - 1
+        await revert(parts, job, origin, session, entries, to)
         text = f"{session} is back at entry {to}. {NOT_UNDONE}"
     else:
         lanes = (each.item.lane for each in await parts.store.queued(origin.conversation))

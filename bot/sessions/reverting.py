@@ -1,11 +1,9 @@
-"""Taking a session back to an earlier entry, by appending one."""
+"""Taking a session back to an earlier entry, by appending one that refers to it."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 from trunkline.agents.log import entries as e
-from trunkline.agents.log.fold import State
-from trunkline.agents.log.journal import Journal
-from trunkline.agents.messages import UserMessage
+from trunkline.agents.log.fold import State, standing
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.job import STOP, Job
 from trunkline.bot.oversight.audit import audited
@@ -13,60 +11,99 @@ from trunkline.bot.oversight.requests import void
 from trunkline.bot.runtime.parts import Parts
 from trunkline.bot.sessions.orphans import awaited, cancel_subagent
 from trunkline.bot.sessions.stored import StoredLog
-from trunkline.bot.store.protocol import Logs, all_entries
 from trunkline.bot.store.writes import Signal
 from trunkline.bot.work import Origin
 
 NOT_UNDONE = "What tools did, and what was spent, is not undone."
 
 
-@dataclass(frozen=True, slots=True)
-class Invoked:
-    index: int
-    entry: e.Prompted
-
-
-async def invocation(logs: Logs, session: str, back: int) -> Invoked:
-    """The message that many from the end, not counting those that were reverted."""
-    end, seen = await logs.length(session), 0
-    while end > 0:
-        start = max(end - 199, 1)
-        page = await logs.read(session, start, end - start + 1)
-        while end >= start:
-            entry = e.ENTRY.decode(page[end - start])
-            if isinstance(entry, e.Prompted) and (seen := seen + 1) == back:
-                return Invoked(end, entry)
-            end = entry.to if isinstance(entry, e.Reverted) else end - 1
+def invocation(entries: Sequence[e.Entry], back: int) -> tuple[int, e.Prompted]:
+    """The message that many from the end and its index, not counting those that were reverted."""
+    seen = 0
+    for index in standing(entries):
+        if isinstance(entry := entries[index - 1], e.Prompted) and (seen := seen + 1) == back:
+            return index, entry
     if not seen:
         raise BadCommand("There is no message to take back.")
     raise BadCommand(f"There {'is' if seen == 1 else 'are'} only {seen} to take back.")
 
 
-async def revert(parts: Parts, job: Job, origin: Origin, session: str, to: int) -> None:
-    """Add the writes after which the session is idle, with the history that it had at `to`."""
-    journal = await Journal.open(StoredLog(session, parts.sessions, job))
-    if not 1 <= to <= journal.state.length:
-        raise BadCommand(f"The log of {session} has the entries 1 to {journal.state.length}.")
-    then = State()
-    async for entry in all_entries(parts.store, session):
-        if then.length == to:
-            break
-        then.apply(e.ENTRY.decode(entry))
-    then.apply(e.TurnEnded(status="cancelled"))
-    if then.parked or then.background:
-        then.history.append(UserMessage("[The calls and tasks that were waiting are cancelled.]"))
-    requests = await parts.approvals.waiting()
+def whose_turns(entries: Sequence[e.Entry]) -> Iterator[str]:
+    """For each entry, the person in whose turn it was made.
 
-    children = {f"{session}/{child}" for child in awaited(journal.state)}
+    A decision or a background task's result goes on with the turn that was waiting for it.
+    """
+    person = ""
+    waiting: dict[str | int, str] = {}
+    for entry in entries:
+        match entry:
+            case e.Prompted():
+                person = entry.person
+            case e.Asked():
+                waiting |= {ask.id: ask.person for ask in entry.asks}
+            case e.TaskStarted():
+                waiting[entry.child] = person
+            case e.Decided(ask=key) | e.TaskFinished(child=key):
+                person = waiting.get(key, "")
+        yield person
+
+
+def losers(entries: Sequence[e.Entry], to: int) -> set[str]:
+    """Everyone whose turn, summary, waiting call or background task a revert to `to` would end."""
+    now, counted = _fold(entries), {index for index in standing(entries) if index > to}
+    people = {ask.person for ask in now.asks}
+    for index, (entry, person) in enumerate(zip(entries, whose_turns(entries), strict=True), 1):
+        match entry:
+            case e.TaskStarted() if entry.child in now.background:
+                people.add(person)
+            case e.Compacted() if index in counted:
+                people |= {call.person for call in entry.calls}
+            case e.Prompted() | e.Decided() | e.TaskFinished() if index in counted:
+                people.add(person)
+    return people
+
+
+async def revert(
+    parts: Parts, job: Job, origin: Origin, session: str, entries: Sequence[e.Entry], to: int
+) -> None:
+    """Add the writes after which the session is idle, with the history that it had at `to`."""
+    if not 1 <= to <= len(entries):
+        raise BadCommand(f"The log of {session} has the entries 1 to {len(entries)}.")
+    log = StoredLog(session, parts.sessions, job)
+    now, requests = await log.load(), await parts.approvals.waiting()
+
+    children = {f"{session}/{child}" for child in awaited(now)}
     children |= {r.session for r in requests if r.task and r.session.startswith(f"{session}/")}
     for child in sorted(children):
         await cancel_subagent(StoredLog(child, parts.sessions, job))
 
-    before = journal.state.length
-    if journal.state.background:
+    if now.background:
         job.add(Signal(origin.conversation, STOP, before=0))
-    journal.add(e.Reverted(to=to, kept=tuple(then.history), children=journal.state.children))
+    entry = e.Reverted(to=to, children=now.children, outcomes=tuple(_outcomes(entries, to)))
+    log.add(entry, _fold([*entries, entry]))
     for request in requests:
         if request.session.partition("/")[0] == session:
             job.add(*void(request, origin))
-    job.add(audited(origin, "revert", session, f"entry {before}", f"entry {to}"))
+    job.add(audited(origin, "revert", session, f"entry {len(entries)}", f"entry {to}"))
+
+
+def _outcomes(entries: Sequence[e.Entry], to: int) -> Iterator[int]:
+    """What came of the work that was open at `to`. Without it, the history would deny it."""
+    then = _fold(entries[:to])
+    calls = {call.ref for call in (*then.parked, *then.step)}
+    for index, entry in enumerate(entries[to:], to + 1):
+        match entry:
+            case e.ToolStarted() | e.ToolFinished() | e.TaskStarted() if entry.call in calls:
+                if isinstance(entry, e.TaskStarted) and entry.background:
+                    then.background.add(entry.child)
+                yield index
+            case e.Asked() if entry.call in calls:
+                yield index
+            case e.TaskFinished() if entry.child in then.background:
+                yield index
+
+
+def _fold(entries: Sequence[e.Entry]) -> State:
+    state = State()
+    state.catch_up(entries)
+    return state

@@ -10,7 +10,7 @@ from trunkline.agents.log import entries as e
 from trunkline.agents.log.codec import Codec
 from trunkline.agents.log.fold import State
 from trunkline.bot.job import Job
-from trunkline.bot.store.protocol import Lookup, Store, all_entries
+from trunkline.bot.store.protocol import Logs, Lookup, Store, all_entries
 from trunkline.bot.store.writes import Append, Put, PutBlob
 
 SUMMARIES = "session/"
@@ -50,6 +50,10 @@ class Summary:
 
 
 SUMMARY = Codec[Summary](Summary)
+
+
+async def read_log(logs: Logs, session: str, start: int = 1) -> list[e.Entry]:
+    return [e.ENTRY.decode(entry) async for entry in all_entries(logs, session, start)]
 
 
 def status_of(state: State) -> SessionStatus:
@@ -98,13 +102,14 @@ class Sessions:
         found = await (records or self.store).get([key, ERASURES])
         summary = SUMMARY.decode(found[key]) if key in found else Summary()
         kept, erasures = self._take(_slot(session)), found.get(ERASURES)
+        state = State(length=summary.start - 1, start=summary.start)
         if kept and (kept.summary.life, kept.erasures) == (summary.life, erasures):
             state = kept.state
-        else:
-            state = State(length=summary.start - 1, start=summary.start)
         if key in found and (summary.status == "running" or summary.length != state.length):
-            async for entry in all_entries(self.store, session, state.length + 1):
-                state.apply(e.ENTRY.decode(entry))
+            # A revert may reach back to before what has been folded.
+            for base in (state, State(length=summary.start - 1, start=summary.start), State()):
+                if (state := base).catch_up(await read_log(self.store, session, base.length + 1)):
+                    break
         return Fold(session, summary, erasures, state)
 
     def remember(self, fold: Fold) -> None:

@@ -72,6 +72,8 @@ class _Reader:
         self.running = False
         self._asks: dict[str, tuple[Step, str]] = {}
         self._started: dict[str, datetime] = {}
+        self._reverts: list[tuple[int, set[str]]] = []
+        """The index of each, and the steps that stood undone after it."""
 
     def read(self, line: Line) -> None:
         fields = line.fields
@@ -92,8 +94,7 @@ class _Reader:
                 self._end(line)
             case "revert":
                 self.running = False
-                for step in self.steps.values():
-                    step.undone = step.index > fields["to"]
+                self._revert(line)
                 self._add(line, "note", f"Reverted to entry {fields['to']}")
             case "compaction":
                 name = f"Compacted, which freed {fields['freed_tokens']:,} tokens"
@@ -116,6 +117,13 @@ class _Reader:
         )
         self.steps[key] = step
         return step
+
+    def _revert(self, line: Line) -> None:
+        to, outcomes = line.fields["to"], line.fields.get("outcomes", ())
+        undone = next((keys for index, keys in reversed(self._reverts) if index <= to), set())
+        for key, step in self.steps.items():
+            step.undone = key in undone or (step.index > to and step.index not in outcomes)
+        self._reverts.append((line.index, {key for key, s in self.steps.items() if s.undone}))
 
     def _respond(self, line: Line) -> None:
         message, usage = line.fields["message"], line.fields["usage"]
