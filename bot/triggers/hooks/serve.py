@@ -13,7 +13,7 @@ from trunkline.bot.inbound.following import FOLLOW_SECONDS, never_alone
 from trunkline.bot.inbound.inbox import MAX_QUEUE, queue_up
 from trunkline.bot.inbound.moves import with_former
 from trunkline.bot.job import Job
-from trunkline.bot.outbound.outbox import posted_as
+from trunkline.bot.outbound.outbox import GIVE_UP_SECONDS, pause_since, posted_as
 from trunkline.bot.outbound.posts import Post, plain, reply
 from trunkline.bot.oversight.audit import audited
 from trunkline.bot.runtime.parts import Parts
@@ -21,7 +21,7 @@ from trunkline.bot.runtime.platforms import Platform
 from trunkline.bot.store.writes import Add, Drop, Enqueue, Mark, Put
 from trunkline.bot.triggers.hooks.notification import Notification
 from trunkline.bot.triggers.hooks.settings import HookSettings
-from trunkline.bot.triggers.hooks.untold import keep_untold
+from trunkline.bot.triggers.hooks.untold import if_readable, keep_untold
 from trunkline.bot.turns.quoting import quote
 from trunkline.bot.work import Message, Options, Origin, Work
 
@@ -70,7 +70,7 @@ class _Notifying:
         if self.job.lease.mark:
             return await self._follow_up(_POSTED.decode(self.job.lease.mark.encode()))
         found = await self.parts.store.get([self._group]) if self.what.group else {}
-        await self._post(_PLACE.decode(found[self._group]) if found else None)
+        await self._post(if_readable(_PLACE, found, self._group))
 
     @property
     def _group(self) -> str:
@@ -97,13 +97,13 @@ class _Notifying:
         return write
 
     async def _post(self, thread: Place | None) -> None:
-        self.job.add(
-            self._summary(thread), Mark(_POSTED.encode(_Posted(time.time(), thread)).decode())
-        )
-        await self._wait(0)
+        posted = _Posted(time.time(), thread)
+        self.job.add(self._summary(thread), Mark(_POSTED.encode(posted).decode()))
+        await self._wait(posted)
 
-    async def _wait(self, waited: float) -> None:
-        await self.job.postpone(min(0.02 + waited / 4, 2), attempted=False)
+    async def _wait(self, posted: _Posted) -> None:
+        """The outbox gives a summary up in the end, so this ends too."""
+        await self.job.postpone(pause_since(posted.at, first=0.02, longest=2), attempted=False)
 
     async def _follow_up(self, posted: _Posted) -> None:
         """Once the platform has the summary, go on under it."""
@@ -111,7 +111,7 @@ class _Notifying:
         summary = self._summary(posted.thread).item
         sent = await posted_as(store, summary.conversation, summary.key)
         if sent is None:
-            return await self._wait(waited)
+            return await self._wait(posted)
         if not sent:  # the outbox has set it aside, and said why
             self.job.add(Drop(self._group))
             if posted.thread:
@@ -119,7 +119,7 @@ class _Notifying:
             return await self.job.finish(Drop(self.what.seen))  # a repeat may fare better
         place = posted.thread or await self._open_thread(sent[0], waited)
         if not place:
-            return await self._wait(waited)
+            return await self._wait(posted)
         if self.what.occasion == "resolution":  # if it fires again, the channel should see that
             self.job.add(Drop(self._group))
         elif self.what.group:
@@ -135,13 +135,16 @@ class _Notifying:
         if not (self.what.occasion == "news" and self.what.group) and not self._prompt:
             return replies  # nothing will follow it
         if not self.platform.connected.is_set():
-            return None
+            return None if waited < GIVE_UP_SECONDS else replies
         try:
             return await self.platform.adapter.open_thread(self.channel, message, self.what.title)
-        except PlatformError as error:
+        except Exception as error:  # even an adapter's own fault must not cost the alert its turn
             if isinstance(error, TryLater | OutcomeUnknown) and waited < THREAD_SECONDS:
                 return None
-            logger.warning("%s gets replies in place of a thread. %s", self.origin.person, error)
+            message = "%s gets replies in place of a thread. %s"
+            logger.warning(
+                message, self.origin.person, error, exc_info=not isinstance(error, PlatformError)
+            )
             return replies
 
     @property

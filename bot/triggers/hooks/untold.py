@@ -1,7 +1,9 @@
 """Notifications that started no turn. The next turn where they were posted is told of them."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 from trunkline.adapters.messages import Place
 from trunkline.agents.log.codec import Codec
@@ -16,6 +18,10 @@ from trunkline.bot.triggers.schedules.timing import show
 from trunkline.bot.turns.quoting import quote
 from trunkline.bot.work import Origin
 
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
 MOST_KEPT = 5
 
 
@@ -28,11 +34,20 @@ class _Untold:
 _UNTOLD = Codec[tuple[_Untold, ...]](tuple[_Untold, ...])
 
 
+def if_readable(codec: Codec[T], found: Mapping[str, bytes], key: str) -> T | None:
+    """Decode a record that a hook can do without. Another version may have written it."""
+    try:
+        return codec.decode(found[key]) if key in found else None
+    except ValueError:
+        logger.warning("The record %s cannot be read, and is passed over.", key)
+        return None
+
+
 async def keep_untold(records: Lookup, what: Notification, place: Place, at: float) -> Put:
     """Only its hook writes the record, one notification at a time."""
     key = _key(what.hook, DeliveryId.parse(what.to), place)
     found = await records.get([key])
-    kept = (*(_UNTOLD.decode(found[key]) if found else ()), _Untold(at, what.summary))
+    kept = (*(if_readable(_UNTOLD, found, key) or ()), _Untold(at, what.summary))
     return Put(key, _UNTOLD.encode(kept[-MOST_KEPT:]), FOLLOW_SECONDS)
 
 
@@ -58,7 +73,7 @@ async def tell_untold(
     found = await job.get([*keys, *keys.values()])
     lines: list[str] = []
     for key, told in keys.items():
-        kept = _UNTOLD.decode(found[key]) if key in found else ()
+        kept = if_readable(_UNTOLD, found, key) or ()
         if new := [each for each in kept if each.at > float(found.get(told, 0))]:
             lines += (f"{show(each.at, zone)}: {each.summary}" for each in new)
             job.add(Put(told, repr(new[-1].at).encode(), FOLLOW_SECONDS))

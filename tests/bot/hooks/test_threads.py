@@ -5,6 +5,7 @@ import time
 
 from trunkline.bot.config.load import load_config
 from trunkline.bot.store.open import open_store
+from trunkline.bot.store.writes import Put
 from trunkline.bot.testing import Call, Fault, Reply, until
 
 
@@ -138,3 +139,22 @@ async def test_a_hook_can_post_in_a_direct_chat(telegram, sender, model):
     await telegram.server.shown("The logs fill it.", telegram.direct(person))
     await telegram.ask(person, telegram.direct(person), "Since when?", "Since three.")
     assert "DiskFull" in model.requests[1].messages[0].text
+
+
+async def test_a_record_that_cannot_be_read_holds_up_no_alert_and_no_turn(
+    rig, slack, sender, caplog
+):
+    await sender.start(slack, prompt="")
+    await sender.send(sender.alerts())
+    await sender.send(sender.alerts(firing=["db1", "db2"]))
+    thread = (await slack.server.shown("db2")).chat
+    await rig.stop()
+    async with open_store(load_config(rig.configure()).store_url, "") as store:
+        keys = [*await store.scan("hook-thread/"), *await store.scan("untold/")]
+        assert len(keys) == 2
+        await store.commit([Put(key, b'{"format": 2}') for key in keys])
+    await rig.start()
+    await slack.ask(slack.member, thread, "what now?", "what now?")
+    await sender.send(sender.alerts(firing=["db3"]))
+    await slack.server.shown("db3")
+    assert "cannot be read" in caplog.text
