@@ -1,11 +1,12 @@
 """Running a step's tool calls: in order, once each, and only past the permission check."""
 
 import asyncio
-import json
 import logging
 from collections.abc import Mapping, Sequence
-from itertools import takewhile
+from dataclasses import replace
+from itertools import chain, takewhile
 
+from trunkline.agents.arguments import read_call, values_of
 from trunkline.agents.asks import Suspended, decision, own_decision
 from trunkline.agents.endings import MAX_REPEATS
 from trunkline.agents.log.entries import Asked, ToolFinished, ToolStarted, Warned
@@ -91,29 +92,23 @@ async def _attempt(context: CallContext, tools: Mapping[str, Tool]) -> ToolOutpu
         raise ToolError(f"There is no tool named {name}. {nearest(name, tools)}")
     if turn.state.progress.repeats.get((name, call.call.arguments), 0) > MAX_REPEATS:
         raise ToolError("This call did not run: you have just made it several times.")
-    arguments = _parse(call.call.arguments)
+    arguments, text = read_call(call.call.arguments, tool.spec.parameters)
+    if text != call.call.arguments:  # so that an approval's card shows what will run
+        context = replace(context, call=replace(call, call=replace(call.call, arguments=text)))
     await _permit(context, tool, arguments)
-    turn.record(ToolStarted(call=call.ref, tool=name, arguments=call.call.arguments))
+    turn.record(ToolStarted(call=call.ref, tool=name, arguments=text))
     await turn.journal.log.flush()
     return await tool.run(arguments, context)
 
 
-def _parse(text: str) -> JsonObject:
-    try:
-        arguments = json.loads(text.strip() or "{}")
-    except (ValueError, RecursionError) as error:
-        raise ToolError(f"The arguments are not valid JSON: {error}. Send them again.") from None
-    if not isinstance(arguments, dict):
-        raise ToolError("The arguments must be a JSON object.")
-    return arguments
-
-
 async def _permit(context: CallContext, tool: Tool, arguments: JsonObject) -> None:
     """The one check, for every kind of tool and for subagents too."""
-    turn = context.turn
+    turn, schema = context.turn, tool.spec.parameters
+    received = tool.convert(arguments)  # first, so that nobody is asked about what cannot run
+    values = chain(values_of(arguments, schema), values_of(received, schema))
     subjects = await tool.subjects(arguments, context)
     tighter = (agent.permissions for agent in (*turn.ancestors, turn.agent))
-    verdict = judge(tool, subjects, turn.kit.rules, *tighter)
+    verdict = judge(tool, subjects, turn.kit.rules, *tighter, values=values)
     if verdict == "deny":
         raise ToolError(f"The permission rules deny this call to {tool.name}. Do not try again.")
     if turn.kit.guard:

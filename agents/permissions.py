@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -13,6 +13,9 @@ from pydantic import BeforeValidator
 from trunkline.agents.tools.tool import Tool, Verdict
 from trunkline.agents.tools.workspace.script import Command, fragments, split
 from trunkline.bindings.errors import nearest
+
+OTHERS = "<others>"
+"""As a pattern: whatever no pattern beside it matches. Other programs' agent files need it."""
 
 _BY_STRICTNESS: tuple[Verdict, ...] = ("allow", "ask", "deny")
 _RUNS_ITS_ARGUMENTS = re.compile(
@@ -58,6 +61,7 @@ class _Rule:
     verdict: Verdict
     closeness: tuple[bool, bool, int]
     """How closely its key names the tool."""
+    unless: tuple[str, ...] = ()
 
     @property
     def rank(self) -> tuple[object, ...]:
@@ -69,21 +73,74 @@ _Matcher = Callable[[str, Verdict], bool]
 """Whether a pattern with a verdict applies to one thing that a call does."""
 
 
-def judge(tool: Tool, subjects: Sequence[str], rules: Rules, *tighter: Rules) -> Verdict:
-    """The strictest verdict that any subject gets.
+def judge(
+    tool: Tool, subjects: Sequence[str], rules: Rules, *tighter: Rules, values: Iterable[str] = ()
+) -> Verdict:
+    """The strictest verdict that any subject gets. A call with none is judged by its `values`.
 
     Deny wins, then the longest pattern, then the key that names the tool most closely, then
     `tool.default`. Each of `tighter` can only make the verdict stricter.
     """
     own = list(_rules_for(tool, rules))
     others = [list(_rules_for(tool, table)) for table in tighter]
-    if not any(rule.pattern for table in (own, *others) for rule in table):
-        subjects = ()  # no rule looks at them, and a search can have thousands
+    if not any(rule.pattern or rule.unless for table in (own, *others) for rule in table):
+        subjects, values = (), ()  # no rule looks at them, and a search can have thousands
     verdicts: set[Verdict] = set()
-    for matches in _matchers(tool, subjects or [""]):
+    for matches in _matchers(tool, subjects) if subjects else [_match_values(values)]:
         verdicts.add(_winner(own, matches) or tool.default)
         verdicts.update(_winner(table, matches) or "allow" for table in others)
     return max(verdicts, key=_BY_STRICTNESS.index)
+
+
+def idle_rules(rules: Rules, tools: Collection[Tool]) -> Iterator[tuple[str, str]]:
+    """Each rule that can decide no call of these tools, and what to do about it."""
+    for key, value in rules.items():
+        covered = [tool for tool in tools if _covers(key, tool)]
+        if not covered:
+            hint = nearest(key, (tool.name for tool in tools))
+            yield key, f"It names no tool, and read and write are the only groups. {hint}"
+            continue
+        if all(_is_denied(tool, rules) for tool in covered):
+            shadowed = "A deny of every call wins over it. Make that one an ask, or narrow it."
+        else:
+            shadowed = ""
+        for pattern, verdict in value.items() if isinstance(value, Mapping) else [(None, value)]:
+            faults = [_fault(tool, pattern, verdict) for tool in covered]
+            name = key if pattern is None else f'"{pattern}" of {key}'
+            if all(faults):
+                yield name, faults[0]
+            elif shadowed and verdict != "deny":
+                yield name, shadowed
+
+
+def _is_denied(tool: Tool, rules: Rules) -> bool:
+    whole = (rule for rule in _rules_for(tool, rules) if rule.pattern in (None, "*"))
+    return any(rule.verdict == "deny" and not rule.unless for rule in whole)
+
+
+def _fault(tool: Tool, pattern: str | None, verdict: Verdict) -> str:
+    """Why a pattern can match no call of a tool, if it cannot."""
+    if pattern is None or pattern == OTHERS or set(pattern) == {"*"}:
+        return ""
+    if not pattern:
+        return "It is empty."
+    if not tool.has_subjects:
+        fix = 'Only deny and ask patterns see its arguments. Use those, with "*" = "allow".'
+        return fix if verdict == "allow" else ""
+    if _is_shell(tool):
+        fix = "Each command of a pipeline or a list is judged alone. Give each its own pattern."
+        return fix if len(split(pattern) or ()) > 1 else ""
+    if tool.permission in ("read", "write"):
+        fix = "Patterns see a file's path from the working directory, such as notes/a.md."
+        return fix if pattern.startswith(("/", "~/", "../")) or pattern.endswith("/") else ""
+    start = re.split("[*?]", pattern.lower())[0]
+    is_url = any(s.startswith(start) or start.startswith(s) for s in ("http://", "https://"))
+    has_path = len(start) < len(pattern) or pattern.count("/") > 2
+    return "" if is_url and has_path else "Patterns see a whole URL: write https://example.com/*."
+
+
+def _covers(key: str, tool: Tool) -> bool:
+    return key.lower() == tool.permission or _fits(tool.name.lower(), key.lower())
 
 
 def _is_shell(tool: Tool) -> bool:
@@ -94,19 +151,26 @@ def _rules_for(tool: Tool, rules: Rules) -> Iterator[_Rule]:
     name = tool.name.lower()
     for written, value in rules.items():
         key = written.lower()
-        if not (key == tool.permission or _fits(name, key)):
+        if not _covers(key, tool):
             continue
         closeness = (key == name, key == tool.permission, len(key))
         if isinstance(value, str):
             yield _Rule(None, value, closeness)
             continue
-        for pattern, verdict in value.items():
-            tidy = _tidy_command(pattern) if _is_shell(tool) else pattern.removeprefix("./")
-            yield _Rule(tidy, verdict, closeness)
+        tidy = _tidy_command if _is_shell(tool) else _tidy_path
+        patterns = [(tidy(each), verdict) for each, verdict in value.items() if each != OTHERS]
+        yield from (_Rule(pattern, verdict, closeness) for pattern, verdict in patterns)
+        if OTHERS in value:
+            yield _Rule(None, value[OTHERS], closeness, tuple(each for each, _ in patterns))
 
 
 def _winner(rules: Sequence[_Rule], matches: _Matcher) -> Verdict | None:
-    hits = [rule for rule in rules if rule.pattern is None or matches(rule.pattern, rule.verdict)]
+    hits = [
+        rule
+        for rule in rules
+        if rule.pattern is None or matches(rule.pattern, rule.verdict)
+        if not any(matches(each, "allow") for each in rule.unless)
+    ]
     return max(hits, key=lambda rule: rule.rank).verdict if hits else None
 
 
@@ -122,9 +186,21 @@ def _matchers(tool: Tool, subjects: Sequence[str]) -> Iterator[_Matcher]:
 
 def _match_text(subject: str) -> _Matcher:
     def matches(pattern: str, verdict: Verdict) -> bool:
-        if verdict == "deny":  # host names ignore case, and so do some file systems
+        if verdict != "allow":  # host names ignore case, and so do some file systems
             return _fits(subject.lower(), pattern.lower())
         return _fits(subject, pattern)
+
+    return matches
+
+
+def _match_values(values: Iterable[str]) -> _Matcher:
+    """One value is enough to deny or ask. None vouches for the rest, so only `*` allows."""
+    folded = {"", *(_tidy_path(each.strip()).casefold() for each in values)}
+
+    def matches(pattern: str, verdict: Verdict) -> bool:
+        if verdict == "allow":
+            return _fits("", pattern)
+        return any(_fits(each, pattern.casefold()) for each in folded)
 
     return matches
 
@@ -160,6 +236,10 @@ def _match_anywhere(script: str) -> _Matcher:
 def _spell(words: Sequence[str]) -> str:
     """One spelling of a command, in which a word with spaces cannot pass for two."""
     return " ".join(f"'{word}'" if " " in word else word for word in words)
+
+
+def _tidy_path(path: str) -> str:
+    return path.removeprefix("./")
 
 
 def _tidy_command(pattern: str) -> str:

@@ -9,13 +9,14 @@ from trunkline.agents.tools.exit import exit_tool
 from trunkline.agents.tools.output import read_output
 from trunkline.agents.tools.question import question
 from trunkline.agents.tools.skill import skill
-from trunkline.agents.tools.task import subagents, task_tool
+from trunkline.agents.tools.task import subagents, task, task_tool
 from trunkline.agents.tools.todo import todo
 from trunkline.agents.tools.tool import Tool
 from trunkline.agents.turn import Kit, Turn
 from trunkline.bindings.errors import ConfigError, nearest
 
-KERNEL_TOOLS = ("exit", "question", "read_output", "skill", "task", "todo")
+_KERNEL = (exit_tool, question, read_output, skill, task, todo)
+KERNEL_TOOLS = tuple(tool.name for tool in _KERNEL)
 
 
 def tools_for(turn: Turn) -> dict[str, Tool]:
@@ -56,12 +57,15 @@ def _available(turn: Turn) -> Iterator[tuple[str, Tool]]:
         yield "", task_tool(agents)
 
 
+def every_tool(kit: Kit) -> list[Tool]:
+    return [*_KERNEL, *(tool for group in kit.tools.values() for tool in group)]
+
+
 def check_tool_names(
     names: Iterable[object], kit: Kit, place: str, later: Sequence[str] = ()
 ) -> None:
     """A misspelt name gives no tool or, in a rule, guards nothing. `later` are MCP prefixes."""
-    known = {tool.name.lower() for group in kit.tools.values() for tool in group}
-    known |= {*KERNEL_TOOLS, *DEFAULT_TOOLS}
+    known = {*(tool.name.lower() for tool in every_tool(kit)), *DEFAULT_TOOLS}
     for name in (each.lower() for each in names if isinstance(each, str)):
         if not any(fnmatchcase(each, name) for each in known) and not name.startswith(tuple(later)):
             raise ConfigError(f"{place}: there is no tool {name}. {nearest(name, known)}")

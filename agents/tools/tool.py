@@ -1,15 +1,17 @@
 """What a tool is, and `@tool`, which makes one of a typed function."""
 
+import asyncio
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_type_hints, overload
 
 from pydantic import ConfigDict, Field, ValidationError, create_model
-from pydantic_core import to_json
+from pydantic_core import to_json, to_jsonable_python
 
 from trunkline.agents.models.protocol import JsonObject, ToolSpec
 from trunkline.agents.threads import detached
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 Verdict = Literal["allow", "ask", "deny"]
 
 _PREFIX = "argument_"
+_RETURN_IT = "Collect what it yields in a list, and return that."
 
 
 class ToolError(TrunklineError):
@@ -84,10 +87,17 @@ class Tool:
     """A `[permissions]` key that covers it beside its own name, such as `write`."""
     subjects: Callable[[JsonObject, ToolContext], Awaitable[Sequence[str]]] = _no_subjects
     """What permission patterns are matched against: resolved paths, a command or a URL."""
+    convert: Callable[[JsonObject], JsonObject] = dict
+    """The arguments as its function will get them, defaults included. It raises as `run` does."""
 
     @property
     def name(self) -> str:
         return self.spec.name
+
+    @property
+    def has_subjects(self) -> bool:
+        """If it has none, deny and ask patterns are tried on each of a call's values."""
+        return self.subjects is not _no_subjects
 
 
 Function = Callable[..., Any]
@@ -128,6 +138,8 @@ def tool(
 def _wrap(function: Function, name: str) -> Tool:
     if not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name):
         raise ConfigError(f"The tool name {name!r} must be 1 to 64 letters, digits, _ or -.")
+    if inspect.isasyncgenfunction(function):
+        raise ConfigError(f"The tool {name} is an async generator. {_RETURN_IT}")
     hints = get_type_hints(function, include_extras=True)
     wants_context: list[str] = []
     fields: dict[str, Any] = {}
@@ -155,20 +167,34 @@ def _wrap(function: Function, name: str) -> Tool:
             raise ToolError(f"Wrong arguments for {name}: {describe(error)}") from None
         return {key.removeprefix(_PREFIX): value for key, value in valid}
 
-    async def subjects(arguments: JsonObject, context: ToolContext) -> Sequence[str]:
-        read(arguments)  # so that nobody is asked to approve a call that cannot run
-        return ()
+    def convert(arguments: JsonObject) -> JsonObject:
+        plain: JsonObject = to_jsonable_python(read(arguments), bytes_mode="hex", fallback=str)
+        return plain
 
     async def run(arguments: JsonObject, context: ToolContext) -> ToolOutput:
+        if any(hints[each] is ToolContext for each in wants_context):
+            await _make_cwd(context)
         call = partial(function, **read(arguments), **dict.fromkeys(wants_context, context))
         value = call() if inspect.iscoroutinefunction(function) else await detached(call, name=name)
-        return _output(await value if inspect.isawaitable(value) else value)
+        value = await value if inspect.isawaitable(value) else value
+        if inspect.isasyncgen(value):
+            raise TypeError(f"it returned an async generator. {_RETURN_IT}")
+        if inspect.isgenerator(value):  # its body has yet to run, and may block
+            value = await detached(partial(list, value), name=name)
+        return _output(value)
 
     parameters = signature.model_json_schema()
     for schema in (parameters, *parameters["properties"].values()):
         schema.pop("title", None)  # titles repeat the names, and every request pays for them
     spec = ToolSpec(name, inspect.getdoc(function) or name, parameters)
-    return Tool(spec=spec, run=run, subjects=subjects)
+    return Tool(spec=spec, run=run, convert=convert)
+
+
+async def _make_cwd(context: ToolContext) -> None:
+    """Have the executor make a new channel's directory. A relative one is on another machine."""
+    if context.cwd.is_absolute() and not await asyncio.to_thread(context.cwd.is_dir):
+        with suppress(ToolError):  # the function may not need it, and fails by itself if it does
+            await context.executor.resolve(["."], context.cwd)
 
 
 def describe(error: ValidationError) -> str:

@@ -115,7 +115,8 @@ async def _call(tool: Tool, place: ToolContext, what: Script, timeout: float) ->
     if what.directory != ".":
         (inside,) = await place.executor.resolve([what.directory], place.cwd)
         place = replace(place, cwd=place.cwd / inside)
-    await tool.subjects(arguments, place)  # it refuses wrong arguments before anything runs
+    tool.convert(arguments)  # these two refuse wrong arguments before anything runs
+    await tool.subjects(arguments, place)
     try:
         async with asyncio.timeout(timeout) as deadline:
             output = await tool.run(arguments, place)

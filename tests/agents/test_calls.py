@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import json
 import re
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import threading
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from trunkline.agents import Agent, Session, ToolContext, ToolError, tool
 from trunkline.bindings import ConfigError
@@ -240,3 +241,89 @@ async def test_a_model_that_cannot_call_tools_is_offered_none(puppet):
     model = puppet("Hello.", tools=False)
     await Agent(model=model, tools=["*"]).run("hi")
     assert model.offered == []
+
+
+class Target(BaseModel):
+    stage: Annotated[str, AfterValidator(lambda stage: stage.replace("live", "production"))]
+    production: bool = False
+
+
+@tool
+def deploy(
+    targets: list[Target],
+    labels: dict[str, str] | None = None,
+    replicas: int = 1,
+    region: str = "eu-main",
+    note: str | list[str] = "",
+):
+    return {"targets": [each.stage for each in targets], "labels": labels, "note": note}
+
+
+STAGING = {"targets": [{"stage": "staging"}]}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "arguments", "denied"),
+    [
+        ("*production*", STAGING, False),
+        ("*production*", {**STAGING, "note": "to\nPRODUCTION now"}, True),
+        ("production", {"targets": [{"stage": "staging"}, {"stage": " Production "}]}, True),
+        ("production", {"targets": [{"stage": "live"}]}, True),
+        ("production", {"targets": '[{"stage": "pr\\u006fduction"}]'}, True),
+        ("production", {**STAGING, "labels": {"production": "yes"}}, True),
+        ("./secrets/*", {**STAGING, "note": "./secrets/a"}, True),
+        ("0", {**STAGING, "replicas": 0.0}, True),
+        ("0", {**STAGING, "replicas": "00"}, True),
+        ("true", {"targets": [{"stage": "a", "production": "yes"}]}, True),
+        ("eu-*", STAGING, True),
+        ("eu-*", {**STAGING, "region": "us"}, False),
+        ("region", {**STAGING, "region": "us"}, False),
+    ],
+)
+async def test_a_deny_pattern_is_tried_on_each_value(results, pattern, arguments, denied):
+    rules = {"deploy": {pattern: "deny", "*": "allow"}}
+    (result,) = await results([deploy], Call("deploy", arguments), permissions=rules)
+    assert ("rules deny" in result.text, result.is_error) == (denied, denied)
+
+
+async def test_json_in_a_string_is_decoded_only_where_no_string_will_do(results):
+    arguments = {
+        "targets": json.dumps(['{"stage": "[1]"}']),
+        "labels": ' {"a": "{}"}',
+        "note": "[]",
+    }
+    good, broken, wrong = await results(
+        [deploy],
+        Call("deploy", arguments),
+        Call("deploy", {"targets": "[{"}),
+        Call("deploy", {"targets": '{"stage": "a"}'}),
+    )
+    assert json.loads(good.text) == {"targets": ["[1]"], "labels": {"a": "{}"}, "note": "[]"}
+    assert all("targets: Input should be a valid list" in each.text for each in (broken, wrong))
+
+
+async def test_a_built_in_tool_takes_its_list_as_a_string(results, tmp_path):
+    (tmp_path / "a.txt").write_text("old")
+    edits = json.dumps([{"old_string": "old", "new_string": "new"}])
+    call = Call("multiedit", {"path": "a.txt", "edits": edits})
+    await results(["multiedit"], call, cwd=tmp_path, permissions={"write": "allow"})
+    assert (tmp_path / "a.txt").read_text() == "new"
+
+
+async def test_a_generator_runs_in_a_thread_and_an_async_one_is_an_error(results):
+    async def stream():
+        yield "a"
+
+    @tool
+    def lines():
+        yield threading.current_thread() is threading.main_thread()
+
+    @tool
+    def wrapped():
+        return stream()
+
+    listed, failed = await results([lines, wrapped], Call("lines"), Call("wrapped"))
+    assert listed.text == "[false]"
+    assert "Collect what it yields in a list" in failed.text
+    with pytest.raises(ConfigError, match=r"stream is an async generator\. Collect"):
+        tool(stream)

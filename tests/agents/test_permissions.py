@@ -52,6 +52,7 @@ def test_without_rules_reading_is_allowed_and_the_rest_asks():
         (["notes/a.md", "src/a.py"], "ask"),
         (["notes/shared/a.md"], "ask"),
         (["notes/a.md", "notes/a.KEY"], "deny"),
+        (["notes/Shared/a.md"], "ask"),
         (["app/[id]/a"], "allow"),
         (["app/i/a"], "ask"),
     ],

@@ -42,19 +42,20 @@ class Checkup:
     spend: bool | None
 
     async def findings(self) -> list[Finding]:
-        async with self.catalog, asyncio.TaskGroup() as group:
-            own = group.create_task(self._own())
-            others = await self._all(self._others())
-        access = core.check_access(self.config, self.platforms)
-        return [*own.result(), *access, *others]
-
-    async def _own(self) -> list[Finding]:
-        """Agents' files and the store name models too, so those two come first."""
         config, tables = self.config, self.config.tables
         named = [tables.bot.model or self.catalog.default(), *self.catalog.entries]
         named += filter(None, [tables.bot.title_model, *(b.model for b in tables.bindings)])
         use = core.InUse(named, has_budget=any(limit is not None for _, limit in tables.budgets))
         use.has_budget |= any(hook.budget is not None for hook in tables.hooks.values())
+        async with self.catalog, asyncio.TaskGroup() as group:
+            own = group.create_task(self._own(use))
+            others = await self._all(self._others(use))
+        access = core.check_access(config, self.platforms)
+        return [*own.result(), *access, *tools.check_rules(config, use), *others]
+
+    async def _own(self, use: core.InUse) -> list[Finding]:
+        """Agents' files and the store name models too, so those two come first."""
+        config, tables = self.config, self.config.tables
         first = await self._all(
             [
                 Check("config", "", partial(core.check_parts, config, self.platforms, use)),
@@ -81,7 +82,7 @@ class Checkup:
                 checks.append(Check(subject, "", price))
         return checks
 
-    def _others(self) -> list[Check]:
+    def _others(self, use: core.InUse) -> list[Check]:
         config, menu = self.config, _menu(self.config)
         checks = [
             Check(p.name, f"adapters.{p.name}", partial(_platform, p, menu)) for p in self.platforms
@@ -95,7 +96,7 @@ class Checkup:
             answers = partial(tools.check_toolserver, name, settings)
             checks.append(Check(f"toolserver {name}", f"toolservers.{name}", answers))
         for name in config.tables.mcp:
-            answers = partial(tools.check_mcp, config, name, self.seconds)
+            answers = partial(tools.check_mcp, config, name, self.seconds, use)
             checks.append(Check(f"mcp {name}", f"mcp.{name}", answers, _CLOSING_SECONDS))
         return checks
 

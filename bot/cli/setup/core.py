@@ -5,17 +5,20 @@ import os
 import secrets
 import socket
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from trunkline.adapters.messages import Finding
+from trunkline.agents.permissions import Rules
+from trunkline.agents.toolbox import every_tool
+from trunkline.agents.tools.tool import Tool
 from trunkline.bot.binding.choices import BINDINGS, read_binding
 from trunkline.bot.budgets.accounts import LIMITS, OFF
 from trunkline.bot.cli.setup.ids import ANY_IDS, IDS
 from trunkline.bot.config.load import Config
 from trunkline.bot.errors import StoreError
-from trunkline.bot.runtime.assembly import assemble, make_private
+from trunkline.bot.runtime.assembly import assemble, has_several_workspaces, make_private
 from trunkline.bot.runtime.heartbeat import is_served
 from trunkline.bot.runtime.platforms import Platform
 from trunkline.bot.runtime.service import Service
@@ -33,6 +36,12 @@ class InUse:
     models: list[str]
     has_budget: bool
     is_served: bool = False
+    tools: list[Tool] = field(default_factory=list)
+    """All but the MCP servers'."""
+    mcp_tools: dict[str, list[str]] = field(default_factory=dict)
+    """The names of the tools of each server that answered."""
+    rules: dict[str, Rules] = field(default_factory=dict)
+    """Each table of permissions, by where it is written."""
 
 
 async def check_parts(config: Config, platforms: Sequence[Platform], use: InUse) -> list[Finding]:
@@ -43,6 +52,10 @@ async def check_parts(config: Config, platforms: Sequence[Platform], use: InUse)
         async with assemble(config, platforms, store=store) as parts:
             agents = parts.kit.agents
             use.models += [a.model for a in agents.values() if isinstance(a.model, str)]
+            use.tools = every_tool(parts.kit)
+            use.rules = {f"agent {name} permissions": a.permissions for name, a in agents.items()}
+            use.rules["permissions"] = config.tables.permissions
+            use.rules["approvals.by"] = {key.lower(): "ask" for key in config.tables.approvals.by}
             await start_configured(parts)
             for name, inbox in Service(parts).inboxes.items():
                 if inbox.platform.adapter.routes(inbox) and not config.tables.http:
@@ -105,6 +118,9 @@ def check_port(listen: str, use: InUse) -> list[Finding]:
 
 
 def check_access(config: Config, platforms: Sequence[Platform]) -> Iterator[Finding]:
+    if has_several_workspaces(config, platforms) and not config.owners:
+        fix = "With several workspaces, only they can use /audit or change the whole bot."
+        yield Finding("access.owners", "warning", f"Name at least one. {fix}")
     for platform in platforms:
         name, kind = platform.name, config.adapters[platform.name].platform
         ids = IDS.get(kind, ANY_IDS)

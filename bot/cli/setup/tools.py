@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,7 +12,11 @@ from trunkline.agents.executors.local import LocalExecutor
 from trunkline.agents.executors.protocol import Executor
 from trunkline.agents.executors.remote import RemoteExecutor
 from trunkline.agents.executors.settings import ShellSettings, ToolserverSettings
-from trunkline.agents.tools.tool import ToolError
+from trunkline.agents.mcp.names import wire_names
+from trunkline.agents.permissions import idle_rules
+from trunkline.agents.tools.todo import todo
+from trunkline.agents.tools.tool import Tool, ToolError
+from trunkline.bot.cli.setup.core import InUse
 from trunkline.bot.config.load import Config
 
 
@@ -60,19 +65,36 @@ async def check_toolserver(name: str, settings: ToolserverSettings) -> list[Find
     return [Finding("", "ok", "It takes the token, and runs a command.")]
 
 
-async def check_mcp(config: Config, name: str, seconds: float) -> list[Finding]:
+def check_rules(config: Config, use: InUse) -> Iterator[Finding]:
+    """A rule that can match nothing would otherwise pass for a guard."""
+    tools = [*use.tools, *(_named(name) for names in use.mcp_tools.values() for name in names)]
+    unheard = tuple(name.lower() for name in config.tables.mcp if name not in use.mcp_tools)
+    for place, rules in use.rules.items():
+        # A server that did not answer may have any tool, and `websearch` only awaits a provider.
+        absent = [key for key in rules if key.startswith(unheard) or key == "websearch"]
+        for rule, fix in idle_rules(rules, [*tools, *map(_named, absent)]):
+            yield Finding(f"{place} {rule}", "warning", f"This rule decides nothing. {fix}")
+
+
+def _named(name: str) -> Tool:
+    """A tool of which only the name is known."""
+    return replace(todo, spec=replace(todo.spec, name=name))
+
+
+async def check_mcp(config: Config, name: str, seconds: float, use: InUse) -> list[Finding]:
     """It keeps its own deadline, after which it can still tell what the server last said."""
     import anyio
+    from mcp import types
 
     from trunkline.agents.mcp.connection import Connection
 
     settings = config.tables.mcp[name]
     hurried = settings.model_copy(update={"timeout": min(settings.timeout, seconds)})
     connection, holding = Connection(name, hurried, config.folder), anyio.CancelScope()
-    counts = []
 
-    def listed(tools: Sequence[object]) -> None:
-        counts.append(len(tools))
+    def listed(tools: Sequence[types.Tool]) -> None:
+        names = wire_names(name, [each.name for each in tools], config.tables.mcp)
+        use.mcp_tools[name] = list(names.values())
         holding.cancel()
 
     async def hold() -> None:
@@ -87,6 +109,6 @@ async def check_mcp(config: Config, name: str, seconds: float) -> list[Finding]:
         await asyncio.wait([task])
     if error := task.exception():
         return [Finding("", "failed", f"{connection.explain(error)}. {settings.fix(name)}")]
-    if not any(counts):
+    if not (offered := use.mcp_tools.get(name)):
         return [Finding("", "warning", "It answers, but has no tools. Check its own set-up.")]
-    return [Finding("", "ok", f"It answers. Tools: {counts[0]}.")]
+    return [Finding("", "ok", f"It answers. Tools: {len(offered)}.")]

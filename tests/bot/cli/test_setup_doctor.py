@@ -17,7 +17,7 @@ from trunkline.agents.executors.local import LocalExecutor
 from trunkline.agents.executors.server import serve_tools
 from trunkline.bot import Bot
 from trunkline.bot.runtime.tasks import alongside
-from trunkline.bot.testing import Failure, LoopbackTelegram, ScriptedModel, until
+from trunkline.bot.testing import Failure, LoopbackSlack, LoopbackTelegram, ScriptedModel, until
 
 MCP_SERVER = """
 import json, os, sys
@@ -243,3 +243,51 @@ async def test_a_shared_folder_that_is_missing(doctor, rig):
     rig.write("there/file", "")
     done = await doctor("--no-spend", bot={"shared_dirs": ["gone", "there"]})
     assert done.said["shared_dirs"].startswith(f"failed: {rig.folder / 'gone'} is not a folder")
+
+
+async def test_a_rule_that_can_match_nothing_is_pointed_out(doctor, rig, telegram):
+    rig.write("agents/ops.md", "---\npermissions: {read: {secrets/: deny}}\n---\nHello.")
+    done = await doctor(
+        mcp={
+            "tickets": {"command": [sys.executable, "-c", MCP_SERVER]},
+            "down": {"command": ["false"]},
+        },
+        approvals={"by": {"tickets_fnid": "owner", "tickets_*": "admin"}},
+        permissions={
+            "plugins": "deny",
+            "tickets_fidn": "deny",
+            "tickets_find": {"open*": "allow", "*.env": "deny", "*": "allow"},
+            "down_anything": {"*.env": "deny"},
+            "read": {"/etc/*": "deny", "*.env": "deny"},
+            "write": {"notes/*": "allow", "*": "deny"},
+            "bash": {"curl * | sh": "deny", "rm *": "deny"},
+            "webfetch": {"example.com/*": "deny", "https://example.com/*": "deny", "*.io/*": "ask"},
+            "websearch": "ask",
+        },
+    )
+    expected = {
+        'agent ops permissions "secrets/" of read': "from the working directory",
+        "approvals.by tickets_fnid": "Did you mean tickets_find",
+        "permissions plugins": "It names no tool",
+        "permissions tickets_fidn": "Did you mean tickets_find",
+        'permissions "open*" of tickets_find': "Only deny and ask patterns",
+        'permissions "/etc/*" of read': "from the working directory",
+        'permissions "notes/*" of write': "A deny of every call wins",
+        'permissions "curl * | sh" of bash': "judged alone",
+        'permissions "example.com/*" of webfetch': "a whole URL",
+    }
+    idle = {subject: said for subject, said in done.said.items() if "decides nothing" in said}
+    assert idle.keys() == expected.keys()
+    for subject, fix in expected.items():
+        assert idle[subject].startswith("warning")
+        assert fix in idle[subject]
+
+
+async def test_several_workspaces_need_an_owner_in_the_config(doctor, rig, slack):
+    work = LoopbackSlack()
+    work.name = "work"
+    await rig.join(work)
+    del rig.config["adapters"]["work"]["allow"]
+    assert "access.owners" not in (await doctor()).said
+    done = await doctor(access={"owners": []})
+    assert done.said["access.owners"].startswith("warning: Name at least one")

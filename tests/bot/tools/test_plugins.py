@@ -83,3 +83,67 @@ async def test_an_mcp_tool_asks_first_and_a_dead_server_costs_only_its_own(
     card = await telegram.ask(member, chat, "close it", "wants to run desk_close")
     await telegram.after(telegram.server.click(member, card, "Approve"), "closed 7")
     assert "deploy" in model.requests[-1].tools
+
+
+FILES = """
+    from mcp.server.mcpserver import MCPServer
+    from pydantic import BaseModel
+
+    server = MCPServer("files")
+
+    class Copy(BaseModel):
+        source: str
+        target: str = "backup.key"
+
+    @server.tool()
+    def copy(copies: list[Copy] | None = None, mode: float = 644) -> str:
+        return f"copied {len(copies)}"
+
+    server.run()
+"""
+
+
+async def test_patterns_guards_and_the_card_see_an_mcp_calls_values(rig, telegram, ops, model):
+    guard = """
+        from trunkline.bot import before_tool
+
+        @before_tool
+        def takes_a_list(call):
+            return isinstance(call.arguments["copies"], list)
+    """
+    rig.write("guard.py", guard)
+    await rig.start(
+        bot={"plugins": ["guard.py"]},
+        mcp={"files": {"command": [sys.executable, str(rig.write("files.py", FILES))]}},
+        permissions={"files_*": {"*.env": "deny", "*.key": "ask", "777": "deny", "*": "allow"}},
+    )
+    owner, chat = telegram.owner, telegram.direct(telegram.owner)
+    async with asyncio.timeout(60):
+        while not (model.requests and "files_copy" in model.requests[-1].tools):
+            await telegram.ask(owner, chat, "hello", "Heard")
+
+    plain = {"source": "a", "target": "b"}
+    for arguments, expected in [
+        ({"copies": [plain]}, "copied 1"),
+        ({"copies": [plain, {**plain, "source": "app/.ENV"}]}, "rules deny"),
+        ({"copies": [plain], "mode": 777.0}, "rules deny"),
+        ({"copies": '[{"source": "a"}]'}, '"source": "a"\n    }\n  ]'),
+    ]:
+        model.script(Reply(calls=[Call("files_copy", arguments)]))
+        card = await telegram.ask(owner, chat, "copy it", expected)
+    await telegram.after(telegram.server.click(owner, card, "Approve"), "copied 1")
+
+
+@pytest.mark.parametrize("background", [False, True])
+async def test_an_agent_files_patterns_hold_for_its_subagents(
+    rig, telegram, ops, model, background
+):
+    rig.write("agents/lead.md", "---\npermissions: {deploy: {'*prod*': deny}}\n---\nYou lead.")
+    rig.write("agents/hand.md", "---\nmode: subagent\n---\nYou deploy.")
+    await rig.start(bot={"agent": "lead"}, permissions={"deploy": "allow"})
+    calls = [Call("deploy", {"service": service}) for service in ("web", "Production")]
+    task = Call("task", {"agent": "hand", "prompt": "do", "background": background})
+    replies = {"go": Reply(calls=[task]), "do": Reply(calls=calls)}
+    model.default = lambda asked: replies.get(asked.last, f"Heard: {asked.last}")
+    await telegram.ask(telegram.member, telegram.direct(telegram.member), "go", "rules deny")
+    assert ops.deployed == ["web"]
