@@ -56,7 +56,7 @@ def _body(ask: Ask, requester: str) -> Post:
     call, name = _exact_call(ask), f"call-{ask.id}.json"
     if len(call) <= CARD_CHARACTERS:
         return Post(text=f"{heading}\n{code_block(call, 'json')}")
-    note = f"The call is too long to show here. It is attached whole, as `{name}`."
+    note = f"The call is too long for this card. All of it comes just before, as `{name}`."
     return Post(text=f"{heading}\n{note}", file=(name, call))
 
 
