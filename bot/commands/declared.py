@@ -1,13 +1,20 @@
 """The commands that a bot's author has declared, beside the built-in ones."""
 
+import json
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
+from dataclasses import is_dataclass
 from functools import partial
 
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from trunkline.adapters.markdown import code_block
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot.commands.builtin import BUILT_IN
 from trunkline.bot.commands.registry import Command, Invocation, Registry
 from trunkline.bot.declarations.arguments import read_arguments
 from trunkline.bot.declarations.calling import Broke, call_within
-from trunkline.bot.declarations.command import CommandContext, DeclaredCommand
+from trunkline.bot.declarations.command import YIELDS, CommandContext, DeclaredCommand
 from trunkline.bot.declarations.plugins import Plugins
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.outbound.posts import Post
@@ -65,5 +72,25 @@ async def _run(declared: DeclaredCommand, call: Invocation) -> Post | str:
         answer = await call_within(declared.timeout, partial(declared.function, **arguments), name)
     except Broke as broke:
         raise BadCommand(f"{name} {broke}. The bot's log has more.") from None
-    text = "" if answer is None else call.parts.kit.redact(str(answer))
+    text = "" if answer is None else call.parts.kit.redact(_as_markdown(answer, name))
     return Post(text=text.encode(errors="replace").decode() if text.strip() else "Done.")
+
+
+def _as_markdown(answer: object, name: str) -> str:
+    """Data is shown as JSON, unless its class says how it is to be shown."""
+    if isinstance(answer, Iterator | AsyncIterator):
+        raise BadCommand(f"What {name} returned {YIELDS}")
+    is_data = isinstance(answer, Collection | BaseModel) or is_dataclass(answer)
+    if not is_data or type(answer).__str__ not in (object.__str__, BaseModel.__str__):
+        return str(answer)
+    try:
+        plain = to_jsonable_python(answer, fallback=_plainer)
+        return code_block(json.dumps(plain, indent=2, ensure_ascii=False), "json")
+    except ValueError as error:  # it holds itself, or bytes that are no text
+        raise BadCommand(f"{name} ran, but what it returned is not JSON: {error}.") from None
+
+
+def _plainer(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    return list(value) if isinstance(value, Collection) else str(value)

@@ -15,6 +15,11 @@ class Broke(Exception):
     """The function raised, or ran out of time. The log has the details."""
 
 
+def is_generator(function: object) -> bool:
+    """Whether calling it would run none of its body."""
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
 async def call_within(seconds: float, call: partial[object], subject: str) -> object:
     """Run it, in a thread unless it is async. It raises only `Refused` and `Broke`."""
     try:

@@ -10,8 +10,11 @@ from typing import Any, get_args, get_type_hints, overload
 from trunkline.bindings.errors import ConfigError, nearest
 from trunkline.bindings.roles import Role
 from trunkline.bot.declarations.arguments import Parameter
+from trunkline.bot.declarations.calling import is_generator
 
 Function = Callable[..., Any]
+
+YIELDS = "is a generator, but a command has one reply. Join what it yields, and return that."
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -61,7 +64,7 @@ def command(
     private: bool = False,
     timeout: float = 60,
 ) -> Function | Callable[[Function], Function]:
-    """Make a chat command of a typed function, which returns the reply in Markdown.
+    """Make a chat command of a typed function, which returns the reply: Markdown, or data.
 
     The docstring's first line describes it in `/help` and the menus. `role` is the least that
     may use it. A `private` reply is shown only to the sender, where the platform can do that.
@@ -84,6 +87,8 @@ def declare_command(
         raise ConfigError(f"/{called}: there is no role {role}. {hint}")
     if not timeout > 0:
         raise ConfigError(f"/{called}: its timeout must be more than 0 seconds.")
+    if is_generator(function):
+        raise ConfigError(f"/{called} {YIELDS}")
     parameters, wants_context = _read_signature(function, called)
     return DeclaredCommand(
         name=called,

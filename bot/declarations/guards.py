@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from trunkline.bindings.errors import ConfigError
 from trunkline.bindings.roles import Role
-from trunkline.bot.declarations.calling import Broke, call_within
+from trunkline.bot.declarations.calling import Broke, call_within, is_generator
 from trunkline.bot.errors import Refused
 
 GUARD_SECONDS = 10
@@ -51,6 +51,8 @@ class Guard(Generic[T]):
     function: Check[T]
 
     def __post_init__(self) -> None:
+        if is_generator(self.function):
+            raise ConfigError(f"The guard {self.name} is a generator. Remove its yield.")
         try:
             inspect.signature(self.function).bind(None)
         except TypeError:

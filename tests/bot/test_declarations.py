@@ -4,13 +4,16 @@ import asyncio
 import json
 import sys
 import threading
+from dataclasses import dataclass
 from enum import Enum
+from pathlib import Path
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import Field
+from pydantic import BaseModel, Field
 from typer.testing import CliRunner
 
+from trunkline.agents import ToolContext
 from trunkline.bindings import ConfigError
 from trunkline.bot import Bot, CommandContext, Refused, command
 from trunkline.bot.cli.app import app
@@ -279,3 +282,65 @@ async def test_a_rehearsal_needs_no_token_and_touches_neither_the_data_nor_the_p
         assert "You said" in await chat.say("hello")
     assert [asked.model for asked in chat.model.requests] == ["large"]
     assert (rig.model.requests, (rig.folder / "data").exists()) == ([], False)
+
+
+async def test_data_that_a_command_returns_is_shown_as_json(bot):
+    class Host(BaseModel):
+        name: str
+
+    @dataclass
+    class Disk:
+        path: Path
+
+    @dataclass
+    class Worded:
+        def __str__(self):
+            return "in its own words"
+
+    loop = []
+    loop.append(loop)
+    data = [
+        ({"up": True, "note": "`*é*` ```"}, {"up": True, "note": "`*é*` ```"}),
+        ([Host(name="db7"), {1}], [{"name": "db7"}, [1]]),
+        (Host(name="db7"), {"name": "db7"}),
+        (Disk(Path("/srv")), {"path": "/srv"}),
+        ({"a": 1}.keys(), ["a"]),
+        ([], []),
+    ]
+    words = [(7, "7"), (Worded(), "in its own words"), (loop, "not JSON"), (iter("a"), "Join what")]
+    answers = [each for each, _ in (*data, *words)]
+
+    @bot.command
+    def show():
+        return answers.pop(0)
+
+    async with Rehearsal(bot) as chat:
+        for _, shown in data:
+            assert json.loads(await chat.say("/show")) == shown
+        for _, shown in words:
+            assert shown in await chat.say("/show")
+
+
+def test_a_generator_is_no_command_and_no_guard(bot):
+    def lines(word: str):
+        yield word
+
+    async def stream(word: str):
+        yield word
+
+    for function in (lines, stream):
+        with pytest.raises(ConfigError, match=r"is a generator.*Join what it yields"):
+            bot.command(function)
+        with pytest.raises(ConfigError, match=r"is a generator\. Remove its yield"):
+            bot.before_tool(function)
+
+
+async def test_a_tools_directory_exists_in_a_new_channel(bot):
+    @bot.tool
+    def jot(context: ToolContext) -> str:
+        return f"wrote {(context.cwd / 'note').write_text('hi')}"
+
+    async with Rehearsal(bot) as chat:
+        chat.model.script(Reply(calls=[Call("jot")]), "Done.")
+        await chat.say("jot it down")
+        assert chat.model.requests[-1].last == "wrote 2"
