@@ -16,5 +16,6 @@ USER trunkline
 # A config.toml mounted here is read. Without one, the environment's tokens and keys are enough.
 WORKDIR /etc/trunkline
 VOLUME /var/lib/trunkline
+EXPOSE 8080
 ENTRYPOINT ["trunkline"]
 CMD ["serve"]

@@ -5,6 +5,23 @@ services:
     deploy:
       replicas: 2
     env_file: .env
+    ports:
+      - 127.0.0.1:8080-8081:8080 # one for each replica. It is plain HTTP: put TLS before it
+    healthcheck:
+      test:
+        - CMD
+        - python # the image has no curl
+        - -c
+        - >-
+          from http.client import HTTPConnection;
+          bot = HTTPConnection('127.0.0.1', 8080);
+          bot.request('GET', '/readyz');
+          answer = bot.getresponse();
+          print(answer.read().decode());
+          raise SystemExit(answer.status != 200)
+      interval: 10s
+      timeout: 5s
+      start_period: 30s
     volumes:
       - ./deploy/config:/etc/trunkline:ro
       - data:/var/lib/trunkline # both replicas must see the same workspace

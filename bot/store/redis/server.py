@@ -95,12 +95,20 @@ class Server:
         """It goes by INFO, since hosted servers often disable CONFIG."""
         store = f"The store {self.url.name}"
         version, policy = info.get("redis_version", "0"), info.get("maxmemory_policy")
-        if int(version.partition(".")[0]) < 7:
+        if int(version.partition(".")[0]) < 7:  # Valkey says 7.2 here, whatever its own version
             raise StoreError(f"{store} is Redis {version}, and Trunkline needs 7.0 or later.")
-        if info.get("redis_mode") == "sentinel":
+        if "sentinel" in (
+            info.get("redis_mode"),
+            info.get("server_mode"),
+        ):  # the latter is Valkey's
             raise StoreError(f"{store} is a Sentinel. Write redis+sentinel://HOST:PORT/SERVICE.")
         if info.get("cluster_enabled") == "1":
             raise StoreError(f"{store} is a Redis Cluster, which Trunkline cannot use.")
+        if not policy:
+            raise StoreError(
+                f"{store} does not give its maxmemory_policy in INFO, so it may delete messages "
+                "and spend. Trunkline needs a server that says noeviction there."
+            )
         if policy != "noeviction":
             raise StoreError(
                 f"{store} has maxmemory-policy {policy}, which lets Redis delete messages and "

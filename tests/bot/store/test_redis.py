@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from redis import Redis
@@ -13,6 +14,8 @@ from trunkline.bot.errors import Conflict, LeaseLost, StoreError
 from trunkline.bot.store import writes as w
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.protocol import Fence
+from trunkline.bot.store.redis.server import Server
+from trunkline.bot.store.redis.url import read_url
 from trunkline.bot.testing import until
 
 ROOM = {"turn": 10}
@@ -288,6 +291,24 @@ async def test_a_user_limited_to_the_prefix_is_enough(start_redis):
     url = f"redis://bot:word@127.0.0.1:{server.port}"
     async with open_store(url) as store:
         await assert_woken(store, await store.join(60), url)
+
+
+async def test_the_commands_that_the_manual_lists_are_enough(rig, telegram, start_redis):
+    manual = (Path(__file__).parents[3] / "docs/store.md").read_text()
+    server = start_redis()
+    tell(server, "ACL", *manual.partition("```text\nACL")[2].partition("```")[0].split())
+    url = f"redis://trunkline:PASSWORD@127.0.0.1:{server.port}/1"
+    await rig.start(store={"url": url}, adapters={"telegram": {"rate_limit": True}})
+    await telegram.ask(telegram.member, telegram.channel, "hello", "hello")
+    assert (await rig.cli("store", "backup", "copy.db")).code == 0
+    assert tell(server, "ACL", "LOG") == []
+
+
+def test_valkeys_sentinel_is_named_as_one():
+    """Valkey 9.1 gives these, and no `redis_mode`."""
+    info = {"redis_version": "7.2.4", "server_name": "valkey", "server_mode": "sentinel"}
+    with pytest.raises(StoreError, match="is a Sentinel"):
+        Server(read_url("redis://127.0.0.1:26379")).vet(info)
 
 
 async def test_a_policy_that_evicts_is_refused_even_without_config(start_redis):
