@@ -9,9 +9,13 @@ MAX_REPEATS = 3
 """The steps in a row that may make the very same call."""
 
 _WRAP_UP = "[This is your last step, with no tools. Say what you have found and what is left.]"
+_ANSWER_NOW = "[Your last message was empty. Give your answer now.]"
+_REFUSED = (
+    "The model declined to answer. This exchange is left out of what it is sent from here on, "
+    "so you can ask something else."
+)
 _STOPS = {
     "cut_off": "The answer was cut off at the model's output limit.",
-    "refused": "The model declined to answer.",
     "stopped": "The answer was cut short.",
 }
 
@@ -46,6 +50,8 @@ def _conclude(
 ) -> Nudged | TurnEnded:
     progress, text = state.progress, answer.message.text
     may_nudge = may_go_on and progress.nudges < goal.nudges
+    if answer.stop == "refused":
+        return TurnEnded(status="failed", reason=_REFUSED)
     if reason := progress.limit or _STOPS.get(answer.stop):
         return TurnEnded(status="failed", reason=reason)
     if state.background:
@@ -56,6 +62,8 @@ def _conclude(
         if may_nudge:
             return Nudged(text=f"That does not fit the schema: {mistakes}\nSend only the JSON.")
         return TurnEnded(status="failed", reason=f"The answer does not fit the schema: {mistakes}")
-    if not progress.said:
-        return TurnEnded(status="completed", reason="The model gave an empty answer.")
-    return TurnEnded(status="completed")
+    if text.strip():
+        return TurnEnded(status="completed")
+    if may_go_on and progress.steps > 1 and not progress.nudges:  # it has results to report
+        return Nudged(text=_ANSWER_NOW)
+    return TurnEnded(status="completed", reason="The model gave an empty answer.")
