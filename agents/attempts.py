@@ -2,66 +2,102 @@
 
 import asyncio
 import logging
-import random
 from collections.abc import Callable
 from dataclasses import replace
 
 from trunkline.agents.events import Retrying, TextDelta, ThinkingDelta
 from trunkline.agents.log.entries import MediaDropped, ReasoningDropped
 from trunkline.agents.messages import NO_USAGE, Usage, without_raw, without_refused_media
-from trunkline.agents.meter import Estimate, Purpose
+from trunkline.agents.meter import Estimate, LimitReached, Purpose
 from trunkline.agents.models.errors import ContextOverflow, MediaRefused, ModelError, StaleThinking
 from trunkline.agents.models.protocol import Delta, Model, ModelInfo, Request, Response
+from trunkline.agents.tokens import Size
 from trunkline.agents.turn import Turn
+from trunkline.bindings.backoff import pause_after
+from trunkline.bindings.errors import Unavailable
 
 logger = logging.getLogger(__name__)
 
 ATTEMPTS = 3
 FIRST_WAIT = 0.5
 LONGEST_WAIT = 60
-LONGEST_WAIT_BEFORE_FALLBACK = 5
+SHORT_WAIT = 5
+"""The longest wait when there is something better to do: a fallback, or giving the turn back."""
 
-InputBound = Callable[[ModelInfo], int]
-"""The most input tokens that a request can come to, for a given model."""
+InputSize = Callable[[ModelInfo], Size]
+"""The size of a request's input, for a given model."""
+
+
+class Outage(Unavailable):
+    """No model answered, and waiting should help. The turn is left running, to be advanced later.
+
+    Only a turn that has `patience` raises it. Any other fails with the `ModelError`.
+    """
+
+    def __init__(self, error: ModelError) -> None:
+        super().__init__(str(error))
+        self.retry_after = error.retry_after or 0
 
 
 async def call_model(
-    turn: Turn, request: Request, bound: InputBound, purpose: Purpose
+    turn: Turn, request: Request, size: InputSize, purpose: Purpose
 ) -> tuple[str, Response]:
     """The name of the model that answered, and its answer, with the cost filled in."""
-    *preferred, last = turn.seat.models
-    for model in preferred:
+    errors: list[ModelError] = []
+    refusal = None
+    for tried, model in enumerate(turn.seat.models, 1):
+        name, has_fallback = model.info.name, tried < len(turn.seat.models)
         try:
-            return await _persist(
-                turn, model, request, bound, purpose, LONGEST_WAIT_BEFORE_FALLBACK
-            )
-        except ContextOverflow:
-            raise
+            response = await _persist(turn, model, request, size, purpose, has_fallback)
+        except (ContextOverflow, LimitReached):
+            if not refusal:
+                raise
         except ModelError as error:
-            _start_over(turn, error)
-    return await _persist(turn, last, request, bound, purpose, LONGEST_WAIT)
+            errors.append(error)
+            if has_fallback or refusal:
+                _start_over(turn, str(error))
+        else:
+            if response.stop != "refused" or not has_fallback:
+                return name, response
+            refusal = name, response
+            _start_over(turn, f"The model {name} declined to answer.")
+    if refusal:  # it has to be recorded, or what was refused would be sent again
+        return refusal
+    outages = (Outage(error) for error in errors if error.outage)
+    outage = min(outages, key=lambda each: each.retry_after, default=None)
+    if outage and outage.retry_after < turn.patience:
+        _start_over(turn, str(outage))
+        raise outage
+    raise errors[-1]
 
 
 async def _persist(
-    turn: Turn, model: Model, request: Request, bound: InputBound, purpose: Purpose, patience: float
-) -> tuple[str, Response]:
+    turn: Turn,
+    model: Model,
+    request: Request,
+    size: InputSize,
+    purpose: Purpose,
+    has_fallback: bool,
+) -> Response:
     attempt = 0
     while True:
         attempt += 1
         try:
-            return model.info.name, await _attempt(turn, model, request, bound, purpose)
+            async with turn.model_calls:
+                return await _attempt(turn, model, request, size(model.info), purpose)
         except ModelError as error:
             logger.warning("%s: %s %s", turn.journal.log.id, error, error.detail)
-            wait = error.retry_after
+            has_choice = has_fallback or (error.outage and turn.patience)
+            wait, longest_wait = error.retry_after, SHORT_WAIT if has_choice else LONGEST_WAIT
             if wait is None:
-                wait = FIRST_WAIT * 2 ** (attempt - 1) * random.uniform(0.75, 1)
+                wait = pause_after(attempt, first=FIRST_WAIT, longest=longest_wait)
             stale = isinstance(error, StaleThinking)
             unreadable = isinstance(error, MediaRefused) and bool(request.blobs)
-            if attempt == ATTEMPTS or wait > patience:
+            if attempt == ATTEMPTS or wait > longest_wait:
                 raise
             if not (stale or unreadable or error.retryable):
                 raise
-            _start_over(turn, error)
+            _start_over(turn, str(error))
         if stale:
             turn.record(ReasoningDropped())
             request = replace(request, messages=without_raw(request.messages))
@@ -74,9 +110,10 @@ async def _persist(
 
 
 async def _attempt(
-    turn: Turn, model: Model, request: Request, bound: InputBound, purpose: Purpose
+    turn: Turn, model: Model, request: Request, size: Size, purpose: Purpose
 ) -> Response:
     def on_delta(delta: Delta) -> None:
+        reservation.received(len(delta.text.encode(errors="replace")))
         if purpose != "step":
             return
         if delta.thinking:
@@ -90,27 +127,34 @@ async def _attempt(
             model=model.info,
             agent=turn.agent.name,
             purpose=purpose,
-            input_tokens=bound(model.info),
+            input_tokens=size.most,
+            uncounted=size.uncounted,
             output_tokens=min(request.max_output, model.info.max_output),
         )
     )
     used: Usage | None = NO_USAGE
+    no_output = False
     try:
         await turn.journal.log.flush()
-        used = None  # from here on, the provider may bill us whatever happens
         if reservation.max_output != request.max_output:
             request = replace(request, max_output=reservation.max_output)
-        response = await model.respond(request, on_delta)
-        used = response.usage
+        async with reservation.under_way():
+            used = None  # from here on, the provider may bill us whatever happens
+            response = await model.respond(request, on_delta)
+            used = response.usage
+            reservation.received(sum(len(call.arguments) for call in response.message.calls))
     except ModelError as error:
-        used = None if error.maybe_billed else NO_USAGE
+        # An overload that is told in the stream is the same refusal as one told by the status.
+        turned_away = error.no_output and error.outage
+        used = None if error.maybe_billed and not turned_away else NO_USAGE
+        no_output = error.no_output
         raise
     finally:
-        settled = reservation.settle(used)
+        settled = reservation.settle(used, no_output=no_output)
         turn.spent += settled
     return Response(response.message, settled if response.usage else None, response.stop)
 
 
-def _start_over(turn: Turn, error: ModelError) -> None:
+def _start_over(turn: Turn, reason: str) -> None:
     turn.draft.clear()
-    turn.emit(Retrying(str(error)))
+    turn.emit(Retrying(reason))

@@ -16,7 +16,10 @@ from trunkline.agents.turn import Turn
 
 
 async def advance(turn: Turn) -> TurnEnded:
-    """Work until the turn ends or suspends. The caller flushes the log, with its own writes."""
+    """Work until the turn ends or suspends. The caller flushes the log, with its own writes.
+
+    A turn that has `patience` may raise `Outage` instead.
+    """
     seconds = turn.kit.turn_seconds
     try:
         async with asyncio.timeout(seconds) as deadline:

@@ -1,5 +1,6 @@
 """What the loop asks before each model call, and tells after it. Budgets plug in here."""
 
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
@@ -24,6 +25,16 @@ class Estimate:
     purpose: Purpose
     input_tokens: int
     output_tokens: int
+    uncounted: int = 0
+    """How many of the input tokens are bytes that were each taken for a token."""
+
+
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    """The input tokens that the tightest budget pays for: all of it, and what is left of it."""
+
+    whole: int
+    left: int
 
 
 class Reservation(Protocol):
@@ -33,13 +44,22 @@ class Reservation(Protocol):
     def max_output(self) -> int:
         """The output cap to send, which may be lower than the estimate's."""
 
-    def settle(self, usage: Usage | None) -> Usage:
+    def under_way(self) -> AbstractAsyncContextManager[None]:
+        """Make the call in this block, so that its time is known if its usage never is."""
+
+    def received(self, size: int) -> None:
+        """Note that so many more bytes of the answer have come."""
+
+    def settle(self, usage: Usage | None, *, no_output: bool = False) -> Usage:
         """Record what the call used, or None if that is unknown. Returns it with its cost."""
 
 
 class Meter(Protocol):
     async def reserve(self, estimate: Estimate) -> Reservation:
         """Wait until the call may start, or raise `LimitReached`."""
+
+    async def allowance(self, model: ModelInfo, input_tokens: int) -> Allowance | None:
+        """At the price of a request of this size. None unless a shorter history could matter."""
 
 
 def priced(usage: Usage, rates: Rates | None) -> Usage:
@@ -52,7 +72,13 @@ class _Unlimited:
     max_output: int
     rates: Rates | None
 
-    def settle(self, usage: Usage | None) -> Usage:
+    def under_way(self) -> AbstractAsyncContextManager[None]:
+        return nullcontext()
+
+    def received(self, size: int) -> None:
+        """Nothing is estimated where nothing is limited."""
+
+    def settle(self, usage: Usage | None, *, no_output: bool = False) -> Usage:
         return priced(usage, self.rates) if usage else Usage(cost=None)
 
 
@@ -61,3 +87,6 @@ class NoLimits:
 
     async def reserve(self, estimate: Estimate) -> Reservation:
         return _Unlimited(estimate.output_tokens, await rates_for(estimate.model))
+
+    async def allowance(self, model: ModelInfo, input_tokens: int) -> None:
+        return None

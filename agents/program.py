@@ -86,6 +86,7 @@ class ProgramHost:
         self._cwd = cwd
         self._listener = listener
         self._seen = len(journal.state.history)
+        self._tasks = 0
 
     def emit(self, session: str, event: Event) -> None:
         if session != self._journal.log.id:
@@ -107,6 +108,10 @@ class ProgramHost:
 
     async def ask(self, ask: Ask) -> None:
         """The program is always there to ask."""
+
+    async def count_task(self, limit: int) -> bool:
+        self._tasks += 1
+        return self._tasks <= limit
 
     def start_task(self, parent: Turn, child: int, subagent: Agent, prompt: str) -> bool:
         return False  # there is no inbox to wake the session through

@@ -1,4 +1,4 @@
-"""One step: ask the model, making room in its window first if need be."""
+"""One step: ask the model, making room in its window or its budget first if need be."""
 
 import json
 import logging
@@ -9,11 +9,13 @@ from trunkline.agents.attempts import call_model
 from trunkline.agents.compaction import compact
 from trunkline.agents.log.entries import Responded
 from trunkline.agents.log.fold import State
+from trunkline.agents.media import MAX_BYTES, REQUEST_BYTES
 from trunkline.agents.messages import AssistantMessage, Media
+from trunkline.agents.meter import LimitReached
 from trunkline.agents.models.errors import ContextOverflow, ModelError
 from trunkline.agents.models.protocol import ModelInfo, Request
 from trunkline.agents.prompt import system_prompt
-from trunkline.agents.tokens import BYTES_A_TOKEN, weigh_text
+from trunkline.agents.tokens import BYTES_A_TOKEN, Size, weigh, weigh_text
 from trunkline.agents.tools.tool import Tool
 from trunkline.agents.turn import Turn
 
@@ -22,10 +24,11 @@ logger = logging.getLogger(__name__)
 OVERFLOWS = 3
 """How many times a step that the provider finds too long is compacted and sent again."""
 MEDIA_FILES = 20
-MEDIA_BYTES = 20 * 2**20
-"""The newest media is sent up to these two, which every provider takes in one request."""
+"""The newest media is sent up to this and `REQUEST_BYTES`, which every provider takes."""
 _TOOL_PREAMBLE_TOKENS = 800
 """Providers add their own instructions to a request that has tools."""
+_SHORT_HISTORY_TOKENS = 1000
+"""No budget is helped by a summary of less than this."""
 
 
 async def take(turn: Turn, tools: Mapping[str, Tool]) -> None:
@@ -41,11 +44,12 @@ async def take(turn: Turn, tools: Mapping[str, Tool]) -> None:
         cache_key=turn.journal.log.id,
     )
     fixed = _fixed_weight(request)
-    room = info.context * 9 // 10 - min(info.max_output, info.context // 4)
-    if _likely_tokens(turn.state, fixed) > room:
+    if not turn.compaction_failed and await _is_too_long(turn, fixed):
         try:
             await compact(turn, window=info.context)
-        except ModelError as error:  # our estimate may be high, so the step is still worth a try
+        except (ModelError, LimitReached) as error:
+            # The step may still fit, and the next ones should not each pay for another try.
+            turn.compaction_failed = True
             logger.warning("%s: compaction failed: %s", turn.journal.log.id, error)
     for _ in range(OVERFLOWS):
         try:
@@ -58,9 +62,31 @@ async def take(turn: Turn, tools: Mapping[str, Tool]) -> None:
     await _ask(turn, request, fixed)
 
 
-async def _ask(turn: Turn, request: Request, fixed: int) -> None:
+async def _is_too_long(turn: Turn, fixed: int) -> bool:
+    """Whether the history nearly fills the window, or costs a quarter of a budget to send."""
     state, info = turn.state, turn.seat.models[0].info
-    blobs = await _blobs(turn) if any(m.info.vision for m in turn.seat.models) else {}
+    room = info.context * 9 // 10 - min(info.max_output, info.context // 4)
+    if _likely_tokens(state, fixed) > room:
+        return True
+    # No summary shortens the system prompt, the tools or the newest message.
+    newest = Size(uncounted=weigh(state.history[-1]))
+    tokens = _history_size(state, info).high - fixed // BYTES_A_TOKEN - newest.high
+    if tokens < _SHORT_HISTORY_TOKENS or not (budget := await turn.meter.allowance(info, tokens)):
+        return False
+    # With less than half of the budget left, the money would run out before the summary is whole.
+    return tokens > budget.whole // 4 and budget.left >= budget.whole // 2
+
+
+async def _ask(turn: Turn, request: Request, fixed: int) -> None:
+    media = _newest_media(turn) if any(m.info.vision for m in turn.seat.models) else []
+    async with turn.kit.room.hold(len(media) * MAX_BYTES) as shrink:
+        blobs = await _blobs(turn, media)
+        shrink(sum(map(len, blobs.values())))
+        await _ask_with(turn, request, fixed, blobs)
+
+
+async def _ask_with(turn: Turn, request: Request, fixed: int, blobs: dict[str, bytes]) -> None:
+    state, info = turn.state, turn.seat.models[0].info
     left = max(info.context - _likely_tokens(state, fixed), info.context // 8)
     request = replace(
         request,
@@ -69,17 +95,17 @@ async def _ask(turn: Turn, request: Request, fixed: int) -> None:
         max_output=min(request.max_output, left),
     )
 
-    def bound(model: ModelInfo) -> int:
-        history = state.weight
-        if state.measured and state.measured[0] == model.name:
-            _, tokens, weight = state.measured
-            history += tokens - weight
+    def size(model: ModelInfo) -> Size:
+        history = _history_size(state, model)
         # A PDF's pages are billed as text and as pictures, and only its size is known here.
         pdfs = sum(len(data) for data in blobs.values() if data.startswith(b"%PDF"))
         preamble = _TOOL_PREAMBLE_TOKENS if request.tools else 0
-        return history + fixed + preamble + min(pdfs, model.context)
+        return Size(
+            tokens=history.tokens + min(pdfs, model.context),
+            uncounted=history.uncounted + fixed + preamble,
+        )
 
-    model, response = await call_model(turn, request, bound, "step")
+    model, response = await call_model(turn, request, size, "step")
     message = response.message
     if message.calls and not request.may_call:
         message = AssistantMessage(message.text)
@@ -92,19 +118,31 @@ def _fixed_weight(request: Request) -> int:
     return weigh_text(request.system) + schema + sum(tool.weight for tool in request.tools)
 
 
+def _history_size(state: State, model: ModelInfo) -> Size:
+    """Another model's count is of no use, since tokenizers differ."""
+    if state.measured and state.measured[0] == model.name:
+        _, tokens, weight = state.measured
+        return Size(tokens=tokens, uncounted=state.weight - weight)
+    return Size(uncounted=state.weight)
+
+
 def _likely_tokens(state: State, fixed: int) -> int:
     """The next request's size: the provider's last count, and a guess at what came since."""
     _, tokens, weight = state.measured or ("", fixed // BYTES_A_TOKEN, 0)
     return tokens + (state.weight - weight) // BYTES_A_TOKEN
 
 
-async def _blobs(turn: Turn) -> dict[str, bytes]:
+def _newest_media(turn: Turn) -> list[Media]:
     media: list[Media] = []
     for message in turn.state.history:
         if not isinstance(message, AssistantMessage):
             media += message.media
-    blobs, room = {}, MEDIA_BYTES
-    for each in reversed(media[-MEDIA_FILES:]):
+    return media[-MEDIA_FILES:]
+
+
+async def _blobs(turn: Turn, media: list[Media]) -> dict[str, bytes]:
+    blobs, room = {}, REQUEST_BYTES
+    for each in reversed(media):
         data = await turn.journal.log.blob(each.blob)
         if data and len(data) <= room:
             blobs[each.blob] = data

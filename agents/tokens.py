@@ -1,5 +1,7 @@
 """Sizes in tokens, without a tokenizer: a likely one for the window, a high one for budgets."""
 
+from dataclasses import dataclass
+
 from trunkline.agents.messages import AssistantMessage, Message
 
 BYTES_A_TOKEN = 4
@@ -7,6 +9,25 @@ BYTES_A_TOKEN = 4
 
 _FRAMING_BYTES = 32
 _MEDIA_BYTES = 6400
+_DENSE_BYTES_A_TOKEN = 2
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Size:
+    """An amount of text: the tokens that are known, and the bytes that nobody has counted."""
+
+    tokens: int = 0
+    uncounted: int = 0
+
+    @property
+    def most(self) -> int:
+        """The tokens that it cannot exceed."""
+        return self.tokens + self.uncounted
+
+    @property
+    def high(self) -> int:
+        """Its tokens if it is as dense as figures are, which is twice as dense as prose."""
+        return self.tokens + self.uncounted // _DENSE_BYTES_A_TOKEN
 
 
 def weigh(message: Message) -> int:

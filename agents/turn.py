@@ -1,5 +1,6 @@
 """Everything that one turn works with."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,7 @@ from trunkline.agents.executors.protocol import Executor
 from trunkline.agents.log.entries import Ask, Entry, Prompted
 from trunkline.agents.log.fold import OpenCall, State
 from trunkline.agents.log.journal import Journal
+from trunkline.agents.media import Room
 from trunkline.agents.messages import NO_USAGE, Media, Usage
 from trunkline.agents.meter import Meter
 from trunkline.agents.models.protocol import JsonObject, Model, Thinking
@@ -20,6 +22,8 @@ from trunkline.agents.tools.tool import File, Tool, ToolContext
 
 PRUNING_NOTE = "[Older output was pruned here to save space.]"
 EXIT_NUDGE = "You have not called `exit`. Finish the task, then call it with your status."
+CALLS_AT_ONCE = 16
+"""The model calls that a turn and all the subagents below it may have under way."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,6 +44,8 @@ class Kit:
     """Removes secrets from what tools return."""
     guard: Callable[[str, str, JsonObject], Awaitable[None]] | None = None
     """Sees the agent, tool and arguments of each call, and raises `ToolError` to stop it."""
+    room: Room = field(default_factory=Room)
+    """The memory that all turns share for files."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -77,6 +83,9 @@ class Host(Protocol):
     async def ask(self, ask: Ask) -> None:
         """Refuse to let a call wait for a person, if there is nobody to ask."""
 
+    async def count_task(self, limit: int) -> bool:
+        """Count one more subagent for the message being answered, unless it has had `limit`."""
+
     def start_task(self, parent: "Turn", child: int, subagent: Agent, prompt: str) -> bool:
         """Arrange to run a subagent in the background, with the log's next flush, if it can."""
 
@@ -98,10 +107,17 @@ class Turn:
     approve_all: bool = False
     ancestors: tuple[Agent, ...] = ()
     """The agents that delegated to this one, the main agent first."""
+    patience: float = 0
+    """For how many more seconds the caller will wait out a provider's outage. See `Outage`."""
+    model_calls: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(CALLS_AT_ONCE))
+    """Shared with its subagents. Only a call holds it, never a parent that waits for a child."""
     draft: list[str] = field(default_factory=list, init=False)
     """The pieces of the answer that is arriving."""
     children: list["Turn"] = field(default_factory=list, init=False)
     spent: Usage = field(default=NO_USAGE, init=False)
+    at_work: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
+    """Held while it runs as a subagent."""
+    compaction_failed: bool = field(default=False, init=False)
 
     @property
     def agent(self) -> Agent:

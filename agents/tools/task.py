@@ -9,6 +9,7 @@ from pydantic import Field
 
 from trunkline.agents.agent import Agent
 from trunkline.agents.asks import Suspended
+from trunkline.agents.attempts import Outage
 from trunkline.agents.log.entries import TaskStarted
 from trunkline.agents.log.fold import State
 from trunkline.agents.log.journal import Journal
@@ -17,6 +18,8 @@ from trunkline.agents.turn import CallContext, Goal, Kit, Seat, Turn
 from trunkline.bindings.errors import nearest
 
 MAX_BACKGROUND = 10
+MAX_TASKS = 300
+"""The subagents that one message may lead to, at any depth, in the background or not."""
 
 
 def subagents(kit: Kit) -> dict[str, Agent]:
@@ -50,6 +53,11 @@ async def task(
     seat = await turn.host.seat(subagent, turn)
     number = call.child
     if number is None:
+        if not await turn.host.count_task(MAX_TASKS):
+            raise ToolError(
+                f"{MAX_TASKS} subagents have worked on this message, which is the limit. "
+                "Do the rest yourself."
+            )
         number = turn.state.children + 1
         if background and len(turn.state.background) >= MAX_BACKGROUND:
             raise ToolError(f"{MAX_BACKGROUND} background tasks are running. Wait for one.")
@@ -79,12 +87,20 @@ async def _run_child(context: CallContext, child: Turn, prompt: str) -> ToolOutp
     from trunkline.agents.loop import advance  # the loop offers this tool, which runs the loop
 
     context.turn.children.append(child)
-    if not child.state.history:
+    if child.state.length <= 1:
         child.begin(prompt)
     for ask, decided in context.call.decisions:
         if ask in child.state.asks:
             child.record(decided)
-    ended = await advance(child)
+    try:
+        async with child.at_work:
+            ended = await advance(child)
+    except Outage:
+        # Raising cancels the step's other calls, and a subagent may be in the middle of a tool.
+        for sibling in context.turn.children:
+            async with sibling.at_work:
+                pass
+        raise
     if ended.status == "suspended":
         raise Suspended(child.state.asks)
     return ToolOutput(report(child.state), is_error=ended.status != "completed")

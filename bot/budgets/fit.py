@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from trunkline.agents.meter import Estimate
+from trunkline.agents.meter import Allowance, Estimate
 from trunkline.bot.budgets.accounts import Balance
 from trunkline.bot.budgets.money import to_dollars, to_nanos
 
 USEFUL_TOKENS = {"step": 200, "title": 200, "compaction": 2000}
-"""An output cap is not lowered below this. A summary that is cut short loses history for good."""
+"""An output cap is not lowered below this. A summary that is cut short is of no use."""
+_LEAST_ALLOWANCE = 3000
+"""A budget that buys fewer input tokens blocks spending, however short the history is."""
 
 
 @dataclass(slots=True)
@@ -65,3 +67,20 @@ def fit(balances: Sequence[Balance], ceiling: Ceiling, call: Estimate) -> Fits |
         fits = Fits(cap, ceiling.cost(call.input_tokens, cap), tightest)
     crowded = next((each for room, each in left if fits.amount > room - each.held), None)
     return Waits(crowded) if crowded else fits
+
+
+def allowance(balances: Sequence[Balance], ceiling: Ceiling) -> Allowance | None:
+    """How long a history the limits can pay for, or None if that is no reason to shorten one.
+
+    A session's limit never resets for its own history, so all of it is what is left of it.
+    `--max-cost` is for one run, and a conversation is not cut down to that.
+    """
+    wholes, lefts = [], []
+    for each in balances:
+        if each.limit is not None and each.account.name != "--max-cost":
+            lefts.append(max(each.limit - each.spent, 0))
+            wholes.append(lefts[-1] if each.account.name == "session" else each.limit)
+    if not wholes or not ceiling.input:
+        return None
+    whole, left = (int(to_dollars(min(sums)) / ceiling.input) for sums in (wholes, lefts))
+    return Allowance(whole, left) if whole >= _LEAST_ALLOWANCE else None

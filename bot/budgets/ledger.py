@@ -1,5 +1,6 @@
 """Reservations and settled calls, as they are stored."""
 
+import logging
 import time
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,8 @@ from trunkline.bot.budgets.money import to_nanos
 from trunkline.bot.errors import Conflict
 from trunkline.bot.store.protocol import Logs, Store, all_entries, all_records
 from trunkline.bot.store.writes import Add, Append, Drop, Expect, Put, Write
+
+logger = logging.getLogger(__name__)
 
 RESERVATIONS = "reservation/"
 _CALLS = "calls"
@@ -34,7 +37,7 @@ class Call:
     purpose: Purpose
     usage: Usage
     estimated: bool = False
-    """Whether the provider never told us, so that the cost is the reservation's."""
+    """Whether the provider never told us, so that the cost is a high estimate."""
     overshoot: int = 0
     """Nanodollars by which it cost more than was reserved."""
 
@@ -45,35 +48,37 @@ class Hold:
 
     key: str
     call: Call
-    """What is recorded if its true usage is never known."""
+    """With the most that it can use."""
     accounts: tuple[Account, ...]
     lease: tuple[int, int]
     probe: str | None = None
     """A record that keeps other calls to the model waiting until this one is settled."""
+    so_far: Usage | None = None
+    """The most that it can have used before this record is next written. None means all."""
 
     @property
     def amount(self) -> int:
         return to_nanos(self.call.usage.cost) if self.call.usage.cost else 0
 
+    def put(self) -> Put:
+        return Put(self.key, _HOLD.encode(self))
+
     def reserve(self, balances: Sequence[Balance]) -> list[Write]:
         """Writes that conflict unless it fits every limit."""
-        writes: list[Write] = [Put(self.key, _HOLD.encode(self))]
+        writes: list[Write] = [self.put()]
         if amount := self.amount:
             writes += [Add(b.account.charged, amount, b.limit, b.account.ttl) for b in balances]
         return writes
 
-    def settle(self, reported: Usage | None) -> tuple[Usage, list[Write]]:
-        """What was not reported is taken from the reservation."""
+    def settle(self, usage: Usage, *, estimated: bool) -> list[Write]:
+        """Writes that replace it with what the call came to."""
         worst, amount = self.call.usage, self.amount
-        usage = reported or worst
-        if usage.cost is None:
-            usage = replace(usage, cost=worst.cost)
         cost = to_nanos(usage.cost) if usage.cost else 0
         call = replace(
             self.call,
             settled_at=time.time(),
             usage=usage,
-            estimated=usage != reported,
+            estimated=estimated,
             overshoot=0 if worst.cost is None else max(cost - amount, 0),
         )
         writes: list[Write] = [Drop(self.key), Append(_CALLS, _CALL.encode(call))]
@@ -85,21 +90,31 @@ class Hold:
             writes += [Add(each.unpriced, 1, None, each.ttl) for each in self.accounts]
         if self.probe:
             writes.append(Drop(self.probe))
-        return usage, writes
+        return writes
 
 
 _CALL = Codec[Call](Call)
 _HOLD = Codec[Hold](Hold)
 
 
+def _read_hold(key: str, stored: bytes) -> Hold | None:
+    """None if it cannot be read. Its money stays reserved, until a newer replica settles it."""
+    try:
+        return _HOLD.decode(stored)
+    except ValueError:
+        logger.warning("This version cannot read the record %s, so it is left as it is.", key)
+        return None
+
+
 async def settle_abandoned(store: Store) -> None:
-    """Settle, at their full amount, the reservations whose worker has lost its lease."""
-    async for _, stored in all_records(store, RESERVATIONS):
-        hold = _HOLD.decode(stored)
-        if await store.is_held(*hold.lease):
+    """Settle the reservations whose worker has lost its lease, as they last stood."""
+    async for name, stored in all_records(store, RESERVATIONS):
+        hold = _read_hold(RESERVATIONS + name, stored)
+        if not hold or await store.is_held(*hold.lease):
             continue
+        writes = hold.settle(hold.so_far or hold.call.usage, estimated=True)
         try:
-            await store.commit([Expect(hold.key, stored), *hold.settle(None)[1]])
+            await store.commit([Expect(hold.key, stored), *writes])
         except Conflict:
             continue  # its worker, or another process, has just settled it
 
@@ -119,7 +134,7 @@ async def newest_calls(store: Store, limit: int) -> list[Call]:
     """Up to `limit` of those under way, and then as many settled ones, newest first."""
     holds = await store.scan(RESERVATIONS, limit=limit)
     settled = await store.read(_CALLS, max(await store.length(_CALLS) - limit, 0) + 1, limit)
-    under_way = [_HOLD.decode(hold).call for hold in holds.values()]
+    under_way = [hold.call for each in holds.items() if (hold := _read_hold(*each))]
     return [*under_way, *map(_CALL.decode, reversed(settled))]
 
 

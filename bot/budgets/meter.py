@@ -4,14 +4,17 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, field, replace
 
 from trunkline.agents.messages import NO_USAGE, Usage
-from trunkline.agents.meter import Estimate, LimitReached, Reservation, priced
+from trunkline.agents.meter import Allowance, Estimate, LimitReached, Reservation, priced
 from trunkline.agents.models.pricing import Rates, rates_for
 from trunkline.agents.models.protocol import ModelInfo
+from trunkline.agents.tokens import Size
+from trunkline.bindings.backoff import Backoff
 from trunkline.bot.budgets.accounts import Balance, accounts_for, balance_keys, balance_of
-from trunkline.bot.budgets.fit import Ceiling, Fits, Over, Waits, fit
+from trunkline.bot.budgets.fit import Ceiling, Fits, Over, Waits, allowance, fit
 from trunkline.bot.budgets.ledger import RESERVATIONS, Call, Hold, settle_abandoned
 from trunkline.bot.budgets.money import to_dollars, to_nanos
 from trunkline.bot.budgets.notices import Notices, no_price
@@ -20,11 +23,15 @@ from trunkline.bot.config.tables import Tables
 from trunkline.bot.errors import Conflict
 from trunkline.bot.job import Job
 from trunkline.bot.oversight.audit import audited
-from trunkline.bot.runtime.tasks import KeyedLocks
+from trunkline.bot.runtime.tasks import KeyedLocks, alongside
 from trunkline.bot.store.protocol import Store
 from trunkline.bot.work import Origin
 
-_POLL_SECONDS = 0.02
+TOKENS_A_SECOND = 300
+"""How fast a model is taken to write. A faster one shows in the size of what has come."""
+_RENEW_SECONDS = 2
+_SLACK_SECONDS = 1
+"""For the provider to notice that we have gone, or for a renewal to be stored."""
 _SWEEP_SECONDS = 5
 
 
@@ -59,20 +66,71 @@ class Budgets:
 
 @dataclass(slots=True)
 class _Plan:
-    """A reservation, with what was read to make it."""
+    """A reservation, with what was read to make it and how far its call has come."""
 
     meter: "BudgetMeter"
+    job: Job
+    estimate: Estimate
     hold: Hold
     fits: Fits
     balances: Sequence[Balance]
     tariff: Tariff
+    _began: float = 0
+    _received: int = 0
 
     @property
     def max_output(self) -> int:
         return self.fits.max_output
 
-    def settle(self, usage: Usage | None) -> Usage:
-        return self.meter.settle(self, usage)
+    def under_way(self) -> AbstractAsyncContextManager[None]:
+        self._began = time.monotonic()
+        return alongside(self._renew()) if self.hold.amount else nullcontext()
+
+    def received(self, size: int) -> None:
+        self._received += size
+
+    def settle(self, usage: Usage | None, *, no_output: bool = False) -> Usage:
+        reported = usage and priced(usage, self.tariff.rates)
+        if reported is None:
+            charged = self._with_output(0) if no_output else self.used_within(0)
+        else:
+            charged = self._costed(reported) if reported.cost is None else reported
+        self.meter.settle(self, usage, charged, estimated=charged != reported)
+        return charged
+
+    def used_within(self, seconds: float) -> Usage:
+        """A high estimate of what the call will have used, so many seconds from now."""
+        written = max(Size(uncounted=self._received).high, self._elapsed * TOKENS_A_SECOND)
+        return self._with_output(int(written + (seconds + _SLACK_SECONDS) * TOKENS_A_SECOND))
+
+    @property
+    def _elapsed(self) -> float:
+        return time.monotonic() - self._began if self._began else 0
+
+    def _with_output(self, tokens: int) -> Usage:
+        most, uncounted = self.estimate.input_tokens, self.estimate.uncounted
+        read = Size(tokens=most - uncounted, uncounted=uncounted).high
+        return self._costed(Usage(read, min(tokens, self.max_output)))
+
+    def _costed(self, usage: Usage) -> Usage:
+        """At the rates that it was reserved at. A probe has none, so it costs its reservation."""
+        if not (ceiling := self.tariff.ceiling):
+            return replace(usage, cost=self.hold.call.usage.cost)
+        cost = ceiling.cost(usage.input_tokens, usage.output_tokens)
+        return replace(usage, cost=to_dollars(cost))
+
+    async def _renew(self) -> None:
+        """Keep the stored estimate ahead of the call, for whoever settles it if this process dies.
+
+        So the charge does not depend on when that happens. A short call needs no renewal.
+        """
+        pause: float = _RENEW_SECONDS
+        while (so_far := self.hold.so_far) and so_far.output_tokens < self.max_output:
+            await asyncio.sleep(pause)
+            pause = max(self._elapsed / 4, _RENEW_SECONDS)
+            self.hold.so_far = self.used_within(pause)
+            self.job.add(self.hold.put())
+            await self.job.commit()
 
 
 class BudgetMeter:
@@ -94,14 +152,20 @@ class BudgetMeter:
         outcome = await self._try(estimate, rates)
         while isinstance(line := outcome, str):
             async with self._budgets.lines(line):
+                backoff = Backoff(longest=1, first=0.02)  # another process may be what frees it
                 while (outcome := await self._try(estimate, rates)) == line:
                     await self._budgets.sweep()
-                    await asyncio.sleep(_POLL_SECONDS)
+                    await backoff.wait()
         return line
 
-    def settle(self, plan: _Plan, usage: Usage | None) -> Usage:
+    async def allowance(self, model: ModelInfo, input_tokens: int) -> Allowance | None:
+        balances, tariff = await self._read(model, input_tokens, await rates_for(model))
+        return allowance(balances, tariff.ceiling) if tariff.ceiling else None
+
+    def settle(self, plan: _Plan, usage: Usage | None, settled: Usage, *, estimated: bool) -> None:
+        """Charge a call `settled`. `usage` is what its provider reported."""
         hold, tariff = plan.hold, plan.tariff
-        settled, writes = hold.settle(usage and priced(usage, tariff.rates))
+        writes = hold.settle(settled, estimated=estimated)
         self._job.add(*writes, *(tariff.lesson(usage, probe=bool(hold.probe)) if usage else ()))
         self._has_settled = True
         for hear in self._budgets.watchers:
@@ -111,7 +175,6 @@ class BudgetMeter:
                 self._notices.settled(balance, to_nanos(settled.cost) - hold.amount)
         if usage and plan.fits.lowered_by and usage.output_tokens >= plan.max_output:
             self._notices.cut_short(plan.fits.lowered_by)
-        return settled
 
     async def warnings(self) -> list[str]:
         return await self._notices.take()
@@ -126,12 +189,18 @@ class BudgetMeter:
             if isinstance(plan, str) or await self._take(plan):
                 return plan
 
-    async def _plan(self, estimate: Estimate, rates: Rates | None) -> _Plan | str:
-        budgets, model = self._budgets, estimate.model
+    async def _read(
+        self, model: ModelInfo, input_tokens: int, rates: Rates | None
+    ) -> tuple[list[Balance], Tariff]:
+        budgets = self._budgets
         accounts = accounts_for(self._origin, self._session, budgets.tables, budgets.run)
         found = await self._job.get([*balance_keys(accounts), *tariff_keys(model.name)])
         balances = [balance_of(account, found) for account in accounts]
-        tariff = Tariff.of(estimate, rates, found)
+        return balances, Tariff.of(model.name, input_tokens, rates, found)
+
+    async def _plan(self, estimate: Estimate, rates: Rates | None) -> _Plan | str:
+        budgets, model = self._budgets, estimate.model
+        balances, tariff = await self._read(model, estimate.input_tokens, rates)
         ceiling, probe = tariff.ceiling, None
         left = [each.limit - each.spent for each in balances if each.limit is not None]
         if left and not ceiling:
@@ -151,11 +220,13 @@ class BudgetMeter:
                 hold = Hold(
                     key=RESERVATIONS + secrets.token_hex(8),
                     call=self._call(estimate, worst),
-                    accounts=tuple(accounts),
+                    accounts=tuple(each.account for each in balances),
                     lease=(self._job.lease.number, self._job.lease.token),
                     probe=probe,
                 )
-                return _Plan(self, hold, fits, balances, tariff)
+                plan = _Plan(self, self._job, estimate, hold, fits, balances, tariff)
+                hold.so_far = plan.used_within(_RENEW_SECONDS)
+                return plan
 
     async def _take(self, plan: _Plan) -> bool:
         """Reserve against every limit in one step. False if another call got there first."""

@@ -7,7 +7,6 @@ from typing import Self
 
 from trunkline.agents.log.codec import Codec
 from trunkline.agents.messages import Usage
-from trunkline.agents.meter import Estimate
 from trunkline.agents.models.pricing import Rates
 from trunkline.bot.budgets.fit import Ceiling
 from trunkline.bot.budgets.money import to_dollars, to_nanos
@@ -43,9 +42,11 @@ class Tariff:
     being_probed: bool
 
     @classmethod
-    def of(cls, call: Estimate, rates: Rates | None, found: Mapping[str, bytes]) -> Self:
-        rate_key, probe_key = tariff_keys(call.model.name)
-        ceiling = Ceiling(*rates.dearest(call.input_tokens)) if rates else None
+    def of(
+        cls, model: str, input_tokens: int, rates: Rates | None, found: Mapping[str, bytes]
+    ) -> Self:
+        rate_key, probe_key = tariff_keys(model)
+        ceiling = Ceiling(*rates.dearest(input_tokens)) if rates else None
         if found.get(rate_key, _SILENT) != _SILENT:
             ceiling = _CEILING.decode(found[rate_key]) | (ceiling or Ceiling())
         return cls(

@@ -14,9 +14,10 @@ from trunkline.agents.log.fold import State
 from trunkline.agents.turn import Turn
 from trunkline.bot.budgets.money import show
 from trunkline.bot.job import Job
-from trunkline.bot.outbound.pacing import preview_seconds
+from trunkline.bot.outbound.pacing import preview_seconds, until_room
 from trunkline.bot.outbound.posts import Post, plain, reply
 from trunkline.bot.runtime.platforms import Platform
+from trunkline.bot.store.protocol import Paces
 from trunkline.bot.work import Origin
 
 logger = logging.getLogger(__name__)
@@ -77,7 +78,7 @@ class Answer:
         cost = "cost unknown" if usage.cost is None else show(usage.cost)
         return Post(text=text, activity=tuple(self._activity), footer=f"{footer} · {cost}")
 
-    async def grow(self) -> None:
+    async def grow(self, paces: Paces) -> None:
         """Post previews until cancelled."""
         place = self._origin.place
         assert place
@@ -89,6 +90,7 @@ class Answer:
             has_text = gives_way and self._platform.stream and self._preview().text
             working = None if has_text else tasks.create_task(self._show_working())
             while self._platform.stream:
+                await until_room(paces, self._platform, place, edit=bool(shown.text))
                 self._changed.clear()
                 preview = self._preview()
                 if preview != shown and (preview.text or preview.activity):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trunkline.agents.agent import Agent
 from trunkline.agents.events import Event
-from trunkline.agents.log.entries import Ask, Asked, ToolFinished, ToolStarted
+from trunkline.agents.log.entries import Ask, Asked, Responded, ToolFinished, ToolStarted
 from trunkline.agents.log.journal import Journal
 from trunkline.agents.models.catalog import ready
 from trunkline.agents.schemas import schema_check
@@ -19,13 +19,14 @@ from trunkline.bindings.levels import Position
 from trunkline.bot.binding.remote import remote_cwd
 from trunkline.bot.binding.words import locked_by
 from trunkline.bot.budgets.meter import BudgetMeter
-from trunkline.bot.errors import Refused
+from trunkline.bot.errors import Conflict, Refused
 from trunkline.bot.job import Job
 from trunkline.bot.oversight.audit import audited
 from trunkline.bot.runtime.parts import Parts
 from trunkline.bot.sessions.setup import Setup
+from trunkline.bot.store.writes import Add
 from trunkline.bot.turns.guarding import guard_call
-from trunkline.bot.work import Origin, Task, Work
+from trunkline.bot.work import WEEK, Origin, Task, Work
 
 
 @dataclass(slots=True)
@@ -40,6 +41,8 @@ class TurnHost:
     cwd: Path = Path()
     """The conversation's directory on this machine."""
     setup: Setup = field(default_factory=Setup)
+    was_answered: bool = False
+    """Whether a model has answered any of them."""
     _running: set[tuple[str, str]] = field(default_factory=set)
 
     async def turn(self, journal: Journal, task: Task | None = None) -> Turn:
@@ -91,6 +94,8 @@ class TurnHost:
             case ToolFinished() | Asked():
                 self._running.discard((session, event.call))
                 self.job.allow_pause(not self._running)
+            case Responded():
+                self.was_answered = True
         if self.on_event:
             self.on_event(session, event)
         self.parts.tell(session, event)
@@ -109,6 +114,16 @@ class TurnHost:
         except ToolError:
             self.job.add(audited(self.origin, "refuse", f"{ask.tool}, with nobody to approve it"))
             raise
+
+    async def count_task(self, limit: int) -> bool:
+        count = Add(f"tasks/{self.origin.key}", 1, limit, WEEK)
+        try:
+            await self.job.commit(count)
+        except Conflict as conflict:
+            if conflict.write != count:
+                raise
+            return False
+        return True
 
     def start_task(self, parent: Turn, child: int, subagent: Agent, prompt: str) -> bool:
         session = f"{parent.journal.log.id}/{child}"

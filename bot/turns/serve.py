@@ -1,9 +1,12 @@
 """One inbox item through one turn: open its session, run the loop, and store the answer."""
 
+import time
 from contextlib import nullcontext, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
+from trunkline.agents.attempts import Outage
 from trunkline.agents.log import entries as e
+from trunkline.agents.log.codec import Codec
 from trunkline.agents.log.fold import State
 from trunkline.agents.log.journal import Journal
 from trunkline.agents.loop import advance, stop
@@ -12,12 +15,13 @@ from trunkline.agents.models.errors import ModelError
 from trunkline.agents.result import Result, result_of
 from trunkline.agents.tools.task import report
 from trunkline.agents.turn import Turn
+from trunkline.bindings.backoff import pause_after
 from trunkline.bindings.delivery import SessionId
 from trunkline.bot.budgets.meter import BudgetMeter
 from trunkline.bot.errors import BadCommand, Refused
 from trunkline.bot.inbound import albums
 from trunkline.bot.job import STOP, Job, Stopped
-from trunkline.bot.outbound.posts import Post, reply
+from trunkline.bot.outbound.posts import Post, plain, reply
 from trunkline.bot.oversight.audit import audited
 from trunkline.bot.runtime import log_subject
 from trunkline.bot.runtime.parts import Parts
@@ -27,15 +31,29 @@ from trunkline.bot.sessions.results import keep
 from trunkline.bot.sessions.stored import StoredLog
 from trunkline.bot.store.writes import Mark, Put, Signal
 from trunkline.bot.turns.answer import Answer, final_text
+from trunkline.bot.turns.attachments import weigh
 from trunkline.bot.turns.guarding import guard_message
 from trunkline.bot.turns.host import TurnHost
 from trunkline.bot.turns.opening import open_turn
 from trunkline.bot.work import WORK, Message, Origin, Resume, Task, Wake, Work
 
 MAX_WAKES = 5
+OUTAGE_SECONDS = 300
+"""How long a turn in a chat waits for a provider that is overloaded or down."""
 _TOO_LATE = "That call had been cancelled before the decision came, so it did not run."
 
 Cause = Message | Resume | Task | Wake
+
+
+@dataclass(slots=True)
+class _Wait:
+    """An item's wait for a provider. It is stored, as any process may make the next attempt."""
+
+    since: float = field(default_factory=time.time)
+    failures: int = 0
+
+
+_WAIT = Codec[_Wait](_Wait)
 
 
 class TurnJob:
@@ -53,6 +71,7 @@ class TurnJob:
         self._begun = bool(job.lease.mark)
         self._is_answer = False
         self._album_taken: list[Put] = []
+        self._wait_key = f"outage/{job.lease.number}"
 
     async def serve(self) -> None:
         parts, job, origin, cause = self._parts, self._job, self._origin, self._cause
@@ -93,7 +112,12 @@ class TurnJob:
             await self._abandon(journal, f"I cannot carry on for {origin.person}. {refusal}")
             post, usage = Post(text=final_text(journal.state)), NO_USAGE
         else:
-            post, usage = await self._run(turn, host), turn.usage
+            wait = await self._earlier_wait()
+            turn.patience = self._patience(wait or _Wait())
+            try:
+                post, usage = await self._run(turn, host), turn.usage
+            except Outage as outage:
+                return await self._wait_out(outage, None if host.was_answered else wait)
             children -= {SessionId.parse(each.journal.log.id).path[-1] for each in turn.children}
         for child in sorted(children - awaited(journal.state)):
             await cancel_subagent(log.child(child))
@@ -132,6 +156,9 @@ class TurnJob:
         is_new = isinstance(self._cause, Message) and not self._begun  # the runner has admitted it
         if not is_new and not await self._parts.access.has(self._origin, "member"):
             raise Refused("They no longer have access to this bot.")
+        is_later = not isinstance(self._cause, Message) and not self._begun
+        if is_later and not await self._parts.access.is_present(self._origin):
+            raise Refused("They are no longer in this chat.")
 
     async def _run(self, turn: Turn, host: TurnHost) -> Post:
         job, cause = self._job, self._cause
@@ -139,9 +166,13 @@ class TurnJob:
         if self._platform and not self._task:
             answer = Answer(turn, job, self._origin, self._platform)
             host.on_event = answer.hear
-        async with alongside(answer.grow()) if answer else nullcontext():
+        async with alongside(answer.grow(self._parts.store)) if answer else nullcontext():
             if not self._begun:
-                await self._begin(turn, host, answer)
+                files = cause.attachments if isinstance(cause, Message) else ()
+                async with turn.kit.room.hold(weigh(files)):
+                    await self._begin(turn, host, answer)
+                    if files and not self._is_answer:  # an answer is one commit with its decision
+                        await turn.journal.log.flush()  # which takes the files out of memory
             try:
                 if ending := self._ending():
                     stop(turn, *ending)
@@ -161,6 +192,27 @@ class TurnJob:
         host.on_event = None  # a cycle, which would leave the whole turn to the collector
         quiet = isinstance(cause, Wake) and cause.result.status == "cancelled"
         return Post(text="") if quiet else post
+
+    async def _earlier_wait(self) -> _Wait | None:
+        found = await self._parts.store.get([self._wait_key]) if self._begun else None
+        return _WAIT.decode(found[self._wait_key]) if found else None
+
+    def _patience(self, wait: _Wait) -> float:
+        """The seconds that are left of a wait. A program that waits for the result gets none."""
+        most = min(OUTAGE_SECONDS, self._parts.config.tables.limits.turn_seconds)
+        return max(wait.since + most - time.time(), 0) if self._origin.place else 0
+
+    async def _wait_out(self, outage: Outage, wait: _Wait | None) -> None:
+        """Give the slot back. The turn carries on from its log when the item is next claimed."""
+        if not wait:
+            wait = _Wait()
+            notice = plain(f"{outage} I will keep trying for a few minutes. Say /stop to cancel.")
+            # Under one key for the message, however many of its background tasks have to wait.
+            self._job.add(*reply(self._origin, f"{self._origin.key}/outage", notice))
+        wait.failures += 1
+        pause = max(pause_after(wait.failures, first=2, longest=20), outage.retry_after)
+        self._job.add(Put(self._wait_key, _WAIT.encode(wait), 2 * OUTAGE_SECONDS))
+        await self._job.postpone(min(pause, self._patience(wait)), attempted=False)
 
     async def _begin(self, turn: Turn, host: TurnHost, answer: Answer | None) -> None:
         match self._cause:

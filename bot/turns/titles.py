@@ -11,7 +11,7 @@ from trunkline.agents.models.catalog import ready
 from trunkline.agents.models.errors import ModelError
 from trunkline.agents.models.protocol import Request
 from trunkline.agents.result import Result
-from trunkline.agents.tokens import weigh_text
+from trunkline.agents.tokens import Size, weigh_text
 from trunkline.agents.turn import Seat, Turn
 from trunkline.bindings.kinds import MODEL
 from trunkline.bot.budgets.meter import BudgetMeter
@@ -38,8 +38,10 @@ def entitle(parts: Parts, origin: Origin, session: str, text: str) -> list[Write
 
 async def write_title(parts: Parts, job: Job, origin: Origin, title: Title) -> None:
     host = TurnHost(parts, job, origin, BudgetMeter(parts.budgets, job, origin, title.session))
-    request = Request(system=_ASK, messages=[UserMessage(title.text)], max_output=400)
-    weight = weigh_text(_ASK) + weigh_text(title.text)
+    request = Request(
+        system=_ASK, messages=[UserMessage(title.text)], max_output=400, thinking="none"
+    )
+    size = Size(uncounted=weigh_text(_ASK) + weigh_text(title.text))
     name = parts.config.tables.bot.title_model
     try:
         async with job.until_stopped():
@@ -58,10 +60,12 @@ async def write_title(parts: Parts, job: Job, origin: Origin, title: Title) -> N
                     meter=host.meter,
                     person=origin.person,
                 )
-                _, response = await call_model(turn, request, lambda _: weight, "title")
+                _, response = await call_model(turn, request, lambda _: size, "title")
                 parts.tell(TITLES + title.session, Result(status="completed", usage=turn.usage))
-                if written := response.message.text.strip(' \n"#*.'):
-                    job.add(_put(title.session, written))
+                written = response.message.text.strip(' \n"#*.')
+                if not written or response.stop != "done":
+                    raise ModelError("The model wrote no whole title.")
+                job.add(_put(title.session, written))
     except (ModelError, LimitReached, Stopped) as error:
         logger.info("%s keeps its first words as its title. %s", title.session, error)
     await job.finish()

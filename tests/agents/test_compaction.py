@@ -41,6 +41,7 @@ async def test_compact_keeps_a_summary_and_the_last_exchange(puppet):
         await session.run("hi")
     [asked] = model.summarised
     assert "the host names" in asked.system
+    assert asked.thinking == "none"
     assert "u3" in asked.messages[0].text
     summary, *rest = model.requests[0].messages
     assert summary.text.endswith(model.summary)
@@ -48,7 +49,13 @@ async def test_compact_keeps_a_summary_and_the_last_exchange(puppet):
 
 
 @pytest.mark.parametrize(
-    "summary", [ModelError("It is down."), " ", Response(AssistantMessage("No."), stop="refused")]
+    "summary",
+    [
+        ModelError("It is down."),
+        " ",
+        Response(AssistantMessage("No."), stop="refused"),
+        Response(AssistantMessage("The user asked"), stop="cut_off"),
+    ],
 )
 async def test_a_compaction_that_fails_changes_nothing(puppet, lines, summary):
     model, log = puppet("Hello.", context=1500, max_output=100), lines()
@@ -60,6 +67,14 @@ async def test_a_compaction_that_fails_changes_nothing(puppet, lines, summary):
         assert (await session.run("hi")).text == "Hello."
     assert len(model.summarised) == 2
     assert log.entries("compaction") == []
+
+
+async def test_a_failed_compaction_is_not_paid_for_again_at_every_step(puppet):
+    steps = [Call("dump", {"size": size}) for size in (5, 10, 15)]
+    model = puppet(*steps, "Done.", context=1500, max_output=100)
+    model.summary = Response(AssistantMessage("The user asked"), stop="cut_off")
+    result = await Agent(model=model, tools=[dump]).run("go", messages=chatter(6))
+    assert (result.text, len(model.summarised)) == ("Done.", 1)
 
 
 async def test_a_compaction_that_times_out_changes_nothing(puppet):

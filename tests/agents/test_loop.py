@@ -92,6 +92,44 @@ async def test_an_empty_answer_is_pointed_out(puppet):
 
 
 @pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize(
+    ("again", "text", "reason"),
+    [("It is.", "It is.", ""), ("", "Let me look.", "The model gave an empty answer.")],
+)
+async def test_an_empty_answer_after_a_call_is_asked_for_once_more(
+    scripted, providers, api, again, text, reason
+):
+    scripted.script(Reply("Let me look.", [Call("lookup", {"word": "x"})]), "", again)
+    result = await Agent(model=f"{api}/m", tools=[lookup]).run("Is x a word?", providers=providers)
+    assert (result.text, result.reason, len(scripted.requests)) == (text, reason, 3)
+
+
+@pytest.mark.parametrize(
+    "refusal", [Reply("No", refused=True), Failure(400, code="content_filter")]
+)
+async def test_a_refusal_goes_to_the_fallback(scripted, providers, refusal):
+    scripted.script(refusal, "Here you are.")
+    models = {"chat/first": {"fallback": "messages/second"}}
+    result = await Agent(model="chat/first").run("hi", providers=providers, models=models)
+    assert [message.text for message in result.messages] == ["hi", "Here you are."]
+    assert [asked.model for asked in scripted.requests] == ["first", "second"]
+
+
+@pytest.mark.parametrize("second", [Reply(refused=True), Failure(401), Failure(413)])
+async def test_a_refusal_that_stands_is_left_out_and_the_person_is_told(
+    scripted, providers, second
+):
+    scripted.script(Reply(refused=True), second, "4")
+    models = {"messages/first": {"fallback": "chat/second"}}
+    async with Session(Agent(model="messages/first"), providers=providers, models=models) as talk:
+        refused = await talk.run("something flagged")
+        assert refused.status == "failed"
+        assert "declined to answer. This exchange is left out" in refused.reason
+        assert (await talk.run("what is 2+2?")).text == "4"
+    assert [message.text for message in scripted.requests[-1].messages] == ["what is 2+2?"]
+
+
+@pytest.mark.parametrize("api", APIS)
 async def test_429_and_5xx_are_tried_again(scripted, providers, api):
     scripted.script(Failure(429, retry_after=0), Failure(503, retry_after=0), "Up.")
     assert (await Agent(model=f"{api}/m").run("hi", providers=providers)).text == "Up."

@@ -47,6 +47,27 @@ async def test_subagents_run_at_once(puppet):
     assert [message.text for message in result.messages[2:5]] == list("ABC")
 
 
+async def test_a_tree_of_subagents_is_bounded_in_calls_at_once_and_in_size(puppet):
+    under_way, most, heard = 0, 0, []
+
+    async def answer(request):
+        nonlocal under_way, most
+        under_way += 1
+        most = max(most, under_way)
+        await asyncio.sleep(0.01)
+        under_way -= 1
+        heard.extend(message.text for message in request.messages)
+        if request.tools and len(request.messages) == 1:
+            return [task(prompt=str(n)) for n in range(16)]
+        return "Done."
+
+    model, worker = puppet(answer), Agent(name="worker", tools=["task"])
+    result = await Agent(model=model).run("go", subagents=[worker])
+    assert (result.text, most) == ("Done.", 16)
+    assert sum(len(request.messages) == 1 for request in model.requests) == 1 + 300
+    assert any("which is the limit" in text for text in heard)
+
+
 async def test_delegation_stops_three_levels_down(puppet):
     model = puppet(lambda request: task() if len(request.messages) == 1 else "Done.")
     await Agent(model=model).run("go", subagents=[Agent(name="worker", tools=["task"])])

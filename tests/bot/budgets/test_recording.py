@@ -87,18 +87,14 @@ async def test_a_turn_that_waits_to_retry_holds_no_money(rig, slack, model):
     await slack.server.shown("second")
 
 
-async def test_a_broken_stream_costs_its_reservation_so_its_retry_may_not_fit(
-    rig, ask, model, ledger
-):
+async def test_a_broken_stream_is_charged_so_its_retry_may_not_fit(rig, ask, model, ledger):
     await rig.start(budgets={"turn": 0.40}, adapters={"slack": {"stream": False}})
     model.script(Reply("Half", broken=True))
     await ask("go", "The turn budget stopped me: $0.10 of $0.40")
     assert costs(await ledger()) == ["0.3"]
 
 
-async def test_a_stopped_stream_and_a_silent_server_cost_their_reservations(
-    rig, slack, ask, model, ledger
-):
+async def test_an_estimate_is_never_more_than_the_reservation(rig, slack, ask, model, ledger):
     await rig.start()
     model.script(Reply("Some words", hold=asyncio.Event()), Reply("Uncounted.", usage=False))
     await ask("go", "Some")

@@ -1,5 +1,6 @@
 """What budgets ask of the store, and leave in it."""
 
+import asyncio
 import sqlite3
 from contextlib import closing
 
@@ -12,7 +13,7 @@ from trunkline.bot.budgets.meter import BudgetMeter, Budgets
 from trunkline.bot.config.tables import Tables
 from trunkline.bot.job import Job
 from trunkline.bot.store.sqlite.store import SqliteStore
-from trunkline.bot.store.writes import SHARED, Put
+from trunkline.bot.store.writes import SHARED, Add, Put
 from trunkline.bot.testing import Reply, until
 from trunkline.bot.work import Message, Origin, Work
 
@@ -71,6 +72,22 @@ async def test_a_call_rides_on_the_turns_own_two_commits(tmp_path, budgets, step
         assert await meter.warnings() == []
         await job.finish(Put("answer", b""))
     assert store.steps == steps
+
+
+async def test_a_call_that_waits_for_money_looks_less_and_less_often(tmp_path):
+    origin = Origin(conversation="slack:C01", person="slack:U01", key="first")
+    model = ModelInfo("acme/large", price=Price(input=1, output=2))
+    estimate = Estimate(model=model, agent="a", purpose="step", input_tokens=9, output_tokens=9)
+    async with SqliteStore(tmp_path / "store.db") as real:
+        await real.commit([Work(origin, Message(text="hi")).enqueue("turn", "lane", "first")])
+        await real.commit([Add("charged/turn/first", 10**9)])
+        (lease,) = (await real.claim(await real.join(60), SHARED, {"turn": 1})).leases
+        store = Counted(real)
+        budgets = Budgets(store, Tables(budgets={"turn": 1}))
+        meter = BudgetMeter(budgets, Job(lease, store, lambda: True, print), origin, "slack:C01@1")
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(meter.reserve(estimate), 0.6)
+    assert store.steps.count("get") < 10
 
 
 async def test_only_a_sessions_own_sums_never_expire(rig, ask, model, database):

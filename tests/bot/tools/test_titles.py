@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from trunkline.adapters.messages import Upload
 from trunkline.bot.testing import Failure, Reply, until
 
@@ -42,13 +44,16 @@ async def test_the_title_model_works_in_the_background_whatever_the_role(rig, te
     assert [request.model for request in model.requests].count("small") == 1
 
 
+@pytest.mark.parametrize(
+    "failure", [Failure(400), Reply("Why the", cut_off=True), Reply("I cannot", refused=True)]
+)
 async def test_a_failing_title_model_leaves_the_first_words_and_says_nothing(
-    rig, telegram, model, caplog
+    rig, telegram, model, caplog, failure
 ):
     caplog.set_level("INFO", "trunkline")
     await rig.start(bot={"title_model": "fast"})
     chat = telegram.direct(telegram.member)
-    model.default = lambda asked: Failure(400) if asked.model == "small" else "Answer."
+    model.default = lambda asked: failure if asked.model == "small" else "Answer."
     await telegram.ask(telegram.member, chat, "why is it full", "Answer.")
     await until(lambda: "keeps its first words" in caplog.text)
     assert await title(telegram, chat) == "why is it full"
