@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Self
 
 from trunkline.adapters.discord import (
@@ -16,7 +17,7 @@ from trunkline.adapters.discord import (
     profiles,
     words,
 )
-from trunkline.adapters.discord.client import Client
+from trunkline.adapters.discord.client import Client, may_read_content
 from trunkline.adapters.discord.gateway import Gateway
 from trunkline.adapters.discord.intake import Intake
 from trunkline.adapters.discord.interactions import Interactions
@@ -73,17 +74,21 @@ class DiscordAdapter(Adapter):
         self._interactions = Interactions(self._client)
         self._posting = Posting(self._client, self._interactions)
         self._downloads = files.session(self._client.http.proxy)
+        self._directs = channels.Directs(self._client)
+        self._intake = Intake(self._name, self._client, self._interactions)
         async with self._client, self._downloads:
             await self._log_in()
-            yield self
+            try:
+                yield self
+            finally:
+                await self._intake.close()
 
     async def listen(self, inbox: Inbox) -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
                 await publish_menu(self._client, inbox.menu, tasks)
-                intake = Intake(self._name, self._client, self._interactions, inbox, tasks)
-                url = self._settings.gateway_url
-                self._gateway = Gateway(self._name, self._client, url, intake.accept)
+                url, accept = self._settings.gateway_url, partial(self._intake.accept, inbox)
+                self._gateway = Gateway(self._name, self._client, url, accept)
                 await self._gateway.run()
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
@@ -105,23 +110,26 @@ class DiscordAdapter(Adapter):
         return to_discord(markdown)
 
     async def send(self, place: Place, message: Outgoing) -> str:
+        place = await self._directs.locate(place)
         return (await self._posting.send(place, message)).encode()
 
     async def open_thread(self, place: Place, message_id: str, title: str) -> Place:
+        place = await self._directs.locate(place)
         return await self._posting.open_thread(place, Sent.decode(message_id), title)
 
     async def edit(self, place: Place, message_id: str, message: Outgoing) -> None:
+        place = await self._directs.locate(place)
         await self._posting.edit(place, Sent.decode(message_id), message)
 
     async def delete(self, place: Place, message_id: str) -> None:
-        await self._posting.delete(place, Sent.decode(message_id))
+        await self._posting.delete(await self._directs.locate(place), Sent.decode(message_id))
 
     async def find(self, place: Place, message: Outgoing, since: float) -> list[str]:
-        found = await self._posting.find(place, message, since)
+        found = await self._posting.find(await self._directs.locate(place), message, since)
         return [found.encode()] if found else []
 
     async def upload(self, place: Place, file: Upload) -> None:
-        await files.upload(self._client, place, file)
+        await files.upload(self._client, await self._directs.locate(place), file)
 
     async def download(self, attachment: Attachment, limit: int) -> bytes:
         return await files.download(self._downloads, attachment, limit)
@@ -131,7 +139,7 @@ class DiscordAdapter(Adapter):
         backoff = Backoff(longest=TYPING_SECONDS)
         while True:
             try:
-                await self._client.http.send_typing(channel_of(place))
+                await self._client.http.send_typing(channel_of(await self._directs.locate(place)))
             except (TryLater, OutcomeUnknown) as error:
                 logger.info("%s: typing is not shown for now. %s", self._name, error)
                 await backoff.wait(error)
@@ -145,10 +153,10 @@ class DiscordAdapter(Adapter):
         return await profiles.look_up(self._client.http, place.group, user)
 
     async def is_present(self, place: Place, user: str) -> bool:
-        return await channels.is_present(self._client, place, user)
+        return await channels.is_present(self._client, await self._directs.locate(place), user)
 
     async def check_place(self, place: Place) -> None:
-        await channels.check(self._client, place)
+        await channels.check(self._client, self._directs, place)
 
     def mentioned_user(self, word: str) -> str | None:
         return incoming.mentioned_user(word)
@@ -163,3 +171,5 @@ class DiscordAdapter(Adapter):
                 f"The adapter {self._name!r} did not find Discord's API. "
                 f"Check adapters.{self._name}.api_url, which ends in /api/v10."
             ) from error
+        assert self._client.application
+        self._client.asked.message_content = may_read_content(self._client.application)

@@ -1,11 +1,12 @@
-"""Works out who can see a channel, and whether the bot may post in it."""
+"""Works out which channel a place is, who can see it, and whether the bot may post in it."""
 
+from dataclasses import replace
 from typing import Any
 
 import discord
 
 from trunkline.adapters.discord.client import Client
-from trunkline.adapters.discord.errors import Code, unless_refused
+from trunkline.adapters.discord.errors import Code, Refusal, unless_refused
 from trunkline.adapters.discord.invite import PERMISSIONS
 from trunkline.adapters.discord.sent import channel_of
 from trunkline.adapters.errors import Rejected
@@ -15,6 +16,42 @@ NO_ACCESS = (
     "I cannot see this channel, so I could not post here later. "
     "Invite me to the server, and give me View Channels here."
 )
+
+
+class Directs:
+    """Finds the direct chat of a person whom the config names, as in `to = "discord:42"`.
+
+    A person's ID looks like a channel's, so Discord is asked once which it is.
+    """
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._channels: dict[str, str] = {}
+
+    async def locate(self, place: Place) -> Place:
+        """The place itself, or if it names a person, their direct chat."""
+        named = place.channel
+        heard_there = place.group or (place.direct and place.user != named)
+        if heard_there or place.thread:
+            return place
+        channel = self._channels.get(named) or await self._look_up(named)
+        if channel == named:
+            return place
+        return replace(place, channel=channel, user=named, direct=True)
+
+    async def _look_up(self, named: str) -> str:
+        try:
+            found: Any = await self._client.http.get_channel(named)
+        except Refusal as refusal:
+            if refusal.code != Code.UNKNOWN_CHANNEL:
+                raise
+            found = None
+            with unless_refused(Code.UNKNOWN_USER, Code.INVALID_RECIPIENT):
+                found = await self._client.http.start_private_message(named)
+            if not found:
+                raise
+        self._channels[named] = found["id"]
+        return self._channels[named]
 
 
 async def is_present(client: Client, place: Place, user: str) -> bool:
@@ -32,10 +69,10 @@ async def is_present(client: Client, place: Place, user: str) -> bool:
     return False
 
 
-async def check(client: Client, place: Place) -> None:
+async def check(client: Client, directs: Directs, place: Place) -> None:
     """Raise `Rejected`, in words for the chat, if the bot may not post in the channel."""
     with unless_refused(Code.MISSING_ACCESS, Code.UNKNOWN_CHANNEL, Code.UNKNOWN_GUILD):
-        channel = await client.fetch_channel(int(channel_of(place)))
+        channel = await client.fetch_channel(int(channel_of(await directs.locate(place))))
         if isinstance(channel, discord.abc.PrivateChannel):
             return
         held = (await _permissions(client, channel, client.me.id)).value

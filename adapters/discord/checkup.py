@@ -7,8 +7,8 @@ import discord
 from yarl import URL
 
 from trunkline.adapters.discord import menu as commands
-from trunkline.adapters.discord.client import Client
-from trunkline.adapters.discord.gateway import SCARCE_IDENTIFIES, TURN_ON_CONTENT, allowance
+from trunkline.adapters.discord.client import Client, may_read_content
+from trunkline.adapters.discord.gateway import SCARCE_IDENTIFIES, WITHOUT_CONTENT, allowance
 from trunkline.adapters.discord.invite import PERMISSIONS, invite_link
 from trunkline.adapters.errors import PlatformError
 from trunkline.adapters.messages import Finding, MenuEntry
@@ -38,11 +38,10 @@ async def _asking(subject: str, check: Awaitable[list[Finding]]) -> list[Finding
 
 async def _application(client: Client) -> list[Finding]:
     application = await client.application_info()
-    flags = application.flags
-    if flags.gateway_message_content or flags.gateway_message_content_limited:
+    if may_read_content(application):
         findings = [Finding("intents", "ok", "Message Content Intent is on.")]
     else:
-        findings = [Finding("intents", "failed", f"The bot cannot connect. {TURN_ON_CONTENT}")]
+        findings = [Finding("intents", "warning", WITHOUT_CONTENT)]
     if application.interactions_endpoint_url:
         fix = (
             "Slash commands and clicks go elsewhere. Empty Interactions Endpoint URL on the "

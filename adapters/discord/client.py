@@ -125,8 +125,9 @@ class Client(discord.Client):
 
     def __init__(self, adapter: str, api_url: str) -> None:
         _quieten_sdk()
-        intents = discord.Intents(guilds=True, messages=True, message_content=True)
-        super().__init__(intents=intents, max_messages=None, guild_ready_timeout=0)
+        self.asked = discord.Intents(guilds=True, messages=True, message_content=True)
+        """What the next session asks for. The SDK reads this very object."""
+        super().__init__(intents=self.asked, max_messages=None, guild_ready_timeout=0)
         self.http = self._connection.http = Api(adapter, api_url)
         self.events: deque[Event] = deque()
 
@@ -144,6 +145,12 @@ class Client(discord.Client):
             self.events.extend(Deleted(each, gone.channel_id, gone.guild_id) for each in ids)
         elif event == "socket_event_type" and args[0] == READY:
             self.events.append(READY)
+
+
+def may_read_content(application: discord.AppInfo) -> bool:
+    """Whether Message Content Intent is on in the Developer Portal."""
+    flags = application.flags
+    return flags.gateway_message_content or flags.gateway_message_content_limited
 
 
 def _quieten_sdk() -> None:

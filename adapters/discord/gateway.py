@@ -25,7 +25,12 @@ logger = logging.getLogger(__name__)
 IDENTIFY_SECONDS = 5.0
 SCARCE_IDENTIFIES = 100
 LONGEST_PAUSE = 60.0
-TURN_ON_CONTENT = "Turn on Message Content Intent on the Bot page of the Discord Developer Portal."
+DISALLOWED_INTENT = 4014
+WITHOUT_CONTENT = (
+    "Message Content Intent is off, so the bot reads only direct messages and those that mention "
+    "it. It cannot follow a thread, or read earlier messages and alerts. For those, turn the "
+    "intent on, on the Bot page of the Discord Developer Portal, and restart the bot."
+)
 
 
 async def allowance(client: Client) -> Any:
@@ -61,6 +66,8 @@ class Gateway:
         """Receive until cancelled. Raises only `Misconfigured`."""
         # What an earlier run left unread would arrive ahead of the gap that it belongs in.
         self._client.events.clear()
+        if not self._client.asked.message_content:
+            self._do_without_content()
         backoff = Backoff(LONGEST_PAUSE)
         try:
             while True:
@@ -77,7 +84,7 @@ class Gateway:
         try:
             self._socket = await self._open()
             while True:
-                await self._socket.poll_event()
+                await self._poll(self._socket)
                 if self._socket.session_id:
                     self._alive_until = time.monotonic() + self._socket._max_heartbeat_timeout
                 while self._client.events:
@@ -87,7 +94,9 @@ class Gateway:
         except ReconnectWebSocket:
             logger.info("%s: Discord's gateway closed or fell silent; reconnecting", self._adapter)
         except discord.ConnectionClosed as closed:
-            if closed.code != 1000:
+            if closed.code == DISALLOWED_INTENT and self._client.asked.message_content:
+                self._do_without_content()
+            elif closed.code != 1000:
                 raise self._mistake(closed.code) from None
         except Exception as error:
             logger.warning("%s: Discord's gateway failed; reconnecting: %r", self._adapter, error)
@@ -96,6 +105,21 @@ class Gateway:
         finally:
             self._alive_until = 0.0
         return None
+
+    async def _poll(self, socket: DiscordWebSocket) -> None:
+        """Read one frame. An event that the SDK cannot parse is skipped, on the same connection."""
+        before = socket.sequence
+        try:
+            await socket.poll_event()
+        except Exception:
+            if socket.sequence in (before, None):  # the SDK counts an event before it parses it
+                raise
+            logger.exception("%s: skipped an unreadable event of Discord's", self._adapter)
+
+    def _do_without_content(self) -> None:
+        logger.warning("%s: %s", self._adapter, WITHOUT_CONTENT)
+        self._client.asked.message_content = False
+        self._socket = None  # a session keeps its intents, so it cannot be resumed
 
     async def _open(self) -> DiscordWebSocket:
         last = self._socket
@@ -150,11 +174,9 @@ class Gateway:
     def _mistake(self, code: int) -> Misconfigured:
         if code == 4004:
             return wrong_token(self._adapter)
-        fixes = {
-            4011: "The bot is in too many servers for one shard, which is all that it uses.",
-            4014: TURN_ON_CONTENT,
-        }
-        fix = fixes.get(code, f"Check adapters.{self._adapter}.gateway_url.")
+        fix = f"Check adapters.{self._adapter}.gateway_url."
+        if code == 4011:
+            fix = "The bot is in too many servers for one shard, which is all that it uses."
         return Misconfigured(
             f"Discord's gateway refused the adapter {self._adapter!r} with code {code}. {fix}"
         )

@@ -43,7 +43,7 @@ async def said_after(client: Client, channel_id: str, after: int) -> AsyncIterat
             channel.guild = await client.fetch_guild(channel.guild.id, with_counts=False)
         message = _parse(client, channel, posted)
         if message and is_said_by_another(message, client.me):
-            yield from_message(message, channel, client.me)
+            yield from_message(message, channel, client)
 
 
 async def earlier(client: Client, place: Place, after: int | None, limit: int) -> list[Quoted]:

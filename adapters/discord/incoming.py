@@ -7,6 +7,7 @@ from typing import Any
 import discord
 
 from trunkline.adapters.discord import words
+from trunkline.adapters.discord.client import Client, Deleted
 from trunkline.adapters.discord.tickets import Ticket
 from trunkline.adapters.messages import Attachment, Incoming, Place
 
@@ -15,6 +16,10 @@ SPOKEN = (
     discord.MessageType.reply,
     discord.MessageType.chat_input_command,
     discord.MessageType.context_menu_command,
+)
+WITHHELD = (
+    "[Discord withheld this message's text, which it shows you only if the message mentions your "
+    "own account and not your role. Ask for it again, with that mention.]"
 )
 ADDRESS = re.compile(r"\s*(<@[!&]?[0-9]+>|@everyone\b|@here\b)")
 """How a message opens that is meant for a person, a role or everyone."""
@@ -38,9 +43,9 @@ def is_from_bot(message: discord.Message) -> bool:
     return message.author.bot or message.webhook_id is not None
 
 
-def from_message(message: discord.Message, channel: Any, me: discord.ClientUser) -> Incoming:
+def from_message(message: discord.Message, channel: Any, client: Client) -> Incoming:
     """`channel` is the message's channel in full, which the SDK's cache may have lacked."""
-    author = message.author
+    author, me = message.author, client.me
     from_bot = is_from_bot(message)
     text, named = _without_address(words.written(message), message.guild, me)
     if from_bot:  # a person's embeds are the previews of links, which that person did not write
@@ -54,6 +59,12 @@ def from_message(message: discord.Message, channel: Any, me: discord.ClientUser)
     # In a reply to the bot, "@bob have a look" is still for Bob.
     to_colleague = bool(ADDRESS.match(message.content)) or _answers_colleague(message)
     for_others = to_colleague and not (named or place.direct)
+    mentioned = named or bool(earlier and earlier.ours and not (from_bot or for_others))
+    if not (client.asked.message_content or place.direct or me in message.mentions):
+        # Its words did not arrive, so there is nothing to answer in a thread that the bot follows.
+        role = message.guild and message.guild.self_role
+        mentioned = not from_bot and (mentioned or role in message.role_mentions)
+        text, for_others = WITHHELD if mentioned else "", not mentioned
     return Incoming(
         key=str(message.id),
         place=place,
@@ -61,7 +72,7 @@ def from_message(message: discord.Message, channel: Any, me: discord.ClientUser)
         sender_name=author.display_name,
         text=text,
         from_bot=from_bot,
-        mentioned=named or bool(earlier and earlier.ours and not (from_bot or for_others)),
+        mentioned=mentioned,
         for_others=for_others,
         attachments=tuple(map(_attachment, [*message.attachments, *forwarded])),
         replied_to=earlier,
@@ -69,10 +80,13 @@ def from_message(message: discord.Message, channel: Any, me: discord.ClientUser)
     )
 
 
-def from_deletion(message_id: int, channel: Any) -> Incoming:
-    """Discord does not say whose message it was."""
-    place = replace(_place(channel), message=str(message_id))
-    return Incoming(key=str(message_id), place=place, sender="", text="", change="deleted")
+def from_deletion(gone: Deleted, channel: Any) -> Incoming:
+    """Discord does not say whose message it was. `channel` is None in a direct chat."""
+    place = _place(channel) if channel else Place(channel=str(gone.channel_id), direct=True)
+    key = str(gone.id)
+    return Incoming(
+        key=key, place=replace(place, message=key), sender="", text="", change="deleted"
+    )
 
 
 def from_interaction(interaction: discord.Interaction[Any]) -> Incoming | None:

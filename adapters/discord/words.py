@@ -41,8 +41,12 @@ def with_names(text: str, names: Names) -> str:
 
 
 def written(message: Said) -> str:
-    """Its text. A bot may lay that out in components, and then has no content."""
-    return _lines([message.content, *_displayed(message.components)])
+    """Its text, stickers and poll. A bot may lay its text out in components, with no content."""
+    lines = [message.content, *_displayed(message.components)]
+    lines += [f"[sticker: {sticker.name}]" for sticker in message.stickers]
+    if isinstance(message, discord.Message) and (poll := message.poll):
+        lines += [f"[poll: {poll.question}]", *(f"- {answer.text}" for answer in poll.answers)]
+    return _lines(lines)
 
 
 def embedded(message: Said) -> str:
@@ -89,8 +93,7 @@ def _at_hand(message: discord.Message, text: str) -> Names:
 
 def _everything(message: Said) -> str:
     files = (f"[file: {file.filename}]" for file in message.attachments)
-    stickers = (f"[sticker: {sticker.name}]" for sticker in message.stickers)
-    return _lines([written(message), embedded(message), *files, *stickers])
+    return _lines([written(message), embedded(message), *files])
 
 
 def _embed(embed: discord.Embed) -> list[str | None]:

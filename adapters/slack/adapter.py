@@ -13,7 +13,7 @@ from aiohttp import web
 from slack_bolt.async_app import AsyncApp
 from slack_sdk.web.async_client import AsyncWebClient
 
-from trunkline.adapters.errors import MessageGone
+from trunkline.adapters.errors import MessageGone, PlatformError, Rejected
 from trunkline.adapters.markdown import to_slack
 from trunkline.adapters.messages import (
     Attachment,
@@ -29,13 +29,14 @@ from trunkline.adapters.messages import (
 from trunkline.adapters.protocol import Adapter, Inbox, Pace, Route, Traits
 from trunkline.adapters.retrying import StoreRetries
 from trunkline.adapters.slack import files, outgoing
-from trunkline.adapters.slack.channels import Channels
+from trunkline.adapters.slack.channels import NOT_MY_CHAT, Channels, is_person, ts_of
 from trunkline.adapters.slack.errors import NOT_INVITED, Refused, translated
 from trunkline.adapters.slack.history import (
     CLOCK_SKEW_SECONDS,
     last_before,
     oldest_first,
     posted_since,
+    read_each,
 )
 from trunkline.adapters.slack.incoming import (
     MENTION,
@@ -120,7 +121,7 @@ class SlackAdapter(Adapter):
         # There is no menu to publish: slash commands are declared in the app's manifest.
         mind_gap = partial(StoreRetries(self._name).until_done, inbox.mind_gap)
         if token := self._settings.app_token:
-            app = bolt_app(self._settings, self._me, inbox, self._signs.show_idle)
+            app = self._app(inbox)
             new_url = partial(self._tokens.socket_url, token.get_secret_value())
             self._socket = SocketMode(
                 app, new_url, mind_gap, self._client.proxy, self._ping_seconds
@@ -145,16 +146,15 @@ class SlackAdapter(Adapter):
                     await self._taking_requests.wait()
             except TimeoutError:
                 return web.Response(status=503, text="The bot is not listening.")
-            app = app or bolt_app(self._settings, self._me, inbox, self._signs.show_idle)
+            app = app or self._app(inbox)
             return await answer_http(app, request, self._name)
 
-        return {EVENTS_PATH: events}
+        return {EVENTS_PATH: events, f"{EVENTS_PATH}/{self._name}": events}
 
     async def history(self, place: Place, after: str) -> AsyncIterator[Incoming]:
         with translated(self._name):
             missed = await oldest_first(self._client, place, after)
-        for posted in missed:
-            message = read_past(posted, place.channel, self._me)
+        for message in read_each(missed, lambda each: read_past(each, place.channel, self._me)):
             # A thread comes with its root, and a channel with the replies that were broadcast.
             if message and message.place.thread == place.thread:
                 yield message
@@ -164,7 +164,7 @@ class SlackAdapter(Adapter):
             return []
         with translated(self._name):
             posted = await last_before(self._client, place, after, limit)
-        said = (read_quoted(each, self._me) for each in posted)
+        said = read_each(posted, lambda each: read_quoted(each, self._me))
         return await self._names.in_quotes([quoted for quoted in said if quoted.text])
 
     async def readable(self, place: Place, text: str) -> str:
@@ -177,47 +177,59 @@ class SlackAdapter(Adapter):
         return to_slack(markdown)
 
     async def send(self, place: Place, message: Outgoing) -> str:
-        message_id = await self._poster.send(place, message)
-        self._signs.set_title(place, message.title)
-        return message_id
+        located = await self._channels.locate(place)
+        posted = await self._poster.send(located, message)
+        self._signs.set_title(located, message.title)
+        return self._channels.message_id(place, *posted) if posted else UNREACHABLE
 
     async def open_thread(self, place: Place, message_id: str, title: str) -> Place:
         if message_id == UNREACHABLE:
             return place
+        place, ts = await self._channels.locate(place, message_id), ts_of(message_id)
         # A thread is made by its first reply.
-        return replace(place, thread=place.thread or message_id, message=message_id)
+        return replace(place, thread=place.thread or ts, message=ts)
 
     async def edit(self, place: Place, message_id: str, message: Outgoing) -> None:
         if message_id == UNREACHABLE:
             raise MessageGone("Slack does not keep this kind of message for editing.")
+        place = await self._channels.locate(place, message_id)
+        if is_person(place.channel):
+            raise MessageGone("The direct chat that holds this Slack message is not known.")
         with translated(self._name):
             await self._client.chat_update(
-                channel=place.channel, ts=message_id, **outgoing.replacement(place, message)
+                channel=place.channel, ts=ts_of(message_id), **outgoing.replacement(place, message)
             )
         if message.final:
             self._signs.set_title(place, message.title)
 
     async def delete(self, place: Place, message_id: str) -> None:
         if message_id != UNREACHABLE:
+            place = await self._channels.locate(place, message_id)
             with suppress(MessageGone), translated(self._name):
-                await self._client.chat_delete(channel=place.channel, ts=message_id)
+                await self._client.chat_delete(channel=place.channel, ts=ts_of(message_id))
 
     async def find(self, place: Place, message: Outgoing, since: float) -> list[str]:
-        if message.private and not place.direct:
-            return []  # ephemeral messages are in no history
+        located = await self._channels.locate(place)
+        if (message.private and not located.direct) or is_person(located.channel):
+            return []  # it is ephemeral, and so in no history, or its channel is not known
         mark, copies = outgoing.metadata(message), []
         oldest = f"{max(since - CLOCK_SKEW_SECONDS, 0):.6f}"
         try:
             with translated(self._name):
-                async for posted in posted_since(self._client, place, oldest):
+                async for posted in posted_since(self._client, located, oldest):
                     if posted.get("metadata") == mark and posted.get("user") == self._me.user:
-                        copies.append(str(posted["ts"]))
+                        copies.append(
+                            self._channels.message_id(place, located.channel, posted["ts"])
+                        )
         except Refused as refusal:
             if refusal.code not in ("thread_not_found", *NOT_INVITED):
                 raise
         return copies
 
     async def upload(self, place: Place, file: Upload) -> None:
+        place = await self._channels.locate(place)
+        if is_person(place.channel):
+            raise Rejected("To send a person a file, the Slack app needs the scope im:write.")
         await files.share(self._name, self._session, self._client, place, file)
 
     async def download(self, attachment: Attachment, limit: int) -> bytes:
@@ -225,7 +237,7 @@ class SlackAdapter(Adapter):
             return await files.fetch(self._session, self._client, attachment, limit)
 
     async def show_working(self, place: Place) -> None:
-        await self._signs.show_working(place)
+        await self._signs.show_working(await self._channels.locate(place))
 
     async def profile(self, place: Place, user: str) -> Profile:
         try:
@@ -246,6 +258,27 @@ class SlackAdapter(Adapter):
     def mentioned_user(self, word: str) -> str | None:
         mention = MENTION.fullmatch(word.strip().rstrip(".,:;!?"))
         return mention[1] if mention else None
+
+    def _app(self, inbox: Inbox) -> AsyncApp:
+        return bolt_app(self._settings, self._me, inbox, self._receive, self._signs.show_idle)
+
+    async def _receive(self, inbox: Inbox, message: Incoming) -> None:
+        """Pass a message on. In a chat between other people, only commands that show things run."""
+        place = message.place
+        if place.direct and (place.message or not place.ticket):
+            self._channels.note_own_chat(place.channel)  # only commands come from any other
+        elif place.direct:
+            try:
+                ours = await self._channels.is_own_chat(place.channel)
+            except PlatformError as error:
+                return await self._refuse(place, f"I did not run that. {error} Please try again.")
+            if not (ours or inbox.answers_privately(message.text)):
+                return await self._refuse(place, NOT_MY_CHAT.format(self._me.name))
+            message = replace(message, place=replace(place, direct=ours))
+        await inbox.receive(message)
+
+    async def _refuse(self, place: Place, reason: str) -> None:
+        await self._poster.send(place, Outgoing(key="refusal", text=reason, private=True))
 
     @property
     def _me(self) -> Identity:

@@ -3,9 +3,9 @@
 import logging
 import time
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 from slack_sdk.web.async_client import AsyncWebClient
 
@@ -17,6 +17,17 @@ logger = logging.getLogger(__name__)
 
 CLOCK_SKEW_SECONDS = 300
 MOST_HELD = 10_000
+
+T = TypeVar("T")
+
+
+def read_each(messages: Iterable[Payload], read: Callable[[Payload], T]) -> Iterator[T]:
+    """Read messages one by one, so that one of an unforeseen shape does not hide the rest."""
+    for posted in messages:
+        try:
+            yield read(posted)
+        except Exception:
+            logger.exception("Skipped the Slack message %s as unreadable", posted["ts"])
 
 
 async def posted_since(

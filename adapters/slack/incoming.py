@@ -14,7 +14,8 @@ BUTTONS_IN = "buttons:"
 """Starts the ID of a block of our buttons. The rest is the thread that they were posted in."""
 
 # Every other subtype is an edit, a deletion or a notice of Slack's own.
-SPOKEN = (None, "bot_message", "file_share", "me_message", "thread_broadcast")
+SPOKEN = (None, "bot_message", "document_mention", "file_share", "me_message", "thread_broadcast")
+CANVAS = "application/vnd.slack-docs"
 
 NOTICES_FROM = "USLACK"
 """The account under which Slack itself writes, with nothing to mark it as a bot."""
@@ -94,9 +95,12 @@ def name_of(user: Payload) -> str:
 
 def _standing(user: Payload, me: Identity) -> Standing:
     outsider = ("deleted", "is_bot", "is_restricted", "is_stranger", "is_ultra_restricted")
-    # Someone from a shared channel carries the flags that they have in their own workspace.
-    if user.get("team_id") != me.team or any(user.get(flag) for flag in outsider):
+    if any(user.get(flag) for flag in outsider):
         return "none"
+    # In an Enterprise organisation or a shared channel, the flags may be another workspace's.
+    if user.get("team_id") != me.team:
+        teams = (user.get("enterprise_user") or {}).get("teams") or ()
+        return "workspace_member" if me.team in teams else "none"
     if user.get("is_owner") or user.get("is_primary_owner"):
         return "workspace_owner"
     return "workspace_admin" if user.get("is_admin") else "workspace_member"
@@ -113,15 +117,22 @@ def _message(event: Payload, me: Identity) -> Incoming | None:
     channel, ts = event["channel"], event["ts"]
     text = MENTION.sub(r"<@\1>", event.get("text") or "")
     place = _place(channel, sender, thread=event.get("thread_ts"), message=ts)
-    mentioned = f"<@{me.user}>" in text
+    from_bot = bool(event.get("bot_id")) or sender == "USLACKBOT"
+    mentioned, beside = f"<@{me.user}>" in text, beside_text(event)
+    if (
+        event.get("subtype") == "document_mention"
+    ):  # Slack wrote its text; the blocks quote a person
+        text, beside = "[written in a canvas]", _unaddressed(beside.removeprefix(">>>"), me)
+    elif not (text or from_bot):
+        mentioned, beside = f"<@{me.user}>" in beside, _unaddressed(beside, me)
     return Incoming(
         # A mention arrives as two events with different IDs. Either may win, so both must read
         # the same.
         key=f"{channel}:{ts}",
         place=place,
         sender=sender,
-        text=lines([plain(_unaddressed(text, me)), beside_text(event)]),
-        from_bot=bool(event.get("bot_id")) or sender == "USLACKBOT",
+        text=lines([plain(_unaddressed(text, me)), beside]),
+        from_bot=from_bot,
         mentioned=mentioned,
         for_others=bool(ADDRESS.match(text)) and not (mentioned or place.direct),
         attachments=tuple(_attachment(file) for file in event.get("files", ())),
@@ -234,9 +245,10 @@ def _place(
 
 def _attachment(file: Payload) -> Attachment:
     withheld = file.get("file_access") == "check_file_info"  # as in Slack Connect channels
+    media_type = file.get("mimetype") or "application/octet-stream"
     return Attachment(
-        name=file.get("name") or file["id"],
-        media_type=file.get("mimetype") or "application/octet-stream",
+        name=file.get("name") or file.get("title") or file["id"],
+        media_type="text/html" if media_type == CANVAS else media_type,  # as Slack serves it
         size=file.get("size"),
         ref=BY_ID + file["id"] if withheld else file.get("url_private", ""),
     )

@@ -8,6 +8,7 @@ from typing import Any
 from trunkline.adapters.messages import MenuEntry
 
 EVENTS_PATH = "/slack/events"
+"""The first adapter's. Each also has a path of its own, with its name after this one."""
 
 UMBRELLA = MenuEntry("trunkline", "Run any of the bot's commands", "help")
 """The slash command that runs any other, for the names that Slack or another app has taken."""
@@ -45,6 +46,7 @@ SCOPES = (
     Scope("groups:history", "hear private channels"),
     Scope("groups:read", "see that a schedule's creator left a private channel", vital=False),
     Scope("im:history", "hear direct messages"),
+    Scope("im:write", "find its chat with a person whom a `to` names", vital=False),
     Scope("mpim:history", "hear group direct messages"),
     Scope("mpim:read", "see that a schedule's creator left a group chat", vital=False),
     Scope("reactions:write", "show that it is working outside a thread", vital=False),
@@ -66,7 +68,9 @@ def app_manifest(
     It is for Socket Mode, or with the `public_url` of the bot's HTTP server, for HTTP events.
     An `agent` has the assistant pane, but Slack keeps a workspace's guests away from it.
     """
-    url = public_url and public_url.rstrip("/").removesuffix(EVENTS_PATH) + EVENTS_PATH
+    url = public_url and public_url.rstrip("/")
+    if url and not re.search(f"{EVENTS_PATH}(/[^/]+)?$", url):
+        url += EVENTS_PATH
     called_at = {"request_url": url} if url else {}
     features: dict[str, Any] = {
         "bot_user": {"display_name": "trunkline", "always_online": True},

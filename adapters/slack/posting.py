@@ -27,15 +27,18 @@ class Poster:
         self._client = client
         self._session = session
 
-    async def send(self, place: Place, message: Outgoing) -> str:
+    async def send(self, place: Place, message: Outgoing) -> tuple[str, str] | None:
+        """Post a message. Return its channel and `ts`, unless no later call can name it."""
         arguments = outgoing.new_message(place, message)
         if message.private and place.ticket:
             try:
-                return await self._respond(place.ticket, "ephemeral", arguments)
+                await self._respond(place.ticket, "ephemeral", arguments)
+                return None
             except Refused as refusal:  # a ticket is good five times, for half an hour
                 logger.info("Answering without the ticket. %s", refusal)
         if message.private and not place.direct:
-            return await self._post_ephemeral(place, arguments)
+            await self._post_ephemeral(place, arguments)
+            return None
         try:
             # A ticket is the second choice here, since what it posts cannot be edited or found.
             with translated(self._name):
@@ -45,24 +48,23 @@ class Poster:
         except Refused as refusal:
             # Slash commands also come from channels that the bot is not in.
             if refusal.code in NOT_INVITED and place.ticket and not message.private:
-                return await self._respond(place.ticket, "in_channel", arguments)
+                await self._respond(place.ticket, "in_channel", arguments)
+                return None
             raise
-        return str(posted["ts"])
+        return posted["channel"], posted["ts"]
 
-    async def _respond(self, ticket: str, audience: str, arguments: dict[str, Any]) -> str:
+    async def _respond(self, ticket: str, audience: str, arguments: dict[str, Any]) -> None:
         # By default, the answer to a click would replace the message that was clicked.
         body = arguments | {"response_type": audience, "replace_original": False}
         with translated(self._name):
             async with self._session.post(ticket, json=body, proxy=self._client.proxy) as response:
                 if response.status != 200:
                     raise from_status(response.status, response.headers)
-        return UNREACHABLE
 
-    async def _post_ephemeral(self, place: Place, arguments: dict[str, Any]) -> str:
+    async def _post_ephemeral(self, place: Place, arguments: dict[str, Any]) -> None:
         if not place.user:
             raise Rejected("A private Slack message needs a person to show it to.")
         with translated(self._name):
             await self._client.chat_postEphemeral(
                 channel=place.channel, user=place.user, **arguments
             )
-        return UNREACHABLE

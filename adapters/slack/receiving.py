@@ -3,14 +3,14 @@
 import asyncio
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 from slack_bolt import BoltResponse
 from slack_bolt.adapter.aiohttp import to_aiohttp_response
 from slack_bolt.async_app import AsyncApp, AsyncBoltRequest
 
-from trunkline.adapters.messages import Place
+from trunkline.adapters.messages import Incoming, Place
 from trunkline.adapters.protocol import Inbox
 from trunkline.adapters.retrying import STORE_SECONDS, report
 from trunkline.adapters.slack.incoming import Identity, read
@@ -36,7 +36,11 @@ def _hide_socket_url(record: logging.LogRecord) -> bool:
 
 
 def bolt_app(
-    settings: SlackSettings, me: Identity, inbox: Inbox, on_stop: Callable[[Place], None]
+    settings: SlackSettings,
+    me: Identity,
+    inbox: Inbox,
+    receive: Callable[[Inbox, Incoming], Awaitable[None]],
+    on_stop: Callable[[Place], None],
 ) -> AsyncApp:
     """An app with no listeners, since Bolt acknowledges an event before it runs them."""
     cause = None  # of the present outage, which is logged once
@@ -51,7 +55,7 @@ def bolt_app(
                 await inbox.mind_gap()
             elif message := read(body, me):
                 async with asyncio.timeout(STORE_SECONDS):
-                    await inbox.receive(message)
+                    await receive(inbox, message)
                 cause = None
                 if body.get("event", {}).get("type") == STOP_EVENT:
                     on_stop(message.place)

@@ -8,9 +8,10 @@ from functools import partial
 
 from slack_sdk.web.async_client import AsyncWebClient
 
-from trunkline.adapters.errors import PlatformError
+from trunkline.adapters.errors import OutcomeUnknown, PlatformError, TryLater
 from trunkline.adapters.messages import Place
 from trunkline.adapters.slack.errors import Refused, translated
+from trunkline.bindings.backoff import Backoff
 
 logger = logging.getLogger(__name__)
 
@@ -18,6 +19,8 @@ REACTION = "eyes"
 RENEW_SECONDS = 1800  # Slack drops a status after an hour
 CALL_SECONDS = 3
 TITLE_LIMIT = 200
+RETRIES = 6
+"""For a call whose failure would last, such as the one that takes a sign down."""
 HARMLESS = ("already_reacted", "no_reaction", "message_not_found", "session_not_found")
 
 
@@ -83,27 +86,35 @@ class Signs:
     async def _react(self, place: Place, done: asyncio.Event) -> None:
         if place.message and not done.is_set():
             reaction = {"channel": place.channel, "timestamp": place.message, "name": REACTION}
-            await self._call("reactions.add", **reaction)
+            await self._call("reactions.add", 0, **reaction)
             await done.wait()
-            await self._call("reactions.remove", **reaction)
+            await self._call("reactions.remove", RETRIES, **reaction)
 
     async def _rename(self, place: Place, title: str) -> None:
         thread = {"channel_id": place.channel, "thread_ts": place.thread}
-        if not await self._call("agents.sessions.rename", title=title, **thread):
+        if not await self._call("agents.sessions.rename", RETRIES, title=title, **thread):
             # A quick answer showed no status, so its session is yet to be made.
             await self._set_status(place, "active", title=title)
 
     async def _set_status(self, place: Place, status: str, **more: str) -> bool:
         thread = {"channel_id": place.channel, "thread_ts": place.thread}
-        return await self._call("agents.sessions.setStatus", status=status, **thread, **more)
+        retries = 0 if status == "processing" else RETRIES
+        return await self._call(
+            "agents.sessions.setStatus", retries, status=status, **thread, **more
+        )
 
-    async def _call(self, method: str, **arguments: str | None) -> bool:
-        try:
-            with translated(self._adapter):
-                async with asyncio.timeout(CALL_SECONDS):
-                    await self._client.api_call(method, json=arguments)
-        except PlatformError as error:
-            if not (isinstance(error, Refused) and error.code in HARMLESS):
-                logger.warning("%s failed. %s", method, error)
-            return False
-        return True
+    async def _call(self, method: str, retries: int, /, **arguments: str | None) -> bool:
+        backoff = Backoff(longest=30)
+        while True:
+            try:
+                with translated(self._adapter):
+                    async with asyncio.timeout(CALL_SECONDS):
+                        await self._client.api_call(method, json=arguments)
+                return True
+            except PlatformError as error:
+                if isinstance(error, TryLater | OutcomeUnknown) and backoff.failures < retries:
+                    await backoff.wait(error)
+                    continue
+                if not (isinstance(error, Refused) and error.code in HARMLESS):
+                    logger.warning("%s failed. %s", method, error)
+                return False

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn
 
 from slack_bolt.adapter.socket_mode.async_internals import run_async_bolt_app
@@ -30,7 +31,14 @@ class _Connection(SocketModeClient):
     Left to reconnect by itself, it retries a spent URL or a revoked token for ever.
     """
 
-    def __init__(self, app: AsyncApp, url: str, proxy: str | None, ping_seconds: float) -> None:
+    def __init__(
+        self,
+        app: AsyncApp,
+        url: str,
+        proxy: str | None,
+        ping_seconds: float,
+        on_hello: Callable[[int], None],
+    ) -> None:
         super().__init__(app_token="", logger=app.logger, ping_interval=ping_seconds)
         self.wss_uri = url
         self.proxy = proxy
@@ -39,6 +47,7 @@ class _Connection(SocketModeClient):
         self.ended = asyncio.Event()
         self.refreshing = False
         self._app = app
+        self._on_hello = on_hello
         self._requests: set[asyncio.Task[object]] = set()
         self.socket_mode_request_listeners.append(self._answer)
 
@@ -88,6 +97,8 @@ class _Connection(SocketModeClient):
     async def run_message_listeners(self, message: dict[str, Any], raw_message: str) -> None:
         if message.get("type") == "disconnect":
             self.refreshing = message.get("reason") in ROUTINE
+        elif message.get("type") == "hello":
+            self._on_hello(message.get("num_connections", 1))
         await super().run_message_listeners(message, raw_message)
 
     async def _answer(self, _client: object, request: SocketModeRequest) -> None:
@@ -116,6 +127,8 @@ class SocketMode:
         self._proxy = proxy
         self._ping_seconds = ping_seconds
         self._open: list[_Connection] = []
+        self._connected_before = False
+        self._most_others = 0
 
     @property
     def hearing(self) -> bool:
@@ -145,7 +158,10 @@ class SocketMode:
     async def _hold(self) -> None:
         """Use a new connection until it ends, or until Slack asks for the next."""
         old = self._open[0] if self._open else None
-        new = _Connection(self._app, await self._new_url(), self._proxy, self._ping_seconds)
+        # Slack may still count the socket that this one replaces.
+        greeted = partial(self._count_sockets, ours=2 if self._connected_before else 1)
+        url = await self._new_url()
+        new = _Connection(self._app, url, self._proxy, self._ping_seconds, greeted)
         self._open.append(new)
         try:
             await new.open()
@@ -153,6 +169,7 @@ class SocketMode:
             await self._close(new)
             raise
         logger.info("Connected to Slack in Socket Mode")
+        self._connected_before = True
         if not (old and await old.is_connected()):
             await self._mind_gap()
         new.admitting.set()
@@ -163,6 +180,17 @@ class SocketMode:
         if not new.refreshing:
             logger.info("Slack's socket closed or fell silent. Connecting again.")
             await self._close(new)
+
+    def _count_sockets(self, total: int, *, ours: int) -> None:
+        """Say when others hold sockets of this app, since each event goes to only one socket."""
+        if total - ours > self._most_others:
+            self._most_others = total - ours
+            logger.warning(
+                "Slack deals this app's events out among %d connections. That is as it should be "
+                "if as many replicas of the bot share one store. If not, another program uses "
+                "the app and takes part of the messages: stop it, or give it an app of its own.",
+                self._most_others + 1,
+            )
 
     async def _close(self, connection: _Connection) -> None:
         await connection.close()

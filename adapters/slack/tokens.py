@@ -71,7 +71,7 @@ class Tokens:
         if token := self._settings.app_token:
             findings.append(await self._app_token(token.get_secret_value(), me))
         elif secret := self._settings.signing_secret:
-            findings.append(_signing_secret(secret.get_secret_value()))
+            findings.append(_signing_secret(secret.get_secret_value(), self._adapter))
         return [*findings, _pane(me.scopes), _commands(menu)]
 
     def _installation(self, me: Identity) -> Iterator[Finding]:
@@ -123,9 +123,11 @@ def _scopes(granted: frozenset[str]) -> list[Finding]:
     return missing or [Finding("scopes", "ok", f"All {len(SCOPES)} are granted.")]
 
 
-def _signing_secret(secret: str) -> Finding:
+def _signing_secret(secret: str, adapter: str) -> Finding:
     if SIGNING_SECRET.fullmatch(secret):
-        proof = f"Slack proves it when you save the Request URL, https://HOST{EVENTS_PATH}."
+        proof = (
+            f"Slack proves it when you save the Request URL, https://HOST{EVENTS_PATH}/{adapter}."
+        )
         return Finding("signing secret", "ok", f"It has the right form. {proof}")
     fix = f"Use {WHERE_TO_FIND['signing_secret']}."
     return Finding("signing secret", "warning", f"It is not 32 hexadecimal digits. {fix}")

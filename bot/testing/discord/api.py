@@ -96,6 +96,12 @@ class Api:
             raise Refused(404, 10013, "Unknown User")
         return self._world.users[call.ids["user"]]
 
+    def open_direct(self, call: Call) -> Json:
+        user = str(call.body["recipient_id"])
+        if user not in self._world.users:
+            raise Refused(400, 50033, "Invalid Recipient(s)")
+        return self._world.direct(user)
+
     def guild(self, call: Call) -> Json:
         if call.ids["guild"] not in self._world.guilds:
             raise Refused(404, 10004, "Unknown Guild")
@@ -104,13 +110,13 @@ class Api:
     def member(self, call: Call) -> Json:
         guild, user = self.guild(call)["id"], self.user(call)["id"]
         if (guild, user) in self._world.left:
-            raise Refused(404, 10007, "Unknown Member")
+            raise Refused(404, 10007, "Unknown Member", blameless=True)
         return self._world.member(guild, user)
 
     def thread_member(self, call: Call) -> Json:
         thread, user = self.channel(call)["id"], self.user(call)["id"]
         if (thread, user) in self._world.left:
-            raise Refused(404, 10007, "Unknown Member")
+            raise Refused(404, 10007, "Unknown Member", blameless=True)
         return {"id": thread, "user_id": user, "join_timestamp": payloads.now(), "flags": 0}
 
     def channel(self, call: Call) -> Json:
@@ -118,6 +124,8 @@ class Api:
 
     def describe_channel(self, call: Call) -> Json:
         """The permissions that the bot lacks show as the channel's own rule for it."""
+        if call.ids["channel"] in self._world.users:  # only asking tells the two kinds of ID apart
+            raise Refused(404, 10003, "Unknown Channel", blameless=True)
         channel = self.channel(call)
         denied = sum(payloads.PERMISSIONS[name] for name in self._world.lacks)
         if not (denied and "permission_overwrites" in channel):
@@ -144,6 +152,8 @@ class Api:
             and after < int(message["id"]) < before
         ]
         page = found[:limit] if "after" in call.query else found[-limit:]
+        if "guild_id" in channel and not self._world.gateway.content_allowed:
+            page = [payloads.without_content(each, self._world.bot["id"]) for each in page]
         return page[::-1] if self._world.may(channel, "Read Message History") else []
 
     def send(self, call: Call) -> Json:

@@ -77,13 +77,16 @@ class Gateway:
         """The connections that get events."""
         return [s.link for s in self._sessions.values() if s.link and not s.link.silent]
 
-    def dispatch(self, name: str, data: Json, intent: int = 0) -> None:
-        """Send an event to the sessions that asked for `intent`."""
+    def dispatch(self, name: str, data: Json, intent: int = 0, bare: Json | None = None) -> None:
+        """Send an event to the sessions that asked for `intent`.
+
+        Those that did not ask for message content get its `bare` form, if it has one.
+        """
         for key, session in list(self._sessions.items()):
             if not session.link and time.monotonic() - session.left_at > RESUMABLE_SECONDS:
                 del self._sessions[key]
             elif session.intents & intent == intent:
-                session.dispatch(name, data)
+                session.dispatch(name, data if session.intents & MESSAGE_CONTENT else bare or data)
 
     async def disconnect(self, code: int = 4000, *, resumable: bool = True) -> None:
         """Close every connection."""

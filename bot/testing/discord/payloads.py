@@ -150,6 +150,16 @@ def message(message_id: str, channel_id: str, author: Json, content: str) -> Jso
     }
 
 
+def without_content(message: Json, bot: str) -> Json:
+    """A guild's message as a bot that lacks Message Content Intent gets it."""
+    if earlier := message.get("referenced_message"):
+        message = message | {"referenced_message": without_content(earlier, bot)}
+    if bot in (user["id"] for user in [message["author"], *message["mentions"]]):
+        return message
+    kept = {key: value for key, value in message.items() if key != "poll"}
+    return kept | {"content": ""} | _each([], "attachments embeds components")
+
+
 def reply_to(earlier: Json) -> Json:
     """The fields that make a message a reply."""
     reference = {"type": 0, "channel_id": earlier["channel_id"], "message_id": earlier["id"]}
@@ -166,6 +176,17 @@ def forward_of(earlier: Json) -> Json:
         "flags": 1 << 14,
         "message_reference": reference,
         "message_snapshots": [{"message": copy}],
+    }
+
+
+def poll(question: str, answers: tuple[str, ...]) -> Json:
+    return {
+        "question": {"text": question},
+        "answers": [{"answer_id": n, "poll_media": {"text": a}} for n, a in enumerate(answers, 1)],
+        "expiry": now(),
+        "allow_multiselect": False,
+        "layout_type": 1,
+        "results": {"answer_counts": [], "is_finalized": False},
     }
 
 

@@ -31,7 +31,6 @@ class LoopbackDiscord(DiscordServer):
         self.bot = Person(self.world.bot["id"], self.world.bot["username"])
         self._home = self.guild()
         self._monitor = self.world.add_user("monitor", bot=True)
-        self._directs: dict[str, Chat] = {}
         self._interaction_events: dict[str, Json] = {}
 
     def settings(self) -> dict[str, str]:
@@ -65,10 +64,7 @@ class LoopbackDiscord(DiscordServer):
         return self._add(channel)
 
     def direct(self, person: Person) -> Chat:
-        if person.id not in self._directs:
-            channel = payloads.direct(self.world.new_id(), self.world.users[person.id])
-            self._directs[person.id] = self._add(channel)
-        return self._directs[person.id]
+        return self.world.chat(self.world.direct(person.id)["id"])
 
     async def thread(
         self, channel: Chat, *, under: Said | None = None, announce: bool = True
@@ -106,6 +102,13 @@ class LoopbackDiscord(DiscordServer):
 
     async def reply(self, person: Person, to: Said, text: str, *, mention: bool = False) -> Said:
         return self._type(person, to.chat, text, mention, payloads.reply_to(self._message(to)))
+
+    async def sticker(self, person: Person, chat: Chat, name: str) -> Said:
+        item = {"id": self.world.new_id(), "name": name, "format_type": 1}
+        return self._type(person, chat, "", False, {"sticker_items": [item]})
+
+    async def poll(self, person: Person, chat: Chat, question: str, *answers: str) -> Said:
+        return self._type(person, chat, "", False, {"poll": payloads.poll(question, answers)})
 
     async def edit(self, said: Said, text: str, *, mention: bool = False) -> None:
         old = self._message(said)

@@ -7,10 +7,11 @@ LARGEST_FILE = 20 * 2**20
 
 
 class Refused(Exception):
-    """A call that Discord answers with a 4xx."""
+    """A call that Discord answers with a 4xx. A correct bot cannot avoid a `blameless` one."""
 
-    def __init__(self, status: int, code: int, message: str) -> None:
+    def __init__(self, status: int, code: int, message: str, *, blameless: bool = False) -> None:
         super().__init__(message)
+        self.blameless = blameless
         self.status = status
         self.code = code
 

@@ -39,6 +39,7 @@ class DiscordServer(LoopbackPlatform):
         endpoints: list[tuple[str, str, Action, Endpoint]] = [
             ("GET", "/users/@me", "other", api.me),
             ("GET", "/users/@me/guilds", "other", api.guilds),
+            ("POST", "/users/@me/channels", "other", api.open_direct),
             ("GET", "/oauth2/applications/@me", "other", api.application),
             ("GET", "/gateway/bot", "other", api.gateway),
             ("GET", "/applications/{application}/commands", "other", api.commands),
@@ -81,7 +82,8 @@ class DiscordServer(LoopbackPlatform):
                     raise Refused(401, 0, "401: Unauthorized")
                 answer = endpoint(call)
             except Refused as refusal:
-                self.refusals.append(str(refusal))
+                if not refusal.blameless:
+                    self.refusals.append(str(refusal))
                 return _json(refusal.status, {"code": refusal.code, "message": str(refusal)})
             if answer is None:
                 return web.Response(status=204, headers=self.headers)

@@ -51,6 +51,7 @@ class World:
         """By token."""
         self._posted = posted
         self._shown: dict[str, Posted] = {}
+        self._directs: dict[str, Json] = {}
         self._last_id = 0
         self.bot = self.add_user("bot", bot=True)
         self.founder = self.add_user("founder")
@@ -95,6 +96,13 @@ class World:
             pointer = self.draft(thread["id"], owner) | payloads.reply_to(under)
             self.publish(pointer | {"type": payloads.THREAD_STARTER})
         return thread
+
+    def direct(self, user: str) -> Json:
+        """The channel between a person and the bot, which is made when it is first used."""
+        if user not in self._directs:
+            channel = self._directs[user] = payloads.direct(self.new_id(), self.users[user])
+            self.channels[channel["id"]] = channel
+        return self._directs[user]
 
     def may(self, channel: Json, permission: str) -> bool:
         return "guild_id" not in channel or permission not in self.lacks
@@ -157,7 +165,9 @@ class World:
         if not guild:
             self.gateway.dispatch(event, data, DIRECT_MESSAGES)
         elif (guild, self.bot["id"]) not in self.left:
-            self.gateway.dispatch(event, data | {"guild_id": guild}, GUILD_MESSAGES)
+            data = data | {"guild_id": guild}
+            bare = payloads.without_content(data, self.bot["id"]) if "content" in data else None
+            self.gateway.dispatch(event, data, GUILD_MESSAGES, bare)
 
     def write(self, message: Json, body: Json, reader: str | None = None) -> Posted:
         """Fill in or change a message of the bot. `reader` began its interaction, if it has one."""

@@ -56,6 +56,7 @@ class Api:
             "conversations.history": Method("history", "channels:history", history),
             "conversations.info": Method("other", "channels:read", self._channel),
             "conversations.members": Method("profile", "channels:read", self._members),
+            "conversations.open": Method("other", "im:write", self._open_direct),
             "conversations.replies": Method("history", "channels:history", replies),
             "files.completeUploadExternal": Method("upload", "files:write", self._share_files),
             "files.getUploadURLExternal": Method("other", "files:write", self._upload_url),
@@ -161,8 +162,16 @@ class Api:
         cursor = {"next_cursor": str(end) if end < len(members) else ""}
         return {"members": members[start:end], "response_metadata": cursor}
 
+    def _open_direct(self, call: Json) -> Json:
+        if call["users"] not in self._workspace.users:
+            raise Refusal("user_not_found")
+        return {"channel": {"id": self._workspace.direct(call["users"])}}
+
     def _post_message(self, call: Json) -> Json:
-        chat = self._workspace.chat(call["channel"], call.get("thread_ts"))
+        channel = call["channel"]
+        if channel in self._workspace.users:  # no other method takes a person for a channel
+            channel = self._workspace.direct(channel)
+        chat = self._workspace.chat(channel, call.get("thread_ts"))
         ts = self._post(chat, call).id
         message = self._workspace.channels[chat.channel][ts]
         return {"channel": chat.channel, "ts": ts, "message": message}

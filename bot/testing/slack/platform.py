@@ -88,8 +88,12 @@ class LoopbackSlack(SlackServer):
         return Chat(channel)
 
     def direct(self, person: Person) -> Chat:
-        channel = f"D{person.id[1:]}"
-        self.workspace.channels.setdefault(channel, {})
+        return Chat(self.workspace.direct(person.id), direct=True)
+
+    def chat_of_others(self) -> Chat:
+        """A direct chat between two people, from which only slash commands reach the bot."""
+        channel = self.workspace.direct(self.workspace.new_id("U"))
+        self.workspace.not_joined.add(channel)
         return Chat(channel, direct=True)
 
     async def thread(self, channel: Chat) -> Chat:

@@ -148,7 +148,9 @@ class SlackServer(LoopbackPlatform):
         file = self.workspace.files.get(request.match_info["file"])
         if not file:
             raise web.HTTPNotFound
-        return web.Response(body=file.data)
+        known = self.workspace.file_objects.get(request.match_info["file"], {})
+        is_canvas = known.get("mimetype") == "application/vnd.slack-docs"
+        return web.Response(body=file.data, content_type="text/html" if is_canvas else None)
 
 
 async def _sign_in(request: web.Request) -> web.Response:

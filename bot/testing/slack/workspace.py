@@ -99,6 +99,12 @@ class Workspace:
         messages[message["ts"]] = message
         return message
 
+    def direct(self, user: str) -> str:
+        """The channel between a person and the bot, which is made when it is first used."""
+        channel = f"D{user[1:]}"
+        self.channels.setdefault(channel, {})
+        return channel
+
     def messages(self, channel: str | None) -> dict[str, Json]:
         """A channel's history, if the bot may use the channel."""
         if channel not in self.channels:

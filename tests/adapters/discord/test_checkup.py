@@ -26,8 +26,8 @@ async def test_a_sound_bot_passes_and_nothing_is_changed(discord, sender, inbox)
     [
         (
             lambda d: setattr(d.gateway, "content_allowed", False),
-            "failed",
-            "Message Content Intent",
+            "warning",
+            "Message Content Intent is off, so the bot reads only",
         ),
         (lambda d: setattr(d.gateway, "identifies_left", 0), "failed", "only 0 more sessions"),
         (lambda d: d.api.portal.update(interactions_endpoint_url="x"), "failed", "Endpoint URL"),

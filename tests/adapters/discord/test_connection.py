@@ -71,10 +71,37 @@ async def test_an_unreachable_or_failing_discord_is_worth_another_try(discord, b
                 pass
 
 
-async def test_a_missing_intent_names_the_switch(discord, sender, inbox):
+async def test_without_the_content_intent_mentions_and_direct_messages_still_arrive(
+    discord, listening, inbox, member, channel, out, caplog
+):
     discord.gateway.content_allowed = False
-    with pytest.raises(Misconfigured, match="Message Content Intent"):
-        await sender.listen(inbox)
+    async with listening() as adapter:
+        first = await discord.say(member, channel, "hello", mention=True)
+        await discord.say(member, await discord.thread(channel), "chatter")
+        await discord.say(member, channel, f"{discord.role_mention(channel)} by its role")
+        live = [await inbox.next() for _ in range(3)]
+        await discord.say(member, discord.direct(member), "directly")
+        assert (await inbox.next()).text == "directly"
+        assert [m async for m in adapter.history(live[0].place, first.id)] == [live[2]]
+    assert [(m.text[:17], m.mentioned, m.for_others) for m in live] == [
+        ("hello", True, False),
+        ("", False, True),
+        ("[Discord withheld", True, False),
+    ]
+    assert caplog.text.count("It cannot follow a thread") == 1
+    assert discord.refusals == []
+
+
+async def test_an_intent_that_is_taken_away_later_costs_one_new_session(
+    discord, adapter, inbox, member, channel, caplog
+):
+    discord.gateway.content_allowed = False
+    await discord.gateway.disconnect(4014)
+    await discord.connected()
+    await discord.say(member, channel, "hello", mention=True)
+    assert (await inbox.next()).text == "hello"
+    assert "Message Content Intent is off" in caplog.text
+    assert (discord.gateway.identifies, discord.refusals) == (2, [])
 
 
 async def test_a_token_that_is_reset_while_listening_stops_the_adapter(discord, sender, inbox):
@@ -153,6 +180,7 @@ async def test_an_event_that_the_sdk_cannot_read_is_skipped(
     await discord.say(member, channel, "hello")
     assert (await inbox.next()).text == "hello"
     assert "KeyError" in caplog.text
+    assert discord.gateway.resumes == 0, "reconnecting would delay everybody"
 
 
 async def test_a_gateway_that_is_down_at_the_start_is_tried_again(

@@ -70,7 +70,7 @@ async def test_a_thread_is_placed_under_its_parent_and_answered_inside(
     thread = await discord.thread(parent, announce=announce)
     await discord.say(member, thread, "first")
     await discord.say(member, discord.direct(member), "second")
-    place = (await inbox.next()).place
+    place = {m.text: m.place for m in (await inbox.next(), await inbox.next())}["first"]
     assert (place.channel, place.thread) == (parent.channel, thread.thread)
     assert place.group == parent.group
     await adapter.send(place, out("answer"))

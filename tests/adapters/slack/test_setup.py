@@ -64,7 +64,7 @@ async def test_each_missing_scope_is_named_with_its_fix(slack, troubles):
         [trouble] = await troubles()
         cosmetic = scope in (
             *("channels:read", "groups:read", "mpim:read"),
-            *("reactions:write", "usergroups:read"),
+            *("im:write", "reactions:write", "usergroups:read"),
         )
         assert trouble.startswith(f"{'warning' if cosmetic else 'failed'} scope {scope}:")
         assert "install the app again" in trouble
