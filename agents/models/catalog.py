@@ -109,7 +109,7 @@ class Catalog:
         return STARTER
 
     def secrets(self) -> list[str]:
-        """Every key in use, from the config or the environment."""
+        """Every key in use, from the config or the environment. An `api_key_command` adds more."""
         return [secret for provider in self._providers.values() for secret in provider.secrets()]
 
     def _add(self, written: str, entry: ModelSettings) -> None:
@@ -207,6 +207,11 @@ def _read_providers(
             raise ConfigError(
                 f"providers.{written}.base_url: this key is required for a provider that is not "
                 f"built in ({', '.join(BUILT_IN)}), unless a package offers it; add it"
+            )
+        if name not in BUILT_IN and not table.base_url and table.api_key_command:
+            raise ConfigError(
+                f"providers.{written}.api_key_command: a provider from a package is given its key "
+                "once; use api_key"
             )
         named[name] = table
     return {name: read_provider(name, named.get(name), environ) for name in {**BUILT_IN, **named}}

@@ -1,5 +1,6 @@
 """How a model call fails."""
 
+from trunkline.agents.messages import Usage
 from trunkline.bindings.errors import TrunklineError
 
 
@@ -16,6 +17,7 @@ class ModelError(TrunklineError):
         maybe_billed: bool = False,
         no_output: bool = False,
         outage: bool = False,
+        usage: Usage | None = None,
     ) -> None:
         super().__init__(message)
         self.detail = detail
@@ -29,6 +31,8 @@ class ModelError(TrunklineError):
         """Whether the provider itself ended the stream before any text, thought or call."""
         self.outage = outage
         """Whether the provider is overloaded, rate-limited or down, which waiting will cure."""
+        self.usage = usage
+        """What the provider counted, if the answer came whole but was of no use."""
 
 
 class ContextOverflow(ModelError):

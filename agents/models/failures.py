@@ -27,11 +27,29 @@ _OVERFLOW = (
     "maximum input length is",
     "input too long:",
     "`inputs` tokens + `max_new_tokens` must be",
+    "maximum prompt length",
+    "input is too long",
+    "prompt too long",
+    "exceeded max context length",
+    "greater than the context length",
+    "exceed model maximum",
+    "context length exceeded",
+    "context window exceeds limit",
+    "exceeds model context window",
+    "model_context_window_exceeded",
+    "exceeded model token limit",
+    "model_max_prompt_tokens_exceeded",
+    "reduce the length of the messages",
+    "range of input length should be",
+    "prompt exceeds max length",
+    "longer than the maximum model length",
+    "context size has been exceeded",
 )
 _STALE = (
     "`signature` in `thinking` block",
     "`data` in `redacted_thinking` block",
     "bound to a different conversation",
+    "blocks in the latest assistant message cannot be modified",
     "invalid_encrypted_content",
     "without its required",
     "thought signature",
@@ -123,6 +141,14 @@ _STREAMED_STATUSES = {
 _RETRY_DELAY = re.compile(r'retryDelay\\*": ?\\*"(\d{1,6}(?:\.\d+)?)s')
 
 
+class KeyRefused(ModelError):
+    """The key is wrong, has expired, or came in a header that the server does not read."""
+
+
+class BadRequest(ModelError):
+    """The server did not take the request as it was written."""
+
+
 class Flagged(ModelError):
     """A content filter stopped the call. The caller is given this as a refused answer."""
 
@@ -133,8 +159,8 @@ def refusal(model: str, status: int, headers: Mapping[str, str], body: str) -> M
     request_id = headers.get("x-request-id") or headers.get("request-id")
     error.detail = f"HTTP {status}{f' ({request_id})' if request_id else ''}: {body}"
     error.retry_after = _retry_after(headers, body)
-    error.no_output = True
     error.maybe_billed = status in (504, 524)  # a gateway gave up on a model at work
+    error.no_output = not error.maybe_billed
     if headers.get("x-should-retry") in ("true", "false"):
         error.retryable = headers["x-should-retry"] == "true"
         error.outage &= error.retryable
@@ -160,6 +186,13 @@ def interruption(model: str, said: object) -> ModelError:
 
 def _classify(model: str, status: int, body: str) -> ModelError:
     text = body.lower()
+    if '"tool_use_failed"' in text:  # first, since Groq quotes the call, which may say anything
+        message = f"The model {model} wrote a tool call that its server refused."
+        return ModelError(message, retryable=True)
+    if "model_not_found" in text:
+        status = 404
+    if status == 403 and "expired" in text:  # AWS
+        status = 401
     if "openrouter_in_flight_budget" in text:  # a 402 that passes once other calls have ended
         status = 429
     if status == 402 or any(sign in text for sign in _NO_MONEY):
@@ -170,7 +203,7 @@ def _classify(model: str, status: int, body: str) -> ModelError:
         return StaleThinking(f"The model {model} refused its earlier reasoning.")
     for sign, advice in _SETTINGS.items():
         if sign in text:
-            return ModelError(f"The model {model} {advice}.")
+            return BadRequest(f"The model {model} {advice}.")
     if any(sign in text for sign in _BAD_MEDIA):
         return MediaRefused(f"The model {model} could not read an image or a PDF.")
     if status in (400, 403, 422) and any(sign in text for sign in _FLAGGED):
@@ -183,7 +216,8 @@ def _classify(model: str, status: int, body: str) -> ModelError:
         what = "refused the request" if status < 500 else "failed on the provider's side"
     outage = status == 429 or status >= 500
     retryable = outage or status in (408, 409)
-    return ModelError(f"The model {model} {what}.", retryable=retryable, outage=outage)
+    kind = {400: BadRequest, 401: KeyRefused, 422: BadRequest}.get(status, ModelError)
+    return kind(f"The model {model} {what}.", retryable=retryable, outage=outage)
 
 
 def _retry_after(headers: Mapping[str, str], body: str) -> float | None:

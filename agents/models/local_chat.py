@@ -6,21 +6,23 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from trunkline.agents.messages import AssistantMessage, Message, ToolCall, ToolResult, Usage
+from trunkline.agents.models.opening import Opening, unparsed_call
 from trunkline.agents.models.protocol import Delta, Request, Response
 
 if TYPE_CHECKING:
     import mistralrs
 
-CALL_OPENERS = ("<tool_call>", "<|python_tag|>", "[TOOL_CALLS]")
-
 
 class Answer:
     """Gathers the engine's chunks into a response."""
 
-    def __init__(self, on_delta: Callable[[Delta], None], *, hide_calls: bool) -> None:
+    def __init__(
+        self, on_delta: Callable[[Delta], None], name: str = "local", *, hide_calls: bool = True
+    ) -> None:
         self._on_delta = on_delta
-        self._openers = CALL_OPENERS if hide_calls else ()
-        self._text = self._held = self._thinking = ""
+        self._name = name
+        self._opening = Opening()
+        self._text = self._thinking = ""
         self._calls: list[ToolCall] = []
         self._usage: Usage | None = None
         self._cut_off = False
@@ -34,25 +36,27 @@ class Answer:
         for call in delta.tool_calls or ():
             self._calls.append(ToolCall(call.id, call.function.name, call.function.arguments))
         if delta.reasoning_content:
-            self._thinking += delta.reasoning_content
-            self._on_delta(Delta(delta.reasoning_content, thinking=True))
+            self._show([Delta(delta.reasoning_content, thinking=True)])
         # The engine streams a call's opening tag as text, before it knows that it is a call.
-        self._held += delta.content or ""
-        held = self._held.lstrip()
-        if not any(tag.startswith(held) or held.startswith(tag) for tag in self._openers):
-            self._release()
+        if delta.content:
+            self._show(self._opening.feed(delta.content))
 
     def finish(self) -> Response:
         if not self._calls:
-            self._release()
+            self._show(self._opening.end())
+        if self._opening.wrote_call and not self._cut_off:
+            raise unparsed_call(self._name, self._usage)
         calls = () if self._cut_off else tuple(self._calls)
         message = AssistantMessage(self._text, calls, self._thinking)
         return Response(message, self._usage, "cut_off" if self._cut_off else "done")
 
-    def _release(self) -> None:
-        if self._held:
-            self._on_delta(Delta(self._held))
-        self._text, self._held = self._text + self._held, ""
+    def _show(self, deltas: list[Delta]) -> None:
+        for delta in deltas:
+            if delta.thinking:
+                self._thinking += delta.text
+            else:
+                self._text += delta.text
+            self._on_delta(delta)
 
 
 def chat_request(request: Request, sampling: dict[str, Any]) -> "mistralrs.ChatCompletionRequest":

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 MILLION = 1_000_000
 
+_SELLERS = {"bedrock": "aws"}
+"""What people call a provider, and what the table does."""
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Tier:
@@ -139,7 +142,7 @@ _listing = lru_cache(maxsize=1024)(_Listing)
 def _entries(name: str, providers: "list[table.Provider]") -> "Iterator[table.ModelInfo]":
     """The entries for this very model: its provider's if that is listed, or else its maker's."""
     prefix, _, model = name.partition("/")
-    sellers = [provider for provider in providers if provider.id == prefix]
+    sellers = [provider for provider in providers if provider.id == _SELLERS.get(prefix, prefix)]
     if not sellers:
         if "/" in model:  # a gateway's name for it, such as gateway/anthropic/claude-haiku-5-5
             yield from _entries(model, providers)

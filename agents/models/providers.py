@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
+from trunkline.agents.models.keys import KeyCommand
 from trunkline.agents.models.settings import ProviderSettings
 
 
@@ -61,11 +62,13 @@ class Provider:
     headers: Mapping[str, str]
     missing: str | None
     """An environment variable that it needs, and that is unset or unusable."""
+    command: KeyCommand | None = None
 
     def secrets(self) -> list[str]:
-        """Its key and the values of its configured headers."""
+        """Its keys and the values of its configured headers."""
         held = [self.settings.api_key, *self.settings.headers.values()]
-        return [secret.get_secret_value() for secret in held if secret]
+        fetched = self.command.fetched if self.command else ()
+        return [*(secret.get_secret_value() for secret in held if secret), *fetched]
 
 
 def read_provider(
@@ -75,9 +78,10 @@ def read_provider(
     built_in = BUILT_IN.get(name, BuiltIn())
     given = table.model_dump(exclude_unset=True, exclude_none=True) if table else {}
     values = {**built_in.settings, **given}
+    command = KeyCommand(name, table) if table and table.api_key_command else None
     missing = None
     for key, variable in built_in.variables.items():
-        if key in given:
+        if key in given or (key == "api_key" and command):
             continue
         try:
             read = ProviderSettings.model_validate({key: environ.get(variable, "")})
@@ -85,4 +89,5 @@ def read_provider(
             missing = missing or variable
         else:
             values[key] = getattr(read, key)
-    return Provider(name, ProviderSettings.model_validate(values), built_in.headers, missing)
+    settings = ProviderSettings.model_validate(values)
+    return Provider(name, settings, built_in.headers, missing, command)

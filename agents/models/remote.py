@@ -3,8 +3,10 @@
 import asyncio
 import json
 import logging
+import re
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import aiohttp
@@ -14,7 +16,8 @@ from aiohttp.http import HttpProcessingError
 from trunkline.agents.messages import NO_USAGE, AssistantMessage
 from trunkline.agents.models.connections import Connections
 from trunkline.agents.models.errors import ModelError
-from trunkline.agents.models.failures import Flagged, refusal
+from trunkline.agents.models.failures import BadRequest, Flagged, KeyRefused, refusal
+from trunkline.agents.models.families import LITTLE
 from trunkline.agents.models.protocol import Delta, ModelInfo, Request, Response
 from trunkline.agents.models.providers import Provider
 from trunkline.agents.models.settings import Api
@@ -39,6 +42,14 @@ _MOST_DETAIL = 2000
 _JUST_RELEASED = 0.25  # seconds
 _LINGER = 0.25  # seconds to wait for the body's end, which lets the connection be used again
 
+# What an error names when it is about a field that the request can do without.
+_ABOUT_THINKING = re.compile(r"reasoning|thinking|effort", re.IGNORECASE)
+_ABOUT_SCHEMA = re.compile(
+    r"response.?(format|schema|mime)|json.?(schema|mode)|(text|output|output_config).format"
+    r"|structured.output",
+    re.IGNORECASE,
+)
+
 # The transport translates most of aiohttp's errors, but not those about malformed HTTP.
 _BROKEN = (TimeoutError, httpx.HTTPError, aiohttp.ClientError, HttpProcessingError, UnicodeError)
 
@@ -55,6 +66,8 @@ class RemoteModel:
         self._target = Target.of(info, settings)
         self._tools = ToolSpecs()
         self._timeout = {"connect": settings.connect_seconds, "read": settings.silence_seconds}
+        # Anthropic's wire has two headers for a key. A cloud's identity is always a bearer token.
+        self._bearer = settings.api != "messages" or provider.command is not None
 
     async def respond(self, request: Request, on_delta: Callable[[Delta], None]) -> Response:
         """Make one attempt, or raise `ModelError`."""
@@ -64,7 +77,8 @@ class RemoteModel:
                 "in the environment."
             )
         try:
-            return await self._attempt(request, on_delta)
+            tools = self._tools.fit(request.tools) if self.info.tools else []
+            return await self._negotiate(request, tidy(request, tools, self._target), on_delta)
         except ModelError as error:
             for secret in self._provider.secrets():  # some servers quote the key that they refuse
                 error.detail = error.detail.replace(secret, "[secret]")
@@ -80,7 +94,9 @@ class RemoteModel:
     async def listed(self, *, with_key: bool = True) -> list[str]:
         """The names that its provider lists, which costs nothing. Empty if it gives no list."""
         client = await self._connections.client()
-        headers = self._headers if with_key else {"accept-encoding": "identity"}
+        headers = httpx.Headers({"accept-encoding": "identity"})
+        if with_key:
+            headers = self._headers(await self._key(), bearer=self._bearer)
         try:
             path = self._url.path.removesuffix(self._wire.path) + "/models"
             url = self._url.copy_with(path=path)
@@ -93,16 +109,69 @@ class RemoteModel:
         except (*_BROKEN, httpx.InvalidURL, ValueError, LookupError, TypeError):
             return []  # a call says what is wrong, and in better words
 
-    async def _attempt(self, request: Request, on_delta: Callable[[Delta], None]) -> Response:
-        client = await self._connections.client()
-        if request.blobs:
-            content = await asyncio.to_thread(self._write, request)  # megabytes of base64
+    async def _negotiate(
+        self, request: Request, sent: Request, on_delta: Callable[[Delta], None]
+    ) -> Response:
+        """Send a request, and again without each optional field that the server refuses."""
+        try:
+            return await self._authorise(request, sent, on_delta)
+        except BadRequest as error:
+            if not error.no_output:
+                raise
+            if sent.schema and _ABOUT_SCHEMA.search(error.detail):  # the prompt states it too
+                sent, field = replace(sent, schema=None), "an output schema"
+            elif sent.thinking in LITTLE and _ABOUT_THINKING.search(error.detail):
+                sent, field = replace(sent, thinking=None), "a thinking level"
+            else:
+                raise
+        logger.info("%s refused %s, and is asked without it.", self.info.name, field)
+        return await self._negotiate(request, sent, on_delta)
+
+    async def _authorise(
+        self, request: Request, sent: Request, on_delta: Callable[[Delta], None]
+    ) -> Response:
+        """Send a request. If the key is refused, try a new one once, and the other header once."""
+        if sent.blobs:
+            content = await asyncio.to_thread(self._write, sent)  # megabytes of base64
         else:
-            content = self._write(request)
-        reader = self._wire.reader(self._target, request)
+            content = self._write(sent)
+        key, bearer = await self._key(), self._bearer
+        may_renew, may_switch = True, bool(key) and self._settings.api == "messages"
+        while True:
+            reader = self._wire.reader(self._target, request)
+            try:
+                await self._attempt(content, self._headers(key, bearer=bearer), reader, on_delta)
+            except KeyRefused as error:
+                if not error.no_output:
+                    raise
+                refused, key = key, await self._key(refused=key) if may_renew else key
+                may_renew = False
+                if key == refused:
+                    if not may_switch:
+                        raise
+                    bearer, may_switch = not bearer, False  # Bedrock refuses both headers at once
+            else:
+                self._bearer = bearer
+                response = reader.response()
+                _pass_on([], reader, on_delta)
+                return response
+
+    async def _key(self, *, refused: str | None = None) -> str | None:
+        if command := self._provider.command:
+            return await command.key(refused=refused)
+        return key.get_secret_value() if (key := self._settings.api_key) else None
+
+    async def _attempt(
+        self,
+        content: bytes,
+        headers: httpx.Headers,
+        reader: Reader,
+        on_delta: Callable[[Delta], None],
+    ) -> None:
+        client = await self._connections.client()
         try:
             async with asyncio.timeout(self._settings.total_seconds) as deadline:
-                answer = await self._send(client, content)
+                answer = await self._send(client, content, headers)
                 try:
                     await self._read(answer, reader, on_delta, deadline)
                 finally:
@@ -113,16 +182,16 @@ class RemoteModel:
         except _BROKEN as error:
             if reader.stop is None:
                 raise self._lost(error) from None
-        return reader.response()
 
     def _write(self, request: Request) -> bytes:
-        tools = self._tools.fit(request.tools) if self.info.tools else []
-        return encode(self._wire.body(tidy(request, tools, self._target), self._target))
+        return encode(self._wire.body(request, self._target))
 
-    async def _send(self, client: httpx.AsyncClient, content: bytes) -> httpx.Response:
+    async def _send(
+        self, client: httpx.AsyncClient, content: bytes, headers: httpx.Headers
+    ) -> httpx.Response:
         extensions = {"timeout": self._timeout}
         post = httpx.Request(
-            "POST", self._url, headers=self._headers, content=content, extensions=extensions
+            "POST", self._url, headers=headers, content=content, extensions=extensions
         )
         # The client only picks the proxy. Its cookies and redirects would cost 5% of a turn.
         transport = client._transport_for_url(self._url)
@@ -140,11 +209,12 @@ class RemoteModel:
     def _url(self) -> httpx.URL:
         base = httpx.URL(self._settings.base_url or "")
         # People paste the bare host, or the whole endpoint, as often as the part between.
-        path = base.path.rstrip("/") or "/v1"
+        path = base.path.rstrip("/")
+        if not path or (path.endswith("/anthropic") and self._settings.api == "messages"):
+            path += "/v1"  # as Anthropic's own clients do
         return base.copy_with(path=path.removesuffix(self._wire.path) + self._wire.path)
 
-    @cached_property
-    def _headers(self) -> httpx.Headers:
+    def _headers(self, key: str | None, *, bearer: bool) -> httpx.Headers:
         headers = httpx.Headers(
             {
                 "accept-encoding": "identity",
@@ -154,12 +224,8 @@ class RemoteModel:
                 **self._provider.headers,
             }
         )
-        if key := self._settings.api_key:
-            # Anthropic takes either header, and a server that imitates it may know only one.
-            if self._settings.api == "messages":
-                headers["x-api-key"] = key.get_secret_value()
-            if self._settings.api != "messages" or self._url.host != "api.anthropic.com":
-                headers["authorization"] = f"Bearer {key.get_secret_value()}"
+        if key:
+            headers.update({"authorization": f"Bearer {key}"} if bearer else {"x-api-key": key})
         for name, value in self._settings.headers.items():
             headers[name] = value.get_secret_value()
         return headers
@@ -177,10 +243,7 @@ class RemoteModel:
             raise refusal(self.info.name, answer.status_code, answer.headers, said)
         reader.header_cost = answer.headers.get("x-litellm-response-cost")
         if "json" in kind:  # an error, or a server that cannot stream
-            reader.feed(await _text(answer, _MOST_STREAMED), whole=True)
-            for delta in reader.news():
-                on_delta(delta)
-            return
+            return reader.feed(await _text(answer, _MOST_STREAMED), whole=True)
         events, size = Events(), 0
         assert isinstance(answer.stream, httpx.AsyncByteStream)
         async for chunk in answer.stream:  # raw, since a compressed body could be any size

@@ -1,9 +1,10 @@
 """The `[providers.NAME]` and `[models."PROVIDER/NAME"]` tables."""
 
+from collections import deque
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from trunkline.agents.models.protocol import Price
 from trunkline.bindings.roles import Role
@@ -12,6 +13,8 @@ from trunkline.bindings.settings import Secret, Settings, Word
 Api = Literal["chat", "responses", "messages"]
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+_KEYS_KEPT = 200  # at the default pace, more than the 12 hours that a cloud's key lasts
 
 
 def _address(url: str) -> str:
@@ -35,14 +38,23 @@ def _alias(alias: str) -> str:
     return alias
 
 
+def _through_shell(command: object) -> object:
+    return ("/bin/sh", "-c", command) if isinstance(command, str) else command
+
+
 class ProviderSettings(Settings):
     """A server of models. A table named after a built-in provider changes only what it gives."""
 
     base_url: Annotated[str, AfterValidator(_address)] | None = None
-    """The address before `/chat/completions`, `/responses` or `/messages`. A bare host gets `/v1`.
-    A provider of your own needs it."""
+    """The address before `/chat/completions`, `/responses` or `/messages`. A bare host, or one
+    with `/anthropic`, gets `/v1`. A provider of your own needs it."""
     api_key: Secret | None = None
-    """Sent as a bearer token, and as `x-api-key` on the `messages` wire."""
+    """Sent as a bearer token. The `messages` wire tries `x-api-key` first."""
+    api_key_command: Annotated[tuple[str, ...], BeforeValidator(_through_shell)] = ()
+    """In place of `api_key`, for a key that expires: a command that prints one. It is a line for
+    the shell, or a list of a program and its arguments."""
+    api_key_seconds: Seconds = 240
+    """How long a key from `api_key_command` is used before the command is run again."""
     api: Word[Api] = "chat"
     """The wire: chat completions, OpenAI's Responses or Anthropic's Messages."""
     headers: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], Secret] = {}  # noqa: RUF012
@@ -57,11 +69,26 @@ class ProviderSettings(Settings):
     reports_cost: bool = False
     """Whether it is a gateway that tells each call's cost, so that a budget needs no price."""
     connect_seconds: Seconds = 10
-    """The deadline for connecting."""
+    """The deadline for connecting, and for `api_key_command`."""
     silence_seconds: Seconds = 300
     """The longest wait for the next byte. Reasoning can be silent for minutes."""
     total_seconds: Seconds = 1200
     """The deadline for one whole attempt."""
+
+    _fetched_keys: deque[str] = PrivateAttr(default_factory=lambda: deque(maxlen=_KEYS_KEPT))
+
+    @property
+    def fetched_keys(self) -> deque[str]:
+        """What `api_key_command` has printed. It is kept here, where every redactor can see it."""
+        return self._fetched_keys
+
+    @model_validator(mode="after")
+    def _one_key(self) -> Self:
+        if self.api_key and self.api_key_command:
+            raise ValueError("give api_key or api_key_command, not both")
+        if "api_key_seconds" in self.model_fields_set and not self.api_key_command:
+            raise ValueError("api_key_seconds has no effect without api_key_command")
+        return self
 
 
 class ModelSettings(Settings):

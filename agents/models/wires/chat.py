@@ -147,7 +147,7 @@ class _Reader(Reader):
         self._wants_reasoning = False
 
     def _event(self, event: Json) -> None:
-        if usage := event.get("usage"):
+        if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
             self._counts |= {key: value for key, value in usage.items() if value is not None}
         if not (choices := event.get("choices")):
             return
@@ -169,21 +169,30 @@ class _Reader(Reader):
 
     def _done(self) -> None:
         self.closed = True
-        if self.stop is None and (self._text or self._started):  # some servers give no reason
+        if self.stop is None and (self._spoke or self._started):  # some servers give no reason
             self.stop = "refused" if self._refused else "done"
 
     def _delta(self, delta: Json) -> None:
         content = delta.get("content")
         if len(delta) > 1 or content is None:
             self._beside_text(delta)
-        if isinstance(content, list):
-            content = "".join(part["text"] for part in content if part.get("type") == "text")
-        self._say(content)
+        self._parts(content)
+
+    def _parts(self, content: str | list[Json] | None, *, thinking: bool = False) -> None:
+        if not isinstance(content, list):
+            return self._say(content, thinking=thinking)
+        for part in content:
+            if part.get("type") == "text":
+                self._say(part["text"], thinking=thinking)
+            elif part.get("type") == "thinking":  # Mistral
+                self._parts(part["thinking"], thinking=True)
 
     def _beside_text(self, delta: Json) -> None:
         if delta.get("reasoning_content"):
             self._wants_reasoning = True
-        self._say(delta.get("reasoning_content") or delta.get("reasoning"), thinking=True)
+        # Gateways send the same words in two fields, and some servers only in the signed one.
+        thought = delta.get("reasoning_content") or delta.get("reasoning")
+        self._say(thought or _readable(delta.get("reasoning_details") or []), thinking=True)
         if refusal := delta.get("refusal"):
             self._refused = True
             self._say(refusal)
@@ -228,17 +237,20 @@ class _Reader(Reader):
 
     def _usage(self) -> Usage | None:
         counts = self._counts
-        input = count(counts, "prompt_tokens")
-        # Some servers leave reasoning out of `completion_tokens`, though it is in the total.
-        rest = count(counts, "total_tokens") - input if input else 0
         return self._counted(
-            input=input,
-            output=max(count(counts, "completion_tokens"), rest),
-            cache_read=count(counts, "prompt_tokens_details", "cached_tokens"),
+            input=count(counts, "prompt_tokens"),
+            output=count(counts, "completion_tokens"),
+            cache_read=count(counts, "prompt_tokens_details", "cached_tokens")
+            or count(counts, "prompt_cache_hit_tokens")  # DeepSeek
+            or count(counts, "num_cached_tokens"),  # Mistral
             cache_write=count(counts, "prompt_tokens_details", "cache_write_tokens"),
             reasoning=count(counts, "completion_tokens_details", "reasoning_tokens"),
             counts=counts,
         )
+
+
+def _readable(pieces: list[Json]) -> str:
+    return "".join(piece.get("text") or piece.get("summary") or "" for piece in pieces)
 
 
 def _joined(pieces: list[Json]) -> list[Json]:

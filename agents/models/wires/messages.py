@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Mapping
+from itertools import pairwise
 
 from pydantic_core import from_json
 
 from trunkline.agents.messages import AssistantMessage, ToolCall, ToolResult, Usage, UserMessage
-from trunkline.agents.models.protocol import Request
+from trunkline.agents.models.families import LITTLE, Family
+from trunkline.agents.models.protocol import Request, Thinking
 from trunkline.agents.models.wires.history import has_words
 from trunkline.agents.models.wires.reader import Reader, Stop, as_text, count
 from trunkline.agents.models.wires.wire import PDF, Json, Target, Wire, base64_of, replayed
@@ -16,6 +18,7 @@ _STOPS: Mapping[str, Stop] = {
     "model_context_window_exceeded": "cut_off",
     "refusal": "refused",
 }
+_THOUGHTS = ("thinking", "redacted_thinking")
 # Each kind of delta, and the field that carries its piece.
 _PIECES = {
     "text_delta": "text",
@@ -42,15 +45,23 @@ def _body(request: Request, target: Target) -> Json:
         ]
         if not request.may_call:
             body["tool_choice"] = {"type": "none"}
-    output: Json = {}
     if effort := target.family.effort(request.thinking):
-        # Current models refuse to have it turned off.
-        output["effort"] = "low" if effort in ("none", "minimal") else effort
+        body |= _thinking(effort, target.family)
     if request.schema:
+        output = body.setdefault("output_config", {})
         output["format"] = {"type": "json_schema", "schema": request.schema}
-    if output:
-        body["output_config"] = output
     return body
+
+
+def _thinking(effort: Thinking, family: Family) -> Json:
+    if effort == "none" and family.off != "unasked":
+        return {"thinking": {"type": family.off}}
+    little = effort in LITTLE
+    fields: Json = {"output_config": {"effort": "low" if little else effort}}
+    # Asking for little must not start a model thinking. Its thoughts are hidden unless asked for.
+    if family.adaptive and not (little and family.off == "unasked"):
+        fields["thinking"] = {"type": "adaptive", "display": "summarized"}
+    return fields
 
 
 def _messages(request: Request) -> list[Json]:
@@ -176,16 +187,20 @@ class _Reader(Reader):
         ]
 
     def _raw(self) -> list[Json] | None:
-        blocks = []
-        for block in self._blocks.values():
+        given = list(self._blocks.values())
+        while given and (given[-1]["type"] in _THOUGHTS or _is_blank(given[-1])):
+            given.pop()  # a message may not end with a thought
+        blocks: list[Json] = []
+        for block, following in pairwise([*given, {}]):
             if block["type"] == "tool_use":
                 blocks.append({"type": "tool_use"})  # its place; the rest is in the call
-            elif block["type"] != "text" or has_words(block.get("text") or ""):
+            elif not _is_blank(block):
                 if arguments := block.pop("partial_json", None):
                     block["input"] = json.loads(arguments)
                 blocks.append(block)
-        while blocks and blocks[-1]["type"] in ("thinking", "redacted_thinking"):
-            blocks.pop()  # a message may not end with one
+            elif blocks and blocks[-1]["type"] in _THOUGHTS and following["type"] in _THOUGHTS:
+                # A blank block is refused, and so are two thoughts that it had kept apart.
+                blocks.append({"type": "text", "text": "..."})
         return (
             blocks if any(block["type"] not in ("text", "tool_use") for block in blocks) else None
         )
@@ -202,6 +217,10 @@ class _Reader(Reader):
             reasoning=count(counts, "output_tokens_details", "thinking_tokens"),
             counts=counts,
         )
+
+
+def _is_blank(block: Json) -> bool:
+    return block["type"] == "text" and not has_words(block.get("text") or "")
 
 
 # The older version is the one that servers other than Anthropic's know.

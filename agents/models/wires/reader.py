@@ -8,6 +8,7 @@ from typing import Literal
 from trunkline.agents.messages import AssistantMessage, Raw, ToolCall, Usage
 from trunkline.agents.models.errors import ModelError
 from trunkline.agents.models.failures import interruption
+from trunkline.agents.models.opening import Opening, unparsed_call
 from trunkline.agents.models.protocol import Delta, Request, Response
 from trunkline.agents.models.wires.tools import wire_name
 from trunkline.agents.models.wires.wire import Json, Target, mend
@@ -33,6 +34,10 @@ class Reader(ABC):
         self._request = request
         self._began = False
         """Whether any text, thought or call has come, even one that is not shown."""
+        self._spoke = False
+        """Whether any text has come, even if it is held back."""
+        self._streamed = True
+        self._opening = Opening([] if request.schema else [tool.name for tool in request.tools])
         self._text: list[str] = []
         self._thinking: list[str] = []
         self._unshown: list[tuple[bool, list[str]]] = []
@@ -66,6 +71,7 @@ class Reader(ABC):
             if event.get("error"):
                 raise self._failed(event["error"])
             if whole:
+                self._streamed = False
                 self._whole(event)
             else:
                 self._event(event)
@@ -78,7 +84,7 @@ class Reader(ABC):
         return [Delta(mend("".join(pieces)), thinking) for thinking, pieces in runs]
 
     def response(self) -> Response:
-        """The answer, once nothing more will be fed."""
+        """The answer, once nothing more will be fed. There may be `news` after it."""
         if self.stop is None:
             raise ModelError(
                 f"The model {self._target.name} broke off its answer.",
@@ -87,10 +93,14 @@ class Reader(ABC):
                 maybe_billed=True,
                 no_output=not self._began,
             )
+        self._keep(self._opening.end())
         try:
-            return Response(self._message(), self._usage(), self.stop)
+            message, usage = self._message(), self._usage()
         except _MALFORMED as error:
             raise self._malformed(repr(error)) from None
+        if self._opening.wrote_call and self.stop == "done" and not message.calls:
+            raise unparsed_call(self._target.name, usage)
+        return Response(message, usage, self.stop)
 
     def _message(self) -> AssistantMessage:
         text, thinking = mend("".join(self._text)), mend("".join(self._thinking))
@@ -119,10 +129,18 @@ class Reader(ABC):
             if not isinstance(text, str):
                 raise TypeError("the text is not a string")
             self._began = True
-            if not self._unshown or self._unshown[-1][0] != thinking:
-                self._unshown.append((thinking, []))
-            self._unshown[-1][1].append(text)
-            (self._thinking if thinking else self._text).append(text)
+            if thinking:
+                self._keep([Delta(text, thinking=True)])
+            else:
+                self._spoke = True
+                self._keep(self._opening.feed(text, whole=not self._streamed))
+
+    def _keep(self, deltas: list[Delta]) -> None:
+        for delta in deltas:
+            if not self._unshown or self._unshown[-1][0] != delta.thinking:
+                self._unshown.append((delta.thinking, []))
+            self._unshown[-1][1].append(delta.text)
+            (self._thinking if delta.thinking else self._text).append(delta.text)
 
     def _counted(
         self,
@@ -139,7 +157,11 @@ class Reader(ABC):
             dollars = _dollars(self.header_cost) or None
         if not input and not output and dollars is None:
             return None  # servers that do not count send zeros
-        input = max(input, cache_read + cache_write)
+        if input:  # xAI and Gemini leave reasoning out of the output, though it is in the total
+            output = max(output, count(counts, "total_tokens") - input)
+        # Gemini reads in one call the very tokens that it writes, so the two may overlap.
+        if input < max(cache_read, cache_write):
+            input = cache_read + cache_write
         return Usage(input, max(output, reasoning), cache_read, cache_write, reasoning, dollars)
 
     def _failed(self, said: object) -> ModelError:
@@ -168,6 +190,8 @@ def count(usage: object, *path: str) -> int:
 
 
 def _reported_cost(counts: Json) -> Decimal | None:
+    if isinstance(ticks := counts.get("cost_in_usd_ticks"), int):  # xAI
+        return _dollars(Decimal(ticks) / 10**10)
     billed = _dollars(counts.get("cost"))
     if not counts.get("is_byok"):
         return billed

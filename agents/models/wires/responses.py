@@ -27,8 +27,6 @@ def _body(request: Request, target: Target) -> Json:
         "stream": True,
         "store": False,  # or OpenAI keeps the conversation
     }
-    if request.system:
-        body["instructions"] = request.system
     if request.tools:
         body["tools"] = [
             {
@@ -56,6 +54,8 @@ def _body(request: Request, target: Target) -> Json:
 
 
 def _items(request: Request) -> Iterator[Json]:
+    if request.system:  # in `instructions`, OpenAI would not cache it
+        yield {"role": "developer", "content": request.system}
     for message in request.messages:
         if isinstance(message, UserMessage):
             yield {"role": "user", "content": _content(message, request)}
@@ -113,7 +113,7 @@ class _Reader(Reader):
                 self._say(event["delta"], thinking=True)
             case "response.output_item.added" if event["item"]["type"] != "message":
                 self._began = True
-            case "response.output_item.added" if self._text:
+            case "response.output_item.added" if self._spoke:
                 self._say("\n\n")
             case "response.reasoning_summary_part.added" if self._thinking:
                 self._say("\n\n", thinking=True)
@@ -133,7 +133,15 @@ class _Reader(Reader):
         self._counts = answer.get("usage") or {}
         messages = [item for item in self._output if item["type"] == "message"]
         parts = [part for message in messages for part in message.get("content") or ()]
-        if not self._text:
+        if not self._thinking:
+            thoughts = [
+                part.get("text") or ""
+                for item in self._output
+                if item["type"] == "reasoning"
+                for part in item.get("summary") or item.get("content") or ()
+            ]
+            self._say("\n\n".join(thoughts), thinking=True)
+        if not self._spoke:
             self._say("".join(part.get("text") or part.get("refusal") or "" for part in parts))
         reason = (answer.get("incomplete_details") or {}).get("reason")
         # llama.cpp says `completed` of an answer that reached the cap.

@@ -57,6 +57,9 @@ def read(body: Json, headers: Mapping[str, str]) -> Asked:
     require(
         takes_effort or "effort" not in config, "This model does not support the effort parameter."
     )
+    thinking = body.get("thinking", {}).get("type")
+    always_thinks = re.search(r"claude-(fable|mythos|(opus|sonnet)-5-5)", body["model"])
+    require(not (always_thinks and thinking == "disabled"), "thinking cannot be disabled")
     if schema := config.get("format", {}).get("schema"):
         rules.check_output_schema(schema, closed=True)
         for node in rules.nodes(schema):
@@ -69,7 +72,7 @@ def read(body: Json, headers: Mapping[str, str]) -> Asked:
         tools=tools,
         may_call=body.get("tool_choice", {}).get("type") != "none",
         max_output=body["max_tokens"],
-        thinking=config.get("effort"),
+        thinking="none" if thinking in ("disabled", "between_tools") else config.get("effort"),
         schema=schema,
         body=body,
         headers=headers,

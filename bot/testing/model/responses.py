@@ -41,7 +41,10 @@ def read(body: Json, headers: Mapping[str, str]) -> Asked:
     reasons = not body["model"].startswith(("gpt-3", "gpt-4"))
     require(reasons or "reasoning" not in body, "Unsupported parameter: 'reasoning.effort'")
     _check_reasoning(body["input"], body["model"])
-    messages = _messages(body["input"])
+    items = list(body["input"])
+    leads = items and items[0].get("role") == "developer"
+    system = items.pop(0)["content"] if leads else body.get("instructions", "")
+    messages = _messages(items)
     tools = rules.read_tools(body, [(t["name"], t["parameters"]) for t in body.get("tools", ())])
     for tool in body.get("tools", ()):
         if tool.get("strict", True):
@@ -52,7 +55,7 @@ def read(body: Json, headers: Mapping[str, str]) -> Asked:
     return Asked(
         api="responses",
         model=body["model"],
-        system=body.get("instructions", ""),
+        system=system,
         messages=messages,
         tools=tools,
         may_call=body.get("tool_choice") != "none",

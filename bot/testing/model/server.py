@@ -86,6 +86,8 @@ class ScriptedModel(LoopbackServer):
         return response
 
     def _read(self, wire: _Wire, content: bytes, headers: Mapping[str, str]) -> Asked:
+        if "authorization" in headers and "x-api-key" in headers:
+            raise Refusal("The key may come in only one header.", 401, "invalid_api_key")
         bearer = headers.get("authorization") == f"Bearer {self.key}"
         if not bearer and not (wire.PATH == messages.PATH and headers.get("x-api-key") == self.key):
             raise Refusal("Incorrect API key provided.", 401, "invalid_api_key")

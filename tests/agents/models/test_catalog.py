@@ -132,6 +132,12 @@ def test_the_config_wins_over_what_is_known_of_a_family():
     assert (unknown.context, unknown.vision, unknown.price) == (128_000, False, None)
 
 
+@pytest.mark.parametrize("name", ["openai.gpt-5.5", "us.openai.gpt-5.5", "google/gemini-2.5-pro"])
+def test_a_clouds_name_for_a_model_has_its_family(name):
+    info = catalog().get(f"acme/{name}").info
+    assert (info.vision, info.max_output) == (True, 32_000)
+
+
 @pytest.mark.parametrize("environ", [{}, {"OPENAI_API_KEY": "\u201cpasted\u201d"}])
 async def test_a_missing_or_mangled_key_is_named_when_the_model_is_asked(environ):
     async with ScriptedModel() as server:

@@ -76,6 +76,19 @@ async def test_a_neighbour_or_an_entry_without_prices_is_no_price(name):
     assert await rates(name) is None
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "anthropic/claude-opus-5-6",
+        "anthropic/claude-sonnet-5-6",
+        "bedrock/anthropic.claude-sonnet-5-5",
+        "vertex/google/gemini-2.5-flash",
+    ],
+)
+async def test_new_models_and_the_clouds_names_have_a_price(name):
+    assert await rates(name)
+
+
 async def test_a_long_input_is_dearer_and_only_then_bounded_so():
     found = await rates("anthropic/claude-haiku-5-5")
     assert found.cost(Usage(100_000)) == Decimal("0.01")

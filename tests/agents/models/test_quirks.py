@@ -9,9 +9,9 @@ from email.utils import formatdate
 import pytest
 from aiohttp import web
 
-from trunkline.agents.messages import AssistantMessage, ToolCall, ToolResult, UserMessage
+from trunkline.agents.messages import AssistantMessage, ToolCall, ToolResult, Usage, UserMessage
 from trunkline.agents.models.catalog import Catalog
-from trunkline.agents.models.errors import ContextOverflow, ModelError
+from trunkline.agents.models.errors import ContextOverflow, ModelError, StaleThinking
 from trunkline.agents.models.protocol import Request, ToolSpec
 from trunkline.agents.models.settings import ProviderSettings
 from trunkline.bot.testing.server import LoopbackServer
@@ -224,6 +224,91 @@ async def test_hidden_and_unknown_blocks_go_back_in_their_order(server, ask):
     assert server.bodies[1]["messages"][1]["content"] == blocks[:2] + blocks[3:]
 
 
+@pytest.mark.parametrize("blanks", [[""], ["\n", " "]])
+@pytest.mark.parametrize("second", ["thinking", "redacted_thinking"])
+async def test_thoughts_that_a_blank_kept_apart_stay_apart(server, ask, blanks, second):
+    first, second = {"type": "thinking", "signature": "1"}, {"type": second, "data": "2"}
+    use = {"type": "tool_use", "id": "1", "name": "a", "input": {}}
+    gap = [{"type": "text", "text": blank} for blank in blanks]
+    server.respond({"content": [*gap, first, *gap, second, *gap, use, first, *gap, second, *gap]})
+    await ask("messages", HI, (await ask("messages")).message, ToolResult("1", "ok"))
+    before, between, *rest = server.bodies[1]["messages"][1]["content"]
+    assert [before, *rest] == [first, second, use]
+    assert between["text"].strip()
+
+
+async def test_thinking_that_counts_as_modified_is_stale(server, ask):
+    words = "`thinking` blocks in the latest assistant message cannot be modified"
+    server.respond({"error": {"message": words}}, 400)
+    assert isinstance(await failure(ask("messages")), StaleThinking)
+
+
+HM = [{"type": "text", "text": "Hm."}]
+
+
+@pytest.mark.parametrize(
+    ("api", "event"),
+    [
+        ("chat", chunk("stop", content=[{"type": "thinking", "thinking": HM}])),
+        ("chat", chunk("stop", reasoning_details=[{"type": "reasoning.text", "text": "Hm."}])),
+        ("chat", chunk("stop", reasoning="Hm.", reasoning_content="Hm.", reasoning_details=HM)),
+        ("responses", completed({"type": "reasoning", "summary": HM})),
+        ("responses", completed({"type": "reasoning", "summary": [], "content": HM})),
+    ],
+)
+async def test_reasoning_is_read_once_from_whichever_field_has_it(server, ask, api, event):
+    server.stream(event)
+    answer = (await ask(api)).message
+    assert (answer.thinking, answer.text) == ("Hm.", "")
+
+
+@pytest.mark.parametrize(
+    ("counts", "wanted"),
+    [
+        ({"num_cached_tokens": 8}, Usage(10, 2, 8)),
+        ({"prompt_cache_hit_tokens": 8}, Usage(10, 2, 8)),
+        ({"total_tokens": 17, "cost_in_usd_ticks": 5 * 10**7}, Usage(10, 7, cost=Decimal("0.005"))),
+        (
+            {"prompt_tokens_details": {"cached_tokens": 9, "cache_write_tokens": 9}},
+            Usage(10, 2, 9, 9),
+        ),
+        ({"prompt_tokens_details": {"cached_tokens": 30}}, Usage(30, 2, 30)),
+    ],
+)
+async def test_usage_is_read_as_each_server_means_it(server, ask, counts, wanted):
+    usage = {"prompt_tokens": 10, "completion_tokens": 2, **counts}
+    server.stream(chunk("stop", content="a") | {"usage": usage})
+    assert (await ask()).usage == wanted
+
+
+async def test_a_call_in_text_tells_what_it_cost(server, ask):
+    server.stream(chunk("stop", content="<tool_call>{}") | {"usage": {"prompt_tokens": 7}})
+    assert (await failure(ask())).usage == Usage(7)
+
+
+@pytest.mark.parametrize("known", ["x-api-key", "authorization"])
+async def test_the_key_goes_in_the_one_header_that_the_server_knows(server, ask, known):
+    def given(request):
+        return {"x-api-key", "authorization"} & {name.lower() for name in request.headers}
+
+    async def answer(request):
+        return web.json_response({"content": HM}, status=200 if given(request) == {known} else 401)
+
+    server.answer = answer
+    for _ in range(2):
+        assert (await ask("messages")).message.text == "Hm."
+    assert len(server.requests) == (2 if known == "x-api-key" else 3)
+
+
+@pytest.mark.parametrize("path", ["/anthropic", "/anthropic/v1/", "/anthropic/v1/messages"])
+async def test_a_clouds_address_for_claude_leads_to_the_same_path(server, path):
+    server.respond({"content": HM})
+    table = ProviderSettings(base_url=server.url + path, api="messages")
+    async with Catalog({"bedrock": table}) as catalog:
+        await respond(catalog.get("bedrock/m"))
+    assert server.requests[0].path == "/anthropic/v1/messages"
+
+
 @pytest.mark.parametrize(
     ("api", "body"),
     [
@@ -276,6 +361,9 @@ async def test_a_failed_or_garbled_stream_is_an_error_to_retry(server, ask, api,
         (400, {"error": {"message": "Please use /v1/responses instead."}}, "api =", False),
         (400, {"error": {"message": '"m" does not support thinking'}}, "cannot reason", False),
         (400, {"error": {"message": "The maximum input length is 9 tokens"}}, "too long", False),
+        (400, {"error": {"code": "model_not_found"}}, "chat/m was not found", False),
+        (400, {"error": {"code": "tool_use_failed", "x": "pdf pages"}}, "tool call", True),
+        (200, {"error": {"code": "tool_use_failed", "type": "invalid_"}}, "tool call", True),
         (404, "", "check its name", False),
         (307, "", "base_url", False),
     ],
@@ -292,7 +380,20 @@ async def test_a_web_page_in_place_of_an_answer_points_at_the_address(server, as
     assert "base_url" in str(await failure(ask()))
 
 
-@pytest.mark.parametrize(("status", "kind"), [(400, "exceed_context_size_error"), (413, "")])
+@pytest.mark.parametrize(
+    ("status", "kind"),
+    [
+        (400, "exceed_context_size_error"),
+        (413, ""),
+        (400, "The maximum prompt length is 9."),
+        (400, "Input is too long."),
+        (400, "It exceeded max context length by 9 tokens."),
+        (400, "The prompt is greater than the context length."),
+        (400, "10 tokens exceed model maximum (9)"),
+        (400, "Your request exceeded model token limit: 9"),
+        (500, "Context size has been exceeded."),
+    ],
+)
 async def test_other_servers_overflows_are_recognised(server, ask, status, kind):
     server.respond({"error": {"type": kind}}, status)
     assert isinstance(await failure(ask()), ContextOverflow)

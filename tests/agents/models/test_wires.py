@@ -174,6 +174,10 @@ async def test_effort_is_sent_only_when_asked_and_never_one_that_is_refused(serv
         ("gpt-5-pro", "low", "high"),
         ("gpt-4.1", "high", None),
         ("o3", "minimal", "low"),
+        ("openai.gpt-oss-120b", "none", "low"),
+        ("gemini-2.0-flash", "low", None),
+        ("gemini-2.5-flash", "none", "none"),
+        ("gemini-3-pro", "none", "low"),
         ("claude-haiku-4-5", "high", None),
         ("us.anthropic.claude-sonnet-4-5-20250929-v1:0", "high", None),
         ("claude-opus-4-5", "max", "high"),
@@ -182,6 +186,74 @@ async def test_effort_is_sent_only_when_asked_and_never_one_that_is_refused(serv
     ]:
         await ask(HI, thinking=wanted, model=f"acme/{model}")
         assert server.requests[-1].thinking == sent, model
+
+
+@pytest.mark.parametrize("api", ["messages"])
+@pytest.mark.parametrize(
+    ("model", "wanted", "kind", "effort"),
+    [
+        ("claude-opus-4-6", "max", "adaptive", "max"),
+        ("claude-opus-4-7", "medium", "adaptive", "medium"),
+        ("claude-opus-4-6", "low", None, "low"),
+        ("claude-opus-4-8", "none", None, "low"),
+        ("claude-opus-4-5", "high", None, "high"),
+        ("claude-haiku-4-5", "none", None, None),
+        ("claude-opus-5", "none", "disabled", None),
+        ("claude-sonnet-5-20260630", "none", "disabled", None),
+        ("claude-haiku-5-5", "none", "disabled", None),
+        ("anthropic.claude-sonnet-5-5", "none", "between_tools", None),
+        ("claude-sonnet-5-5", "minimal", "adaptive", "low"),
+        ("claude-opus-5-5", "none", "adaptive", "low"),
+        ("claude-fable-5", "none", "adaptive", "low"),
+        ("claude-opus-5-5", None, None, None),
+        ("small", "none", "disabled", None),
+    ],
+)
+async def test_each_claude_is_told_to_think_in_its_own_way(
+    server, ask, model, wanted, kind, effort
+):
+    await ask(HI, thinking=wanted, model=f"acme/{model}")
+    body = server.requests[0].body
+    shown = {"display": "summarized"} if kind == "adaptive" else {}
+    assert body.get("thinking") == (kind and {"type": kind, **shown})
+    assert body.get("output_config", {}).get("effort") == effort
+
+
+@pytest.mark.parametrize("wanted", ["none", "low"])
+@pytest.mark.parametrize(
+    "words", ["Unknown parameter: reasoningEffort", '"small" does not support thinking']
+)
+async def test_a_model_that_refuses_to_think_little_is_asked_plainly(server, ask, wanted, words):
+    server.script(Failure(400, words), "Yes.")
+    assert (await ask(HI, thinking=wanted)).message.text == "Yes."
+    assert [asked.thinking for asked in server.requests] == [wanted, None]
+
+
+async def test_a_model_that_refuses_to_think_hard_says_so(server, ask):
+    server.script(Failure(400, '"small" does not support thinking'))
+    with pytest.raises(ModelError, match="cannot reason"):
+        await ask(HI, thinking="high")
+
+
+async def test_a_refused_schema_is_left_to_the_prompt(server, ask):
+    schema = {"type": "object", "properties": {"days": {"type": "integer"}}}
+    refused = Failure(400, "This response_format type is unavailable now")
+    server.script(refused, "{}", refused, refused)
+    assert (await ask(HI, schema=schema)).message.text == "{}"
+    first, second = server.requests
+    assert (bool(first.schema), second.schema) == (True, None)
+    assert "days" in second.system
+    with pytest.raises(ModelError, match="refused the request"):
+        await ask(HI, schema=schema)
+    assert len(server.requests) == 4
+
+
+@pytest.mark.parametrize("api", ["responses"])
+async def test_the_system_prompt_is_a_message_that_can_be_cached(server, ask):
+    await ask(HI)
+    body = server.requests[0].body
+    assert body["input"][0] == {"role": "developer", "content": "Be brief."}
+    assert "instructions" not in body
 
 
 async def test_openrouter_is_asked_to_cache_for_claude_alone(server):
@@ -249,11 +321,11 @@ async def test_a_stream_that_stops_says_whether_it_had_begun(server, ask, reply)
     assert (caught.value.no_output, caught.value.outage) == (reply == Reply(), False)
 
 
-async def test_a_wrong_key_is_named_as_the_cause(server, ask):
+async def test_a_wrong_key_is_named_as_the_cause(server, ask, api):
     with pytest.raises(ModelError, match="API key") as caught:
         await ask(HI, model="stranger/small")
     assert not caught.value.retryable
-    assert len(server.refusals) == 1
+    assert len(server.refusals) == (2 if api == "messages" else 1)  # once for each header
 
 
 async def test_a_request_past_the_window_is_an_overflow(server, ask):
