@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from trunkline.agents.result import Result
+from trunkline.bindings.backoff import pause_after
 from trunkline.bot.errors import StoreError
 from trunkline.bot.monitoring.otlp import Batch, Collector, NotTaken, collector_of
 from trunkline.bot.monitoring.settings import TracingSettings
@@ -59,11 +60,11 @@ class _Exporter:
             self._warn("full", f"{MAX_WAITING:,} turns wait to be traced. New ones are left out.")
 
     async def run(self) -> None:
-        pause = _GATHER_SECONDS
+        attempt = 1
         while await self._noted.wait():
-            await asyncio.sleep(pause)
+            await asyncio.sleep(pause_after(attempt, first=_GATHER_SECONDS, longest=_LONGEST_PAUSE))
             await self._send_all()
-            pause = min(pause * 2, _LONGEST_PAUSE) if self._is_down else _GATHER_SECONDS
+            attempt = attempt + 1 if self._is_down else 1
 
     async def finish(self) -> None:
         """A collector that is known to be down is not waited for."""
