@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import NoReturn
 
 import anyio
+import httpx2
 from mcp import Client, MCPError, types
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 
 from trunkline.agents.mcp.settings import McpSettings
 from trunkline.agents.mcp.transports import Transport
 from trunkline.agents.models.protocol import JsonObject
+from trunkline.bindings.backoff import Backoff
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +29,9 @@ class Connection:
     """`hold` opens and closes it in one task, as the SDK requires. Any task may `call`."""
 
     def __init__(self, name: str, settings: McpSettings, cwd: Path) -> None:
+        self._settings = settings
         self._timeout = settings.timeout
+        self._left_out: set[str] = set()
         self._stale = asyncio.Event()
         """Asks for the tools to be listed again, which also shows whether the server lives."""
         self._calls = 0
@@ -55,10 +59,21 @@ class Connection:
                     await self._let_calls_end()
 
     async def call(self, tool: str, arguments: JsonObject) -> types.CallToolResult:
+        """Each report of progress starts the timeout again, up to `max_timeout`."""
+        longest = max(self._timeout, self._settings.max_timeout)
+        patience = anyio.move_on_after(self._timeout)
+        latest = anyio.current_time() + longest
+
+        async def extend(progress: float, total: float | None, message: str | None) -> None:
+            patience.deadline = min(anyio.current_time() + self._timeout, latest)
+
         self._calls += 1
         try:
-            async with asyncio.timeout(self._timeout):
-                return await self._client.call_tool(tool, dict(arguments))
+            with patience:
+                return await self._client.call_tool(tool, dict(arguments), progress_callback=extend)
+            if patience.deadline == latest:
+                raise TimeoutError(f"It reported progress, but did not end within {longest:g} s")
+            raise TimeoutError
         except Exception:
             self._stale.set()
             raise
@@ -69,9 +84,11 @@ class Connection:
         """A failure in one line that a model may read."""
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        if isinstance(error, TimeoutError):
+        if isinstance(error, TimeoutError) and not error.args:
             return f"No answer within {self._timeout:g} s"
-        words = self._transport.settings.redact(str(error)).split()
+        if isinstance(error, httpx2.HTTPStatusError):  # its own words quote the URL
+            return f"HTTP status {error.response.status_code}"
+        words = self._settings.redact(str(error)).split()
         return " ".join(words)[:300] or type(error).__name__
 
     def explain(self, error: BaseException) -> str:
@@ -101,8 +118,21 @@ class Connection:
             if len(tools) > MAX_TOOLS:
                 break
             if not cursor:
-                return tools
+                return [tool for tool in tools if self._is_usable(tool)]
         raise ValueError(f"It lists more than {MAX_TOOLS} tools or {MAX_PAGES} pages of them")
+
+    def _is_usable(self, tool: types.Tool) -> bool:
+        if not self._settings.offers(tool.name):
+            return False
+        needs_tasks = bool(tool.execution and tool.execution.task_support == "required")
+        if needs_tasks and tool.name not in self._left_out and len(self._left_out) < MAX_TOOLS:
+            self._left_out.add(tool.name)
+            logger.warning(
+                "MCP server %s: %r is left out. It runs only as a task, which is not supported.",
+                self._transport.name,
+                tool.name,
+            )
+        return not needs_tasks
 
     async def _let_calls_end(self) -> None:
         """Closing now would turn a refusal that is on its way into an unknown outcome."""
@@ -117,7 +147,7 @@ class Connection:
     async def _subscribe(self) -> None:
         """From protocol 2026-07-28 on, a server announces changes only to those who ask."""
         offer = self._client.server_capabilities.tools
-        pause = 1
+        backoff = Backoff(CHECK_SECONDS, first=1)
         with suppress(ListenNotSupportedError):
             while offer and offer.list_changed:
                 try:
@@ -132,5 +162,4 @@ class Connection:
                         self.explain(error),
                     )
                 self._stale.set()
-                await anyio.sleep(pause)
-                pause = min(pause * 2, CHECK_SECONDS)
+                await backoff.wait()

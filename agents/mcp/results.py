@@ -10,6 +10,9 @@ from mcp import types
 from trunkline.agents.media import sniff
 from trunkline.agents.tools.tool import File, ToolError, ToolOutput
 
+_WORTH_LEAVING_OUT = 200
+"""Characters. A shorter repeated value is easier to read in its place."""
+
 
 def to_output(result: types.CallToolResult) -> ToolOutput:
     """All that a model can take of a result, and a note for each part that it cannot."""
@@ -22,9 +25,8 @@ def to_output(result: types.CallToolResult) -> ToolOutput:
                 texts.append(f"[{part.name} is attached]")
             case str():
                 texts.append(part)
-    structured = result.structured_content
-    if structured is not None and not _repeats(structured, texts):
-        texts.append(json.dumps(structured, ensure_ascii=False))
+    if news := _what_is_new(result.structured_content, result.content):
+        texts.append(news)
     text = "\n".join(texts) or ("The tool failed." if result.is_error else "Done.")
     return ToolOutput(text, is_error=result.is_error, files=tuple(files))
 
@@ -54,13 +56,22 @@ def _file(name: str, encoded: str) -> str | File:
         return f"[Left out: {error}]"
 
 
-def _repeats(structured: object, texts: Sequence[str]) -> bool:
-    """Servers usually send the same data as text too, and the model need not pay for both."""
-    values: list[object] = []
-    for text in texts:
-        values.append(text)
+def _what_is_new(structured: object, content: Sequence[types.ContentBlock]) -> str:
+    """Structured content as JSON, less what `content` holds: the model need not pay for both."""
+    texts = [block.text for block in content if isinstance(block, types.TextContent)]
+    values: list[object] = list(texts)
+    for index, text in enumerate(texts):
         with suppress(ValueError, RecursionError):
-            values[-1] = json.loads(text)
-    # The Python SDK wraps what is not an object, and sends a list as one text for each item.
-    wrapped = [{"result": value} for value in (*texts, *values, list(texts), values)]
-    return bool(texts) and structured in (*values, *wrapped)
+            values[index] = json.loads(text)
+    blocks = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in content]
+    # SDKs wrap what is not an object under one key, and Python's sends a text for each list item.
+    inner = [*structured.values()] if isinstance(structured, dict) and len(structured) == 1 else []
+    sent = [each for each in (texts, values, blocks) if each] + [*texts, *values, *blocks]
+    if structured is None or any(each in sent for each in (structured, *inner)):
+        return ""
+    news = json.dumps(structured, ensure_ascii=False)
+    for block in blocks:
+        for part in block.get("resource", block).values():
+            if isinstance(part, str) and len(part) > _WORTH_LEAVING_OUT:
+                news = news.replace(json.dumps(part, ensure_ascii=False), '"[as above]"')
+    return news

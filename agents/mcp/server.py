@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 import time
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
@@ -18,11 +17,10 @@ from trunkline.agents.mcp.results import to_output
 from trunkline.agents.mcp.settings import McpSettings
 from trunkline.agents.models.protocol import JsonObject, ToolSpec
 from trunkline.agents.tools.tool import Tool, ToolContext, ToolError, ToolOutput
+from trunkline.bindings.backoff import pause_after
 
 logger = logging.getLogger(__name__)
 
-PAUSES = (0.5, 1, 2, 4, 8, 16, 30, 60)
-"""Seconds between failed attempts. The last repeats."""
 STEADY_SECONDS = 30
 
 
@@ -79,9 +77,8 @@ class Server:
             fix = self._settings.fix(self._name)
             logger.warning("MCP server %s is down: %s. %s", self._name, reason.rstrip("."), fix)
         self._down(reason)
-        pause = PAUSES[min(self._failures, len(PAUSES) - 1)]
         self._failures += 1
-        await anyio.sleep(pause * random.uniform(0.8, 1))
+        await anyio.sleep(pause_after(self._failures, first=0.5, longest=60))
 
     def _up(self, connection: Connection, listed: Sequence[types.Tool]) -> None:
         if self._up_since is None:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 import httpx2
+from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
@@ -23,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 MAX_EVENT_BYTES = 16 * 2**20
 """Room for a 5 MiB file in base64, sent as content and again as structured content."""
+_SESSION_IS_GONE = re.compile(rb"session|not initialized", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -42,33 +45,52 @@ class Transport:
 
     @asynccontextmanager
     async def _http(self, url: str) -> AsyncIterator["TransportStreams"]:
-        async def note(response: httpx2.Response) -> None:
-            if response.request.method == "POST":
-                self.clue = f"HTTP status {response.status_code}" if response.is_error else ""
-
         client = await asyncio.to_thread(  # it loads the system's certificates
             httpx2.AsyncClient,
             headers={key: value.get_secret_value() for key, value in self.settings.headers.items()},
             timeout=httpx2.Timeout(self.settings.timeout, read=None),  # streams may stay silent
-            event_hooks={"response": [note]},
+            event_hooks={"response": [self._note]},
         )
-        try:
-            async with streamable_http_client(
+        if self.settings.type == "sse":
+            opening = sse_client(
+                url,
+                httpx_client_factory=lambda headers=None, timeout=None, auth=None: client,
+                max_sse_event_size=MAX_EVENT_BYTES,
+            )
+        else:
+            opening = streamable_http_client(
                 url,
                 http_client=client,
                 max_sse_event_size=MAX_EVENT_BYTES,
                 keep_open_on_network_error=True,  # one broken call must not end the others
-            ) as streams:
+            )
+        try:
+            async with opening as streams:
                 yield streams
         finally:
             with anyio.CancelScope(shield=True):
                 await client.aclose()
 
+    async def _note(self, response: httpx2.Response) -> None:
+        request, status = response.request, response.status_code
+        if request.method != "POST":
+            return
+        self.clue = f"HTTP status {status}" if response.is_error else ""
+        if "mcp-session-id" in request.headers:
+            # The SDK knows a lost session by its 404, but many servers copy an example with 400.
+            if status == 400 and _SESSION_IS_GONE.search(await response.aread()):
+                response.status_code = 404
+        elif status in (404, 405) and self.settings.type != "sse":
+            self.clue += (
+                ": either the path is wrong, or the server speaks only the older SSE transport "
+                'and needs type = "sse"'
+            )
+
     @asynccontextmanager
     async def _stdio(self) -> AsyncIterator["TransportStreams"]:
-        program, *arguments = self.settings.command
-        env = {key: value.get_secret_value() for key, value in self.settings.env.items()}
-        child = StdioServerParameters(command=program, args=arguments, env=env, cwd=self.cwd)
+        program, *arguments = *self.settings.command, *self.settings.args
+        env, cwd = self.settings.environment(), self.cwd / self.settings.cwd
+        child = StdioServerParameters(command=program, args=arguments, env=env, cwd=cwd)
         ours, theirs = os.pipe()
         with os.fdopen(ours, "rb") as source, os.fdopen(theirs, "w") as sink:
             lines = asyncio.StreamReader()

@@ -15,12 +15,14 @@ from trunkline.bot.testing.server import until
 class Host:
     """Serves an SDK server over HTTP. With `sessions` it speaks only the older protocol."""
 
-    def __init__(self, server, sessions=False, stream=True, **options):
-        self.app = server.streamable_http_app(**options)
+    def __init__(self, server, sessions=False, stream=True, sse=False, **options):
+        self.app = server.sse_app(sse_path="/mcp") if sse else server.streamable_http_app(**options)
         self.sessions = sessions
         self.stream = stream
         self.status = None
         """Answers every request with this, when set."""
+        self.refusals = {}
+        """The response to every request in a session, by its ID."""
         self.requests = []
 
     async def __call__(self, scope, receive, send):
@@ -30,6 +32,8 @@ class Host:
             self.requests.append(headers)
             if self.status:
                 app = Response(status_code=self.status)
+            elif refusal := self.refusals.get(headers.get("mcp-session-id")):
+                app = refusal
             elif self.sessions and headers.get("mcp-protocol-version", "") >= "2026":
                 app = Response(status_code=400)
             elif scope["method"] == "GET" and not self.stream:

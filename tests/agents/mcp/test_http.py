@@ -7,6 +7,7 @@ import pytest
 from mcp import MCPError, types
 from mcp.server import Server
 from mcp.server.mcpserver import Context, MCPServer
+from starlette.responses import JSONResponse
 
 from trunkline.agents.tools.tool import ToolError
 from trunkline.bot.testing.server import until
@@ -235,3 +236,99 @@ async def test_a_server_that_goes_down_loses_its_tools_and_runs_nothing(host, co
     assert await names(servers) == []
     with pytest.raises(ToolError, match="is down, so nothing was run"):
         await close.run({"number": 1}, None)
+
+
+LONG = "A line of the file.\n" * 20
+IMAGE = {"type": "image", "data": b64encode(PNG[:300]).decode(), "mimeType": "image/png"}
+
+
+@pytest.mark.parametrize(
+    ("block", "structured", "added"),
+    [
+        ({"type": "text", "text": "one"}, {"content": "one"}, ""),
+        ({"type": "text", "text": "[1]"}, {"rows": [1]}, ""),
+        (IMAGE, {"content": [IMAGE]}, ""),
+        (IMAGE, {"png": IMAGE["data"], "page": 2}, '{"png": "[as above]", "page": 2}'),
+        ({"type": "text", "text": LONG}, {"a": LONG, "b": 1}, '{"a": "[as above]", "b": 1}'),
+        ({"type": "text", "text": "one"}, {"content": "two"}, '{"content": "two"}'),
+    ],
+    ids=["text", "json", "image", "image and more", "text and more", "another text"],
+)
+async def test_structured_content_adds_only_what_is_new(
+    host, connect, call, block, structured, added
+):
+    result = types.CallToolResult(content=[block], structured_content=structured)
+    site = await host(scripted([["read"]], lambda _: result))
+    output = await call(await connect(desk={"url": site.url}), "desk_read")
+    first = block.get("text", "[The image is attached]")
+    assert output.text == "\n".join(filter(None, (first, added)))
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "is_lost"),
+    [
+        (-32000, "Bad Request: No valid session ID provided", True),
+        (-32000, "Bad Request: Server not initialized", True),
+        (types.INVALID_PARAMS, "No such ticket", False),
+    ],
+)
+async def test_a_400_for_a_lost_session_starts_another(host, connect, call, code, message, is_lost):
+    server = tickets()
+    site = await host(server, sessions=True)
+    servers = await connect(desk={"url": site.url})
+    await call(servers, "desk_close", number=1)
+    body = {"jsonrpc": "2.0", "id": None, "error": {"code": code, "message": message}}
+    site.refusals[site.requests[-1]["mcp-session-id"]] = JSONResponse(body, 400)
+    if is_lost:
+        assert (await call(servers, "desk_close", number=2)).text == "Closed 2"
+    else:
+        with pytest.raises(ToolError, match="refused the call: No such ticket"):
+            await call(servers, "desk_close", number=2)
+    assert server.ran == ([1, 2] if is_lost else [1])
+
+
+@both_protocols
+async def test_progress_extends_the_wait_up_to_a_bound(host, connect, call, sessions):
+    server = MCPServer("desk")
+
+    @server.tool()
+    async def work(steps: int, context: Context, then_hang: bool = False) -> str:
+        for step in range(steps):
+            await context.report_progress(step)
+            await asyncio.sleep(0.25)
+        await asyncio.sleep(100 * then_hang)
+        return "Built"
+
+    site = await host(server, sessions=sessions)
+    servers = await connect(desk={"url": site.url, "timeout": 1.5, "max_timeout": 4})
+    await until(lambda: servers.status()["desk"] is None)
+    slow, endless, stuck = await asyncio.gather(
+        call(servers, "desk_work", steps=8),
+        call(servers, "desk_work", steps=1000),
+        call(servers, "desk_work", steps=1, then_hang=True),
+        return_exceptions=True,
+    )
+    assert slow.text == "Built"
+    assert "did not end within 4 s. Its outcome is unknown" in str(endless)
+    assert "No answer within 1.5 s" in str(stuck)
+
+
+async def test_a_server_of_the_older_sse_transport_works_once_it_is_named_so(host, connect, call):
+    site = await host(tickets(), sse=True)
+    servers = await connect(
+        plain={"url": site.url},
+        root={"url": site.url.removesuffix("mcp")},
+        wrong={"url": f"{site.url}x?key={TOKEN}", "type": "sse"},
+        desk={"url": site.url, "type": "sse", "headers": {"X-Key": TOKEN}},
+    )
+    assert (await call(servers, "desk_close", number=1)).text == "Closed 1"
+    assert TOKEN in [headers.get("x-key") for headers in site.requests]
+    for name in ("plain", "root"):
+        assert 'older SSE transport and needs type = "sse"' in servers.status()[name]
+    assert servers.status()["wrong"] == "HTTP status 404"
+
+
+async def test_only_the_chosen_tools_are_offered(host, connect):
+    site = await host(scripted([["get_one", "get_secret", "delete"]]))
+    chosen = {"include_tools": ["get_*"], "exclude_tools": ["GET_secret"]}
+    assert await names(await connect(desk={"url": site.url, **chosen})) == ["desk_get_one"]

@@ -18,6 +18,11 @@ URL = "https://desk.example.com/mcp"
         ({"command": ["desk"], "headers": {"A": "b"}}, "headers go with url"),
         ({"url": URL, "headers": {"Authorization:": "b"}}, "only letters"),
         ({"url": URL, "headers": {"A": "b\r\nC: d"}}, "mcp.desk.headers.A"),
+        ({"url": URL, "args": ["-y"]}, "args goes with command"),
+        ({"url": URL, "type": "stdio"}, "type stdio goes with command"),
+        ({"command": "desk", "type": "SSE"}, "type sse goes with url"),
+        ({"url": URL, "type": "ws"}, "mcp.desk.type: it should be 'stdio', 'http' or 'sse'"),
+        ({"command": "desk", "env": {"A": ["b"]}}, "mcp.desk.env.A: it should be text"),
         ({"url": URL, "timeout": 0}, "greater than 0"),
     ],
 )

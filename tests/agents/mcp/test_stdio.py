@@ -51,7 +51,11 @@ async def test_a_child_gets_only_its_own_secrets_writes_to_the_log_and_ends_with
 ):
     caplog.set_level(logging.INFO, "trunkline")
     monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up-key")
-    settings = McpSettings(command=python(SERVER), env={"DESK_TOKEN": "made-up-token", "PORT": 80})
+    network = {"HTTPS_PROXY": "http://127.0.0.1:1", "NODE_EXTRA_CA_CERTS": "/etc/ours.pem"}
+    for name, value in {**network, "no_proxy": "the bot's"}.items():
+        monkeypatch.setenv(name, value)
+    env = {"DESK_TOKEN": "made-up-token", "PORT": 80, "NO_PROXY": ""}
+    settings = McpSettings(command=sys.executable, args=["-c", SERVER], env=env)
     tasks = asyncio.all_tasks()
     async with McpServers({"desk": settings}, tmp_path) as servers:
         assert servers.status() == {"desk": "Still connecting"}
@@ -59,7 +63,8 @@ async def test_a_child_gets_only_its_own_secrets_writes_to_the_log_and_ends_with
         about = json.loads((await call(servers, "desk_about")).text)
     assert about["cwd"] == str(tmp_path)
     assert (about["env"]["DESK_TOKEN"], about["env"]["PORT"]) == ("made-up-token", "80")
-    assert "ANTHROPIC_API_KEY" not in about["env"]
+    assert about["env"].keys().isdisjoint({"ANTHROPIC_API_KEY", "no_proxy"})
+    assert about["env"].items() >= {**network, "NO_PROXY": ""}.items()
     assert "starting with [redacted]" in caplog.text
     assert "starting" not in capfd.readouterr().err
     assert not is_running(about["pid"])
