@@ -25,7 +25,7 @@ def toolserver(root: Path, listen: str, file: Path | None) -> None:
     except ValueError as error:
         raise ConfigError(f"--listen: {error}.") from None
     shell = config.tables.shell
-    hidden = [config.data_dir, *filter(None, [config.file])]
+    hidden = [config.data_dir, *config.files]
     executor = LocalExecutor(shell, sandbox=shell.sandbox, create_cwd=True, hidden=hidden)
 
     def ready(url: str) -> None:

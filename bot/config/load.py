@@ -3,20 +3,23 @@
 import os
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
 from platformdirs import user_data_path
+from pydantic import SecretStr
 
 from trunkline.adapters.platforms import PLATFORMS, find_platform
 from trunkline.adapters.settings import AdapterSettings
 from trunkline.agents.frontmatter import read_text
-from trunkline.bindings.delivery import parse_person
+from trunkline.agents.mcp.settings import McpSettings
+from trunkline.bindings.delivery import parse_person, spell_id
 from trunkline.bindings.errors import BindingError, ConfigError, nearest
 from trunkline.bindings.levels import Position
-from trunkline.bindings.settings import read_settings
+from trunkline.bindings.settings import Settings, read_settings
+from trunkline.bot.config.mcp_files import McpFile
 from trunkline.bot.config.tables import Tables
 from trunkline.bot.store.open import SQLITE
 
@@ -58,6 +61,15 @@ class Config:
     """Where the store is, if it is SQLite."""
     workspace: Path
     shared_dirs: tuple[Path, ...]
+    files: tuple[Path, ...] = ()
+    """The config and the files that it takes in. They hold secrets, and name programs to run."""
+    warnings: tuple[str, ...] = ()
+    """What those files say that has no effect."""
+
+    @property
+    def secrets(self) -> list[SecretStr]:
+        """Those that stand inside other values, such as a key among a program's arguments."""
+        return [SecretStr(each) for server in self.tables.mcp.values() for each in server.secrets()]
 
     @property
     def chat_history(self) -> Path:
@@ -92,10 +104,15 @@ def load_config(file: str | Path | None = None, unset: Unset | None = None) -> C
     folder = path.absolute().parent
     written = _expand(_parse(path), source, "", unset) if found else {}
     tables = read_settings(Tables, written, source)
+    adapters = _adapters(tables.adapters, source)
+    tables = _with_ids_spelt(tables, adapters)
 
     def place(relative: str | Path) -> Path:
         return Path(os.path.realpath(folder / _from_home(relative)))
 
+    mcp_files = tuple(dict.fromkeys(map(place, tables.bot.mcp_files)))
+    servers, warnings = _mcp_servers(tables.mcp, mcp_files, unset)
+    tables = tables.model_copy(update={"mcp": servers})
     data_dir = place(tables.bot.data_dir or user_data_path("trunkline"))
     url = tables.store.url.get_secret_value() if tables.store.url else ""
     named_store = url.removeprefix(SQLITE) if url.startswith(SQLITE) else None
@@ -104,12 +121,14 @@ def load_config(file: str | Path | None = None, unset: Unset | None = None) -> C
         source=source,
         folder=folder,
         tables=tables,
-        adapters=_adapters(tables.adapters, source),
-        owners=frozenset((*tables.access.owners, *_owners_from_environment())),
+        adapters=adapters,
+        owners=frozenset((*tables.access.owners, *_owners_from_environment(adapters))),
         data_dir=data_dir,
         store_file=place(named_store or data_dir / "trunkline.db"),
         workspace=place(tables.bot.workspace or data_dir / "workspace"),
         shared_dirs=tuple(map(place, tables.bot.shared_dirs)),
+        files=(path.resolve(), *mcp_files) if found else (),
+        warnings=tuple(warnings),
     )
     _check_directories(config)
     _check_adapter_names(config)
@@ -196,10 +215,44 @@ def _adapters(tables: Mapping[str, dict[str, object]], source: str) -> dict[str,
     return adapters
 
 
-def _owners_from_environment() -> list[str]:
+def _mcp_servers(
+    own: Mapping[str, McpSettings], files: Sequence[Path], unset: Unset | None
+) -> tuple[dict[str, McpSettings], list[str]]:
+    """The servers that are switched on, and warnings. The config's own table wins over a file's."""
+    servers, warnings = dict(own), []
+    for path in files:
+        file = McpFile(path, unset)
+        for name, settings in file.servers({name.lower() for name in own}).items():
+            if servers.setdefault(name, settings) != settings:
+                fix = f"Rename one, or describe the server in the config as [mcp.{name}]."
+                raise ConfigError(f"{path}: mcp.{name}: an earlier file has this name too. {fix}")
+        warnings += file.warnings
+    return {name: each for name, each in servers.items() if not each.disabled}, warnings
+
+
+def _with_ids_spelt(tables: Tables, adapters: Mapping[str, AdapterSettings]) -> Tables:
+    """How an ID is spelt depends on its adapter's platform, which no one table knows."""
+
+    def spelt(table: Settings, key: str) -> Settings:
+        typed = getattr(table, key)
+        return table.model_copy(update={key: typed and spell_id(typed, adapters)})
+
+    owners = tuple(spell_id(each, adapters) for each in tables.access.owners)
+    return tables.model_copy(
+        update={
+            "access": tables.access.model_copy(update={"owners": owners}),
+            "approvals": spelt(tables.approvals, "to"),
+            "bindings": tuple(spelt(each, "at") for each in tables.bindings),
+            "hooks": {name: spelt(each, "to") for name, each in tables.hooks.items()},
+            "schedules": {name: spelt(each, "to") for name, each in tables.schedules.items()},
+        }
+    )
+
+
+def _owners_from_environment(adapters: Mapping[str, AdapterSettings]) -> list[str]:
     try:
         typed = os.environ.get(_OWNERS, "").replace(",", " ").split()
-        return [parse_person(each) for each in typed]
+        return [parse_person(each, adapters) for each in typed]
     except BindingError as error:
         raise ConfigError(f"{_OWNERS}: {error}") from None
 
@@ -208,7 +261,7 @@ def _check_directories(config: Config) -> None:
     open_to_tools = [("bot.workspace", config.workspace)]
     open_to_tools += [("bot.shared_dirs", folder) for folder in config.shared_dirs]
     for key, folder in open_to_tools:
-        for private in filter(None, (config.file, config.store_file, config.data_dir)):
+        for private in (*config.files, config.store_file, config.data_dir):
             if private.is_relative_to(folder):
                 raise config.error(
                     key, f"it holds {private}, which tools must not reach. Give it its own folder."

@@ -62,6 +62,8 @@ class BotTable(Settings):
     """More folders that an admin may bind with `/cwd`."""
     plugins: tuple[str, ...] = ()
     """Files or modules with tools, commands and guards."""
+    mcp_files: tuple[Folder, ...] = ()
+    """Other programs' JSON files of MCP servers, such as `.mcp.json`."""
     timezone: str = "UTC"
     """Where a day starts, for budgets and schedules, such as `"Europe/Berlin"`."""
 
