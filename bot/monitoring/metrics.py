@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 from prometheus_client import (
@@ -58,6 +58,7 @@ class Metrics:
         self._unpriced = counter("unpriced_calls", "Model calls of unknown cost.", "model")
         self._first_text = seconds("time_to_first_text", "From storing a message to model text.")
         self._duration = seconds("turn_duration", "From taking a turn up to storing its end.")
+        self._mcp_status: Callable[[], Mapping[str, str | None]] = dict
         self._models: set[str] = set()
         self._arrivals: dict[str, float] = {}
         self._starts: dict[object, float] = {}
@@ -68,6 +69,7 @@ class Metrics:
 
     @contextmanager
     def watching(self, parts: Parts) -> Iterator[None]:
+        self._mcp_status = parts.mcp.status
         parts.watchers.append(self._hear)
         parts.turn_watchers.append(self._hear_turn)
         parts.budgets.watchers.append(self._hear_call)
@@ -114,6 +116,9 @@ class Metrics:
         up = gauge("adapter_up", "Whether an adapter is ready.", "adapter")
         for name, is_up in adapters.items():
             up.labels(name).set(is_up)
+        up = gauge("mcp_server_up", "Whether an MCP server is connected.", "server")
+        for name, trouble in self._mcp_status().items():
+            up.labels(name).set(trouble is None)
         depth = gauge("queue_depth", "Items in the store's queues.", "queue", "state")
         age = gauge("queue_age_seconds", "The longest wait of an item that is due.", "queue")
         if backlog is not None:

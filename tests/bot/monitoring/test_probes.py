@@ -1,6 +1,13 @@
 """Health, readiness and metrics."""
 
 import asyncio
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -109,3 +116,33 @@ async def test_a_metrics_token_closes_metrics_and_opens_nothing_else(rig, slack,
     token = {"Authorization": "Bearer for-prometheus"}
     assert [(await port.get(path)).status for path in ("/metrics", "/healthz")] == [401, 200]
     assert [(await port.get(p, **token)).status for p in ("/metrics", "/api/usage")] == [200, 401]
+
+
+async def test_each_mcp_server_shows_whether_it_is_up(rig, slack, port):
+    source = "from mcp.server.mcpserver import MCPServer; MCPServer('desk').run()"
+    mcp = {"desk": {"command": [sys.executable, "-c", source]}, "gone": {"command": "./absent"}}
+    await rig.start(http={"listen": port.address}, mcp=mcp)
+    async with asyncio.timeout(60):
+        while not (metrics := await port.metrics())["mcp_server_up desk"]:  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+    assert metrics["mcp_server_up gone"] == 0
+
+
+async def test_promtool_accepts_the_metrics_and_the_manuals_queries(rig, slack, port):
+    if not shutil.which("promtool"):
+        missing = pytest.fail if os.environ.get("CI") else pytest.skip
+        missing("This needs promtool: apt-get install prometheus")
+    await rig.start(http={"listen": port.address}, mcp={"gone": {"command": "./absent"}})
+    await slack.ask(slack.member, slack.channel, "hi", "You said")
+    text = await (await port.get("/metrics")).text()
+    manual = (Path(__file__).parents[3] / "docs/monitoring.md").read_text()
+    queries = re.search(r"(?s)```promql\n(.*?)```", manual)[1].splitlines()
+    assert set(re.findall(r"trunkline_\w+", " ".join(queries))) <= set(re.findall(r"\w+", text))
+    rules = [{"alert": f"query{n}", "expr": query} for n, query in enumerate(queries)]
+    file = rig.write("rules.yml", json.dumps({"groups": [{"name": "manual", "rules": rules}]}))
+    for check in (["metrics"], ["rules", file]):
+        command = ["promtool", "check", *check]
+        done = await asyncio.to_thread(
+            subprocess.run, command, input=text, text=True, capture_output=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
