@@ -63,7 +63,6 @@ async def _refusal(store: Store, item: Item) -> str:
 
 
 async def _subjects(arguments: JsonObject, context: ToolContext) -> Sequence[str]:
-    await _send_file.subjects(arguments, context)
     return await context.executor.resolve([str(arguments["path"])], context.cwd)
 
 

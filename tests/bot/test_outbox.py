@@ -235,6 +235,19 @@ async def test_a_long_call_is_shown_in_messages_where_files_are_refused(rig, tea
     assert team.server.calls.count("upload") == 1
 
 
+async def test_a_card_that_is_closed_while_it_waits_is_replaced(rig, telegram, model):
+    rig.write("ops.py", DEPLOY)
+    await rig.start(bot={"plugins": ["ops.py"]})
+    model.script(Reply(calls=[Call("deploy", {"steps": []})]))
+    telegram.server.fail("send", wait := Fault("rate_limit", retry_after=2))
+    await telegram.tell(telegram.member, telegram.channel, "deploy")
+    await wait.reached.wait()
+    await telegram.tell(telegram.admin, telegram.channel, "!stop")
+    card = await telegram.server.shown("Stopped by")
+    assert [post for post in telegram.server.posted if "Approval" in post.text] == [card]
+    assert not card.buttons
+
+
 async def test_a_refused_file_is_reported_to_the_people_and_to_the_model(rig, team, model):
     chat = team.direct(team.member)
     model.script(Reply(calls=[with_files(rig, team, chat)]), "Sorry.")
