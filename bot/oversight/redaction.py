@@ -1,6 +1,6 @@
 """Keeping configured secrets out of logs, replies and what models read."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from urllib.parse import quote, unquote, urlsplit
 
 from pydantic import BaseModel, SecretStr
@@ -12,14 +12,19 @@ SHORTEST = 8
 class Redactor:
     """Call it with a text to have each secret in it replaced."""
 
-    def __init__(self, secrets: Iterable[str]) -> None:
+    def __init__(self, secrets: Iterable[str], changing: Sequence[Collection[str]] = ()) -> None:
+        """`changing` holds keys that are fetched while the bot runs, and is read at each call."""
+        self._changing = changing
         # "Bearer abc" is leaked by "abc" alone.
         parts = {part for secret in secrets for part in (secret, secret.rpartition(" ")[2])}
         forms = {form for p in parts if len(p) >= SHORTEST for form in (p, quote(p, safe=""))}
         self._secrets = sorted(forms, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
-        for secret in self._secrets:
+        # A copy, since a thread may log while a key is added.
+        fetched = [key for keys in self._changing for key in tuple(keys) if len(key) >= SHORTEST]
+        encoded = [quote(key, safe="") for key in fetched if "%" in text]
+        for secret in (*fetched, *encoded, *self._secrets):
             text = text.replace(secret, "[redacted]")
         return text
 

@@ -1,5 +1,6 @@
 """Putting a bot's parts together from its config, and checking that they fit."""
 
+import logging
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
@@ -38,6 +39,8 @@ from trunkline.bot.triggers.schedules import tool as schedule
 from trunkline.bot.turns.drafts import Drafts
 from trunkline.bot.turns.send_file import SEND_FILE
 
+logger = logging.getLogger(__name__)
+
 _OURS = ("trunkline.db", "workspace", "chat-history", "shell-history", "conversations.lock")
 
 
@@ -61,6 +64,8 @@ async def assemble(
     kit = replace(kit, agents=definitions.agents, skills=definitions.skills)
     if definitions.read():
         Choices(config, definitions, catalog, store)  # a wrong name stops it before a store is made
+    for warning in config.warnings:
+        logger.warning("%s", warning)
     make_private(config)
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(store)
@@ -68,7 +73,7 @@ async def assemble(
         await definitions.refresh()
         choices = Choices(config, definitions, catalog, store)
         check_hooks(config, choices, kit)
-        hidden = [config.data_dir, config.store_file, *filter(None, [config.file])]
+        hidden = [config.data_dir, config.store_file, *config.files]
         local = LocalExecutor(tables.shell, sandbox=sandbox, create_cwd=True, hidden=hidden)
         executors: dict[str | None, BotExecutor] = {None: local}
         for name, settings in tables.toolservers.items():
@@ -133,7 +138,9 @@ def read_catalog(config: Config) -> Catalog:
 
 
 def redactor(config: Config, catalog: Catalog) -> Redactor:
-    return Redactor([*secrets_in([config.tables, config.adapters]), *catalog.secrets()])
+    fixed = [*secrets_in([config.tables, config.adapters, config.secrets]), *catalog.secrets()]
+    providers = config.tables.providers.values()
+    return Redactor(fixed, [each.fetched_keys for each in providers if each.api_key_command])
 
 
 def _kit(config: Config, redact: Redactor, declared: Iterable[Declared]) -> tuple[Kit, Plugins]:

@@ -61,7 +61,7 @@ async def check_model(
 def _has_key(tables: Tables, provider: str) -> bool:
     own = [table for name, table in tables.providers.items() if name.strip().lower() == provider]
     needs_one = provider in BUILT_IN and "api_key" in BUILT_IN[provider].variables
-    return needs_one or any(table.api_key or table.headers for table in own)
+    return needs_one or any(each.api_key or each.api_key_command or each.headers for each in own)
 
 
 async def _call(model: Model, hint: str) -> Finding:
