@@ -2,13 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from trunkline.adapters.errors import Misconfigured, PlatformError
-from trunkline.adapters.messages import Finding, MenuEntry
+from trunkline.adapters.errors import Misconfigured, PlatformError, Rejected
+from trunkline.adapters.messages import Finding, MenuEntry, Place
 from trunkline.agents.models.catalog import Catalog
+from trunkline.agents.models.errors import ModelError
+from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.errors import TrunklineError
 from trunkline.bot.cli.setup import core, models, tools
 from trunkline.bot.commands.declared import all_commands
@@ -51,7 +53,8 @@ class Checkup:
             own = group.create_task(self._own(use))
             others = await self._all(self._others(use))
         access = core.check_access(config, self.platforms)
-        return [*own.result(), *access, *tools.check_rules(config, use), *others]
+        ignored = [Finding("config", "warning", each) for each in config.warnings]
+        return [*own.result(), *ignored, *access, *tools.check_rules(config, use), *others]
 
     async def _own(self, use: core.InUse) -> list[Finding]:
         """Agents' files and the store name models too, so those two come first."""
@@ -84,8 +87,10 @@ class Checkup:
 
     def _others(self, use: core.InUse) -> list[Check]:
         config, menu = self.config, _menu(self.config)
+        targets = _targets(config)
         checks = [
-            Check(p.name, f"adapters.{p.name}", partial(_platform, p, menu)) for p in self.platforms
+            Check(each.name, f"adapters.{each.name}", partial(_platform, each, menu, targets))
+            for each in self.platforms
         ]
         workspace = partial(asyncio.to_thread, core.check_workspace, config.workspace)
         checks.append(Check("workspace", "bot.workspace", workspace))
@@ -119,6 +124,8 @@ class Checkup:
         except TimeoutError:
             fix = f"Check {table} and the network, or raise --timeout."
             return [Finding("", "failed", f"No answer in {self.seconds:g} s. {fix}")]
+        except ModelError as error:
+            return [Finding("", "failed", f"{error} {error.detail[:300]}".strip())]
         except TrunklineError as error:
             return [Finding("", "failed", line) for line in str(error).splitlines()]
         except Exception as error:  # whatever answers at a wrong address must not end the rest
@@ -134,12 +141,34 @@ def _menu(config: Config) -> list[MenuEntry]:
         return all_commands(Plugins()).menu
 
 
-async def _platform(platform: Platform, menu: Sequence[MenuEntry]) -> list[Finding]:
+def _targets(config: Config) -> dict[str, DeliveryId]:
+    """The places that the config has the bot post in, by the key that names each."""
+    tables = config.tables
+    named = {f"schedules.{name}.to": each.to for name, each in tables.schedules.items()}
+    named |= {f"hooks.{name}.to": each.to for name, each in tables.hooks.items()}
+    named["approvals.to"] = tables.approvals.to or ""
+    return {key: DeliveryId.parse(to) for key, to in named.items() if to}
+
+
+async def _target(platform: Platform, key: str, to: DeliveryId) -> list[Finding]:
+    place = Place(channel=to.channel, thread=to.thread, user=to.user, direct=bool(to.user))
+    try:
+        await platform.adapter.check_place(place)
+    except Rejected as error:
+        return [Finding(key, "warning", f"In {to}, the bot would say: {error}")]
+    return []
+
+
+async def _platform(
+    platform: Platform, menu: Sequence[MenuEntry], targets: Mapping[str, DeliveryId]
+) -> list[Finding]:
     findings = []
     try:
         async with platform.adapter.connect():
             findings.append(Finding("token", "ok", "It is accepted."))
             findings += await platform.adapter.check_up(menu)
+            for key, to in targets.items():
+                findings += await _target(platform, key, to) if to.adapter == platform.name else []
     except Misconfigured as error:
         findings.append(Finding("" if findings else "token", "failed", str(error)))
     except PlatformError as error:

@@ -291,3 +291,11 @@ async def test_several_workspaces_need_an_owner_in_the_config(doctor, rig, slack
     assert "access.owners" not in (await doctor()).said
     done = await doctor(access={"owners": []})
     assert done.said["access.owners"].startswith("warning: Name at least one")
+
+
+async def test_a_place_that_the_bot_could_not_post_in_is_pointed_out(doctor, slack):
+    outside, inside = slack.server.channel(joined=False).channel, slack.channel.channel
+    standup = {"to": f"slack:{outside}", "cron": "@daily", "prompt": "Stand up."}
+    done = await doctor(schedules={"standup": standup}, approvals={"to": f"slack:{inside}"})
+    assert "/invite" in done.said["slack schedules.standup.to"]
+    assert "slack approvals.to" not in done.said
