@@ -27,7 +27,7 @@ async def _target(call: Invocation, type: str) -> tuple[Request, str]:
     near = [
         each
         for each in await approvals.waiting()
-        if each.ask.type == type and each.asked_in.channel_id == origin.channel_id
+        if each.ask.type == type and each.is_asked_in(origin)
     ]
     if not near:
         raise BadCommand(f"No {type} is waiting here.")

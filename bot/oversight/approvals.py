@@ -165,7 +165,7 @@ class Approvals:
         if decider.operator:
             return
         # An admin of one group has no say in another's requests.
-        if decider.channel_id != request.asked_in.channel_id:
+        if not request.is_asked_in(decider):
             raise Refused("That request can be decided only where its card is.")
         own = decider.person == request.origin.person
         if request.ask.type == "question":

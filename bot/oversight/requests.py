@@ -42,6 +42,11 @@ class Request:
     def requester(self) -> str:
         return named(self.origin.name, self.origin.person)
 
+    def is_asked_in(self, there: Origin) -> bool:
+        """Whether its card is in that channel. One that was sent to a person is in their chat."""
+        theirs = there.person if there.place and there.place.direct else None
+        return self.asked_in.channel_id in (there.channel_id, theirs)
+
 
 REQUEST = Codec[Request](Request)
 

@@ -2,11 +2,14 @@
 
 import logging
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from trunkline.adapters.errors import PlatformError
+from trunkline.bindings.delivery import DeliveryId
 from trunkline.bot.inbound.inbox import queue_up
 from trunkline.bot.job import Job
-from trunkline.bot.outbound.outbox import posted_as
+from trunkline.bot.outbound.outbox import pause_since, posted_as
 from trunkline.bot.outbound.posts import digest, plain, reply
 from trunkline.bot.oversight.audit import audited
 from trunkline.bot.runtime.parts import Parts
@@ -38,9 +41,9 @@ async def fire(parts: Parts, job: Job, origin: Origin, what: Firing) -> None:
             await job.finish(*await run.announce())
         case "announced":
             if (posted := await run.heading_ids()) is not None:
-                return await job.finish(*run.start(posted))
-            waited = run.now - WORK.decode(job.lease.item.body).at
-            await job.postpone(min(max(waited / 2, 0.05), 5), attempted=False)
+                return await job.finish(*await run.start(posted))
+            queued_at = WORK.decode(job.lease.item.body).at
+            await job.postpone(pause_since(queued_at, first=0.05), attempted=False)
         case "completed":
             await job.finish(*book.put(replace(schedule, failures=0), run.now))
         case "failed":
@@ -90,7 +93,7 @@ class _Run:
     async def heading_ids(self) -> list[str] | None:
         return await posted_as(self.parts.store, self._origin.conversation, self._heading)
 
-    def start(self, posted: list[str]) -> list[Write]:
+    async def start(self, posted: list[str]) -> list[Write]:
         """No model is paid to answer where the heading could not be posted."""
         schedule, origin = self.schedule, self._origin
         if not posted:
@@ -99,7 +102,8 @@ class _Run:
             f"[It is {show(self.now, schedule.timing.zone)}, and the time has come for this "
             "message, which was scheduled earlier. Do what it says now.]"
         )
-        work = Work(self._under(origin, posted[0]), Message(text=schedule.prompt, context=context))
+        message = Message(text=schedule.prompt, context=context)
+        work = Work(await self._under(origin, posted[0]), message)
         turn = replace(queue_up(work), cap=None)  # it has at most one turn waiting
         if schedule.timing.cron:
             return [turn]
@@ -135,15 +139,17 @@ class _Run:
         earlier = (f"{trigger}/announced/", f"{trigger}/turn/")
         return any(each.item.key.startswith(earlier) for each in queued)
 
-    def _under(self, origin: Origin, heading: str) -> Origin:
+    async def _under(self, origin: Origin, heading: str) -> Origin:
         """Where only threads are conversations, each run opens its own."""
         place, platform = origin.place, self.parts.platforms.get(origin.adapter)
         assert place
         threads = platform and platform.adapter.traits.opens_threads and platform.scope == "thread"
-        if not threads or place.thread or place.direct:
+        if not (platform and threads) or place.thread or place.direct:
             return replace(origin, place=replace(place, message=heading))
-        return replace(
-            origin,
-            conversation=str(replace(origin.delivery, thread=heading, user=None)),
-            place=replace(place, thread=heading, message=heading),
-        )
+        with suppress(PlatformError):  # the run matters more than that a reply finds its history
+            # For a post to a person, only the adapter knows which channel holds it.
+            place = await platform.adapter.open_thread(place, heading, gist(self.schedule))
+        if not place.thread:
+            place = replace(place, thread=heading, message=heading)
+        delivery = DeliveryId(origin.adapter, place.former or place.channel, thread=place.thread)
+        return replace(origin, conversation=str(delivery), place=place)

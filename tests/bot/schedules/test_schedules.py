@@ -242,3 +242,46 @@ async def test_forget_removes_a_persons_schedules_and_timers(rig, telegram, time
     assert (await forget(timers.store, team.id(team.member), operator())).schedules == 1
     assert [each.id for each in await timers.schedules()] == [kept]
     assert await timers.store.queued(f"schedule:{id}") == []
+
+
+async def test_it_is_paused_once_its_creator_has_left(rig, team, model, timers):
+    await rig.start()
+    id = await add(team, team.member, team.channel)
+    team.server.remove(team.member, team.channel)
+    notice = f"{id} is paused because {team.id(team.member)} is no longer in this chat"
+    await team.after(timers.backdate(1), notice)
+    assert model.requests == []
+
+
+async def test_a_failed_look_up_of_its_creator_only_delays_a_run(rig, telegram, timers):
+    await rig.start()
+    await add(telegram, telegram.member, telegram.channel)
+    telegram.server.fail("profile", fault := Fault("server_error"))
+    await telegram.after(timers.backdate(1), "You said")
+    assert fault.reached.is_set()
+
+
+async def test_none_is_added_where_the_bot_could_not_post(rig, slack, model, timers):
+    await rig.start()
+    outside, line = slack.server.channel(joined=False), f'/schedule add "{DAILY}" water the plum'
+    refusal = await slack.after(slack.server.command(slack.member, outside, line), "Nothing was")
+    assert "invite" in refusal.text.lower()
+
+    call, hold = Call("schedule", {"action": "add", "when": DAILY, "prompt": "x"}), asyncio.Event()
+    model.script(Reply("One moment", calls=[call], hold=hold))
+    await slack.tell(slack.member, slack.channel, "remind me")
+    await until(lambda: model.requests)
+    slack.server.remove(slack.server.bot, slack.channel)
+    hold.set()
+    await until(lambda: results(model))
+    assert results(model)[0].startswith("Nothing was scheduled.")
+    assert await timers.schedules() == []
+
+
+async def test_a_run_that_is_sent_to_a_person_can_be_followed_up(rig, slack, model, timers):
+    table = {"to": slack.id(slack.member), "cron": DAILY, "prompt": "water the plum"}
+    await rig.start(schedules={"plum": table})
+    model.script("Watered.")
+    answer = await slack.after(timers.backdate(1), "Watered.")
+    await slack.ask(slack.member, answer.chat, "and the fig?", "and the fig?")
+    assert "Watered." in [message.text for message in model.requests[-1].messages]

@@ -289,3 +289,11 @@ async def test_the_terminal_asks_at_its_prompt(rig, ops, model):
     assert "1. Approve (y)" in done.err
     assert "was denied" in done.out
     assert ops.deployed == ["one"]
+
+
+async def test_a_card_that_is_sent_to_a_person_is_decided_in_their_chat(rig, team, ops):
+    team.direct(team.owner)  # on Telegram, the person must have opened the chat
+    await rig.start(approvals={"to": team.id(team.owner)})
+    card = await ops.request(team, team.member, team.direct(team.member))
+    await team.ask(team.owner, team.channel, f"/approve {ops.id(card)}", "only where its card is")
+    await team.after(team.server.click(team.owner, card, "Approve"), "deployed web")
