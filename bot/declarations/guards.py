@@ -37,7 +37,7 @@ class PendingCall:
 
     tool: str
     arguments: Mapping[str, Any]
-    """As the model wrote them. It is a copy, so changing it changes nothing."""
+    """As the model wrote them, with JSON in strings decoded. Changing this copy changes nothing."""
     agent: str
     person: str
     """Whose turn it is."""
