@@ -146,7 +146,7 @@ async def _attempt(
     except ModelError as error:
         # An overload that is told in the stream is the same refusal as one told by the status.
         turned_away = error.no_output and error.outage
-        used = None if error.maybe_billed and not turned_away else NO_USAGE
+        used = error.usage or (None if error.maybe_billed and not turned_away else NO_USAGE)
         no_output = error.no_output
         raise
     finally:

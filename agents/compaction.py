@@ -59,8 +59,8 @@ async def compact(
         summary = older[0].text.removeprefix(f"{SUMMARY_HEADING}\n")
     elif older:
         text = "\n\n".join(map(_transcribe, _pruned(older, _PRUNED_BYTES, note)))
-        # Reading this many bytes costs three quarters of the budget at worst, and half that if
-        # they are prose. A longer history could never be read, so nothing could ever shorten it.
+        # Reading this many bytes costs three quarters of the budget if they are dense, and half
+        # that as prose. A longer history could never be read, so nothing could ever shorten it.
         read = clip(text, allowance.whole * 3 // 2, _GAP) if allowance else text
         summary, calls = await _summarise(turn, read, window, focus)
         if len(read) < len(text):

@@ -96,6 +96,7 @@ async def _run_child(context: CallContext, child: Turn, prompt: str) -> ToolOutp
         async with child.at_work:
             ended = await advance(child)
     except Outage:
+        await child.journal.log.flush()  # or its last reservation is held while we wait
         # Raising cancels the step's other calls, and a subagent may be in the middle of a tool.
         for sibling in context.turn.children:
             async with sibling.at_work:

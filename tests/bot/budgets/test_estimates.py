@@ -39,6 +39,24 @@ async def test_a_stream_that_ends_before_any_output_costs_its_input(rig, ask, mo
     assert whole.input_tokens <= broken.input_tokens < whole.input_tokens * 2.5
 
 
+async def test_a_whole_answer_that_is_asked_for_again_costs_its_bill(rig, ask, model, ledger):
+    await rig.start()
+    call = '<tool_call>{"name": "todo", "arguments": {}}</tool_call>'
+    model.script(Reply(call, output_tokens=20), "Up.")
+    await ask("go", "Up.")
+    first, _ = await ledger()
+    assert (first.usage.output_tokens, first.estimated) == (20, False)
+
+
+async def test_a_gateway_that_gave_up_on_a_model_at_work_is_charged(rig, ask, model, ledger):
+    await rig.start()
+    model.script(Failure(504, retry_after=0), "Up.")
+    await ask("go", "Up.")
+    first, _ = await ledger()
+    assert first.estimated
+    assert first.usage.output_tokens >= 300
+
+
 @pytest.mark.parametrize("ending", ["/stop", "time limit", "broken", "no usage"])
 async def test_an_answer_with_no_bill_costs_what_could_have_been_written(
     rig, ask, model, ledger, ending
