@@ -9,6 +9,7 @@ TrunklineError
 ├── LimitReached      agents.meter
 ├── ToolError         agents.tools.tool
 ├── PlatformError     adapters.errors
+├── Conflict          bot.errors
 ├── Refused           bot.errors
 └── BadCommand        bot.errors
 """

@@ -19,8 +19,8 @@ class LeaseLost(StoreError):
     """The work now belongs to someone else, so nothing was written."""
 
 
-class Conflict(StoreError):
-    """A write's condition did not hold, so nothing of its commit was written."""
+class Conflict(TrunklineError):
+    """A write's condition did not hold, so nothing of its commit was written. It is no outage."""
 
     def __init__(self, write: object) -> None:
         super().__init__("Something else changed this at the same moment. Try again.")

@@ -15,7 +15,7 @@ _PAGE = 500
 
 @dataclass(slots=True)
 class Lease:
-    """The right to serve the first item of a lane, for as long as its holder's heart beats."""
+    """The right to serve the first item of a lane, until its holder leaves or is found silent."""
 
     item: Item
     number: int
@@ -130,7 +130,11 @@ class Queues(Protocol):
         """Become a holder of leases, which last for `seconds` after each heartbeat."""
 
     async def heartbeat(self, holder: str, seconds: float) -> None:
-        """Renew all of a holder's leases or raise `LeaseLost`, and free those of dead holders."""
+        """Renew a holder's leases, and free those of silent holders.
+
+        A late one renews everybody's, since the store may have been away for them all. It raises
+        `LeaseLost` if another holder has freed this one's.
+        """
 
     async def leave(self, holder: str) -> None:
         """Give up a holder's leases, without counting them as attempts."""
@@ -173,6 +177,9 @@ class Paces(Protocol):
 
 class Store(Writer, Records, Logs, Queues, Paces, Protocol):
     """All the parts together."""
+
+    def stop_waiting(self) -> None:
+        """From now on, fail steps once the store has been silent for a second. For a shutdown."""
 
 
 class Contents(Protocol):

@@ -10,6 +10,9 @@ Queue = Literal["turn", "control", "outbox", "listen"]
 
 SHARED = ""
 """The pool that `serve` works on."""
+STOP = "stop"
+"""The signal that ends a turn. No other replaces it, and the ungated turns that a stopped item
+enqueues are stopped too."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -42,6 +45,16 @@ class Enqueue:
 
 
 @dataclass(slots=True)
+class Amend:
+    """Give an item a new body where it stands in line, if nobody holds it or has begun it."""
+
+    queue: Queue
+    lane: str
+    key: str
+    body: bytes
+
+
+@dataclass(slots=True)
 class Withdraw:
     """Remove an item, if nobody holds it or has begun it. Otherwise `must` makes it a conflict."""
 
@@ -53,14 +66,27 @@ class Withdraw:
 
 @dataclass(slots=True)
 class Signal:
-    """Leave a word for whoever holds, or next claims, each of a conversation's first turns.
+    """Leave a word for whoever holds, or next claims, a conversation's turns, and make them due.
 
-    A gated item that came after the item numbered `before` is not meant, and does not get it.
+    It reaches every ungated one. A gated one gets it only if it is first in its lane, and came
+    before the item numbered `before`.
     """
 
     conversation: str
     word: str
     before: int
+
+
+@dataclass(slots=True)
+class Hasten:
+    """Make a conversation's postponed turns due now."""
+
+    conversation: str
+
+
+@dataclass(slots=True)
+class NotStopped:
+    """Conflict if the leased item has the signal `STOP`."""
 
 
 @dataclass(slots=True)
@@ -156,7 +182,7 @@ class DropLog:
 
 
 Write = (
-    (Enqueue | Withdraw | Signal | Mark | Finish | Postpone)
+    (Enqueue | Amend | Withdraw | Signal | Hasten | NotStopped | Mark | Finish | Postpone)
     | (Put | Drop | Expect | Add)
     | (Append | Rewrite | PutBlob | DropLog)
 )

@@ -84,11 +84,12 @@ class StoreContract:
         await store.commit([w.Mark("half way")], fence(old))
         await asyncio.sleep(0.55)
 
+        successor = await store.join(60)
         with pytest.raises(LeaseLost):
             await store.commit([w.Append("log", b"late")], fence(old, 2))
         with pytest.raises(LeaseLost):
             await store.heartbeat(frozen, 60)
-        new = (await claim(store, await store.join(60)))["a1"]
+        new = (await claim(store, successor))["a1"]
         with pytest.raises(LeaseLost):
             await store.commit([w.Append("log", b"late")], fence(old, 3))
 
@@ -96,6 +97,18 @@ class StoreContract:
         assert await store.read("log") == []
         assert not await store.is_held(old.number, old.token)
         assert await store.is_held(new.number, new.token)
+
+    async def test_after_a_silence_of_all_holders_each_keeps_its_leases(self, store):
+        await store.commit([enqueue("a", "a1")])
+        first, second = await asyncio.gather(store.join(0.5), store.join(0.5))
+        lease = (await claim(store, second))["a1"]
+        await asyncio.sleep(0.55)
+
+        await store.commit([w.Mark("still mine")], fence(lease))
+        await store.heartbeat(first, 60)
+        assert await claim(store, first) == {}
+        await store.heartbeat(second, 60)
+        await store.commit([w.Finish()], fence(lease, 2))
 
     async def test_leaving_hands_work_over_without_counting_an_attempt(self, store, holder):
         await store.commit([enqueue("a", "a1")])
@@ -171,6 +184,26 @@ class StoreContract:
         between = leases["b1"].number
         await store.commit([w.Signal("a", "stop", between), w.Signal("b", "stop", between)])
         assert (await store.claim(holder, w.SHARED, ROOM)).signals == {leases["a1"].number: "stop"}
+
+    async def test_a_stop_reaches_all_that_was_set_going_and_what_comes_of_it(self, store, holder):
+        line = [enqueue("a", "now", gate="c"), enqueue("a", "said", gate="c"), enqueue("a", "next")]
+        await store.commit(line)
+        lease = (await claim(store, holder))["now"]
+        await store.commit([w.NotStopped()], fence(lease))
+        await store.commit([w.Signal("a", w.STOP, 99), w.Signal("a", "pause", 99)])
+        with pytest.raises(Conflict):
+            await store.commit([w.NotStopped()], fence(lease, 2))
+        await store.commit([enqueue("a", "follows"), w.Finish()], fence(lease, 3))
+
+        signals = {each.item.key: each.signal for each in await store.list_items(0)}
+        assert signals == {"said": "", "next": w.STOP, "follows": w.STOP}
+
+    @pytest.mark.parametrize("write", [w.Hasten("a"), w.Signal("a", w.STOP, 99)])
+    async def test_a_postponed_turn_can_be_made_due(self, store, holder, write):
+        timer = enqueue("a", "timer", queue="control", delay=60)
+        await store.commit([enqueue("a", "a1", delay=60), enqueue("b", "b1", delay=60), timer])
+        await store.commit([write])
+        assert list(await claim(store, holder)) == ["a1"]
 
     async def test_records_expire_and_are_scanned_in_pages(self, store):
         await store.commit([w.Put(key, b"v") for key in ("a/1", "a/2", "a/3", "b/1")])

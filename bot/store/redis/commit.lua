@@ -6,7 +6,7 @@
 
 local writes, planned = {}, {}
 local values, lengths, lanes, rewrites, sums = {}, {}, {}, {}, {}
-local fenced -- the leased item
+local fenced, fenced_signal -- the leased item, and its signal before this commit
 
 local function later(action, ...)
   push(planned, { action, ... })
@@ -150,13 +150,22 @@ function writes.Enqueue()
   elseif cap ~= '' and lane.size > tonumber(cap) then
     return false
   end
+  local stopped = fenced_signal == STOP and queue == 'turn' and gate == ''
   local item = {
     queue = queue, lane = name, key = key, conversation = conversation, pool = pool, gate = gate,
     due = now + delay, first = lane.size == 0, holder = '', token = 0, attempts = 0, mark = '',
-    signal = '',
+    signal = stopped and STOP or '',
   }
   lane.size, lane.items[key] = lane.size + 1, item
   later(number_and_insert, item, body)
+end
+
+function writes.Amend()
+  local queue, name, key, body = take(4)
+  local item = find(lane_of(queue, name), key)
+  if item and not item.held and item.mark == '' then
+    later(save, item, 'body', body)
+  end
 end
 
 function writes.Withdraw()
@@ -172,6 +181,14 @@ end
 function writes.Signal()
   local conversation, word, before = take(3)
   later(signal, conversation, word, tonumber(before))
+end
+
+function writes.Hasten()
+  later(hasten_turns, take(1))
+end
+
+function writes.NotStopped()
+  return fenced_signal ~= STOP
 end
 
 function writes.Mark()
@@ -243,7 +260,7 @@ function steps.commit()
   elseif tonumber(step) <= item.step then
     return { 'done', {}, 0 }
   end
-  fenced = item
+  fenced, fenced_signal = item, item.signal
   later(save, item, 'step', step)
   local outcome = commit()
   if outcome[1] == 'done' then

@@ -9,7 +9,16 @@ from trunkline.bot.store.protocol import Fence
 from trunkline.bot.store.redis.database import Access, Argument
 
 _LEASED = (w.Mark, w.Finish, w.Postpone)
-_NEED_NO_ROOM = (*_LEASED, w.Withdraw, w.Signal, w.Drop, w.Expect, w.DropLog)
+_NEED_NO_ROOM = (
+    *_LEASED,
+    w.Withdraw,
+    w.Signal,
+    w.Hasten,
+    w.NotStopped,
+    w.Drop,
+    w.Expect,
+    w.DropLog,
+)
 _LONGEST = 100 * 365 * 86400
 
 
@@ -60,10 +69,16 @@ def _encode(write: w.Write) -> tuple[Argument, ...]:
             return ("ExpectAbsent", key) if value is None else ("Expect", key, value)
         case w.Enqueue(item, cap):
             return "Enqueue", *item_fields(item), span(item.delay), _optional(cap)
+        case w.Amend(queue, lane, key, body):
+            return "Amend", queue, lane, key, body
         case w.Withdraw(queue, lane, key, must):
             return "Withdraw", queue, lane, key, int(must)
         case w.Signal(conversation, word, before):
             return "Signal", conversation, word, before
+        case w.Hasten(conversation):
+            return "Hasten", conversation
+        case w.NotStopped():
+            return ("NotStopped",)
         case w.Mark(text):
             return "Mark", text
         case w.Finish():

@@ -15,6 +15,7 @@ from typing import Any
 from redis import exceptions
 from redis.asyncio.connection import Connection
 
+from trunkline.bindings.backoff import Backoff
 from trunkline.bot.errors import StoreError
 from trunkline.bot.store.protocol import FORMAT, check_format
 from trunkline.bot.store.redis.server import FAILURES, Server, read_info
@@ -76,7 +77,17 @@ class Database:
         """Steps that were already given are still sent."""
         self._closed = True
         self._arrived.set()
-        await self._task
+        await asyncio.wait([self._task])
+        if not self._task.cancelled():
+            self._task.result()
+
+    def stop_waiting(self, oldest: _Step | None = None) -> None:
+        """Close as soon as one step has stayed first in line for a second."""
+        first = self._steps[0] if self._steps else None
+        if first and first is oldest:
+            self._task.cancel()
+        elif not self._task.done():
+            asyncio.get_running_loop().call_later(1, self.stop_waiting, first)
 
     def command(self, *arguments: Argument) -> asyncio.Future[Any]:
         """A plain command, which must be harmless to repeat."""
@@ -103,7 +114,7 @@ class Database:
         return future
 
     async def _work(self) -> None:
-        pause = 0.0
+        backoff = Backoff(longest=0.25, first=0.01)
         try:
             while self._steps or not self._closed:
                 if not self._steps:
@@ -112,12 +123,11 @@ class Database:
                     continue
                 try:
                     await self._exchange(await self._connected())
-                    pause = 0
+                    backoff.reset()
                 except (StoreError, *FAILURES) as error:
                     await self._disconnect()
                     self._give_up(error)
-                    await asyncio.sleep(pause)
-                    pause = min(pause * 2 or 0.02, 0.25)
+                    await backoff.wait()
         finally:
             self._closed = True
             self._give_up(StoreError("The store is closed."))

@@ -1,5 +1,6 @@
 -- Items and leases: who holds what, and what can be claimed.
 
+local STOP = 'stop'
 local loaded = {}
 
 local function id_of(number)
@@ -123,25 +124,53 @@ local function remove(item)
   end
 end
 
-local function signal(conversation, word, before)
+local function hasten(item)
+  if item.due > now then
+    item.due = now
+    save(item, 'due', now)
+    if item.first and item.holder == '' then
+      offer(item)
+    end
+  end
+end
+
+local function turns_of(conversation)
+  local turns = {}
   for _, id in ipairs(call('ZRANGE', prefix .. 'conversation:' .. conversation, 0, -1)) do
-    local item = load_item(id)
-    if item.queue == 'turn' and item.first and (tonumber(id) < before or item.gate == '') then
+    if load_item(id).queue == 'turn' then
+      push(turns, load_item(id))
+    end
+  end
+  return turns
+end
+
+local function hasten_turns(conversation)
+  for _, item in ipairs(turns_of(conversation)) do
+    if item.first then
+      hasten(item)
+    end
+  end
+end
+
+local function signal(conversation, word, before)
+  for _, item in ipairs(turns_of(conversation)) do
+    if item.signal ~= STOP and (item.gate == '' or item.first and tonumber(item.id) < before) then
       item.signal, changed = word, true
       save(item, 'signal', word)
+      hasten(item)
       if item.holder ~= '' and word == '' then
-        call('HDEL', prefix .. 'signals:' .. item.holder, id)
+        call('HDEL', prefix .. 'signals:' .. item.holder, item.id)
       elseif item.holder ~= '' then
-        call('HSET', prefix .. 'signals:' .. item.holder, id, word)
+        call('HSET', prefix .. 'signals:' .. item.holder, item.id, word)
       end
     end
   end
 end
 
--- How long a holder's leases still last, or nil.
+-- How long until others may free a holder's leases, which is 0 if they may now. Nil if they have.
 local function time_left(holder)
-  local left = (tonumber(call('ZSCORE', prefix .. 'holders', holder)) or 0) - now
-  return left > 0 and left or nil
+  local expires = tonumber(call('ZSCORE', prefix .. 'holders', holder))
+  return expires and math.max(expires - now, 0)
 end
 
 -- The item and the time left, if this lease can still write.
@@ -177,7 +206,13 @@ end
 
 function steps.heartbeat()
   local holder, span = take(2)
-  return time_left(holder) and renew(holder, span) or 0
+  local left = time_left(holder)
+  if left and left < span / 2 then
+    for _, other in ipairs(call('ZRANGE', prefix .. 'holders', 0, -1)) do
+      call('ZADD', prefix .. 'holders', 'GT', now + span, other)
+    end
+  end
+  return left and renew(holder, span) or 0
 end
 
 function steps.leave()

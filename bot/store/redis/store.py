@@ -56,6 +56,9 @@ class RedisStore:
         await asyncio.wait(self._tasks.values())
         await self._server.close()
 
+    def stop_waiting(self) -> None:
+        self._database.stop_waiting()
+
     async def commit(self, writes: Sequence[Write], fence: Fence | None = None) -> dict[str, int]:
         arguments, access = commit.encode(writes, fence), commit.access_for(writes)
         changed = True  # unless Redis says otherwise

@@ -9,12 +9,15 @@ from trunkline.bot.store import writes as w
 from trunkline.bot.store.protocol import Fence
 from trunkline.bot.store.sqlite.records import Changes, whole
 
+_UNTOUCHED = "queue = ? AND lane = ? AND key = ? AND holder IS NULL AND mark = ''"
+
 
 def commit(db: Connection, writes: Sequence[w.Write], fence: Fence | None) -> dict[str, int]:
     now = time.time()
     sums: dict[str, int] = {}
     records = Changes(db, [each.key for each in writes if isinstance(each, (w.Add, w.Expect))], now)
-    if fence and not _advance(db, fence):
+    signal = _advance(db, fence) if fence else ""
+    if signal is None:
         keys = [write.key for write in writes if isinstance(write, w.Add)]
         return {key: whole(records.values.get(key)) for key in keys}
     for write in writes:
@@ -30,8 +33,11 @@ def commit(db: Connection, writes: Sequence[w.Write], fence: Fence | None) -> di
                     raise Conflict(write)
             case w.Append() | w.Rewrite() | w.PutBlob() | w.DropLog():
                 _write_log(db, write)
-            case w.Enqueue() | w.Withdraw() | w.Signal():
-                _write_queue(db, write, now)
+            case w.Enqueue() | w.Amend() | w.Withdraw() | w.Signal() | w.Hasten():
+                _write_queue(db, write, signal, now)
+            case w.NotStopped():
+                if signal == w.STOP:
+                    raise Conflict(write)
             case w.Mark() | w.Finish() | w.Postpone():
                 if not fence:
                     raise LeaseLost(f"{type(write).__name__} needs a lease.")
@@ -41,24 +47,20 @@ def commit(db: Connection, writes: Sequence[w.Write], fence: Fence | None) -> di
 
 
 def is_held(db: Connection, number: int, token: int) -> bool:
-    found = db.execute(
-        "SELECT 1 FROM items JOIN holders ON id = holder "
-        "WHERE number = ? AND token = ? AND expires > ?",
-        (number, token, time.time()),
-    )
-    return found.fetchone() is not None
+    query = "SELECT 1 FROM items WHERE number = ? AND token = ? AND holder IS NOT NULL"
+    return db.execute(query, (number, token)).fetchone() is not None
 
 
-def _advance(db: Connection, fence: Fence) -> bool:
-    """Take the lease to the fence's step. False if it has been there."""
+def _advance(db: Connection, fence: Fence) -> str | None:
+    """Take the lease to the fence's step, and give its item's signal. None if it has been there."""
     advanced = db.execute(
         "UPDATE items SET step = ?1 WHERE number = ?2 AND token = ?3 AND step < ?1 "
-        "AND (SELECT expires FROM holders WHERE id = holder) > ?4",
-        (fence.step, fence.number, fence.token, time.time()),
-    ).rowcount
+        "AND holder IS NOT NULL RETURNING signal",
+        (fence.step, fence.number, fence.token),
+    ).fetchall()
     if not advanced and not is_held(db, fence.number, fence.token):
         raise LeaseLost("The lease has ended.")
-    return bool(advanced)
+    return advanced[0][0] if advanced else None
 
 
 def _write_log(db: Connection, write: w.Append | w.Rewrite | w.PutBlob | w.DropLog) -> None:
@@ -86,7 +88,13 @@ def _write_log(db: Connection, write: w.Append | w.Rewrite | w.PutBlob | w.DropL
             db.execute("DELETE FROM blobs WHERE log = ?", (log,))
 
 
-def _write_queue(db: Connection, write: w.Enqueue | w.Withdraw | w.Signal, now: float) -> None:
+def _write_queue(
+    db: Connection,
+    write: w.Enqueue | w.Amend | w.Withdraw | w.Signal | w.Hasten,
+    signal: str,
+    now: float,
+) -> None:
+    """`signal` is the leased item's."""
     match write:
         case w.Enqueue(item, cap):
             length, same = db.execute(
@@ -102,20 +110,29 @@ def _write_queue(db: Connection, write: w.Enqueue | w.Withdraw | w.Signal, now: 
                 raise Conflict(write)
             else:
                 names = (item.queue, item.lane, item.key, item.conversation, item.pool, item.gate)
+                stopped = signal == w.STOP and item.queue == "turn" and not item.gate
                 db.execute(
                     "INSERT INTO items (queue, lane, key, conversation, pool, gate, due, first, "
-                    "body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                    (*names, now + item.delay, length == 0, item.body),
+                    "signal, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    (*names, now + item.delay, length == 0, w.STOP if stopped else "", item.body),
                 )
+        case w.Amend(queue, lane, key, body):
+            db.execute(f"UPDATE items SET body = ? WHERE {_UNTOUCHED}", (body, queue, lane, key))
         case w.Withdraw(queue, lane, key, must):
-            which = "queue = ? AND lane = ? AND key = ? AND holder IS NULL AND mark = ''"
-            if not _remove(db, which, (queue, lane, key), now) and must:
+            if not _remove(db, _UNTOUCHED, (queue, lane, key), now) and must:
                 raise Conflict(write)
         case w.Signal(conversation, word, before):
             db.execute(
-                "UPDATE items INDEXED BY items_by_conversation SET signal = ? "
-                "WHERE conversation = ? AND queue = 'turn' AND first AND (number < ? OR gate = '')",
-                (word, conversation, before),
+                "UPDATE items INDEXED BY items_by_conversation SET signal = ?, due = min(due, ?) "
+                "WHERE conversation = ? AND queue = 'turn' AND signal != ? "
+                "AND (gate = '' OR first AND number < ?)",
+                (word, now, conversation, w.STOP, before),
+            )
+        case w.Hasten(conversation):
+            db.execute(
+                "UPDATE items INDEXED BY items_by_conversation SET due = min(due, ?) "
+                "WHERE conversation = ? AND queue = 'turn' AND first",
+                (now, conversation),
             )
 
 

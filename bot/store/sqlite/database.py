@@ -20,6 +20,9 @@ T = TypeVar("T")
 POLL_SECONDS = 0.05
 """How soon another process's commit is noticed."""
 BUSY_SECONDS = 30
+"""How long a step waits for another process's lock."""
+_LOOK_UP_SECONDS = 0.1
+"""SQLite's own wait cannot be interrupted, so it is kept this short, and repeated."""
 BATCH = 256
 
 
@@ -46,6 +49,8 @@ class Database:
         self._gathered: list[_Step] = []
         self._closed = False
         self._syncing = True
+        self._in_a_hurry = False
+        self._locked_since: float | None = None
 
     async def open(self) -> None:
         try:
@@ -53,6 +58,9 @@ class Database:
         except (sqlite3.Error, OSError) as error:
             fix = "Check the path, and that you may write there."
             raise StoreError(f"The store {self._path} cannot be opened: {error}. {fix}") from error
+        except asyncio.CancelledError:
+            self.stop_waiting()  # the process cannot exit before that thread does
+            raise
         self._loop = asyncio.get_running_loop()
         self._thread = threading.Thread(target=self._work, args=[connection], daemon=True)
         self._thread.start()
@@ -62,6 +70,9 @@ class Database:
         self._hand_over()
         self._steps.put(None)
         await asyncio.to_thread(self._thread.join)
+
+    def stop_waiting(self) -> None:
+        self._in_a_hurry = True
 
     def step(
         self, run: Callable[[sqlite3.Connection], T], *, writes: bool, durable: bool = True
@@ -110,20 +121,20 @@ class Database:
         self._path.touch(mode=0o600)
         db = sqlite3.connect(
             self._path,
-            timeout=BUSY_SECONDS,
+            timeout=_LOOK_UP_SECONDS,
             isolation_level=None,
             check_same_thread=False,
             cached_statements=256,
         )
         try:
-            self._prepare(db)
+            self._when_unlocked(db, lambda: self._prepare(db))
         except BaseException:
             db.close()
             raise
         return db
 
     def _prepare(self, db: sqlite3.Connection) -> None:
-        _use_wal(db)
+        db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA secure_delete = ON")  # erased text must not linger in free pages
         db.execute("PRAGMA temp_store = MEMORY")  # or each savepoint's pages may go to a file
@@ -161,7 +172,8 @@ class Database:
 
     def _run(self, db: sqlite3.Connection, batch: list[_Step]) -> None:
         writing = [step for step in batch if step.writes]
-        try:
+
+        def transaction() -> None:
             if writing:
                 self._sync(db, any(step.durable for step in writing))
             db.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
@@ -169,30 +181,36 @@ class Database:
             if not all(_run_step(db, step) for step in batch):
                 _start_over(db, batch)
             db.execute("COMMIT")
+
+        try:
+            self._when_unlocked(db, transaction)
+            if writing:
+                self._locked_since = None
         except sqlite3.Error as error:
-            with suppress(sqlite3.Error):  # after some errors SQLite has already rolled back
-                db.execute("ROLLBACK")
             for step in batch:
                 step.error = StoreError(f"The store {self._path} failed: {error}")
+
+    def _when_unlocked(self, db: sqlite3.Connection, transaction: Callable[[], None]) -> None:
+        """Run a transaction, and again while another process has the lock."""
+        deadline = time.monotonic() + BUSY_SECONDS
+        while True:
+            try:
+                return transaction()
+            except sqlite3.Error as error:
+                with suppress(sqlite3.Error):  # after some errors SQLite has already rolled back
+                    db.execute("ROLLBACK")
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:
+                    raise
+                self._locked_since = self._locked_since or time.monotonic()
+                if time.monotonic() > (self._locked_since + 1 if self._in_a_hurry else deadline):
+                    raise
+                time.sleep(0.005)  # changing the journal mode ignores SQLite's own wait
 
     def _sync(self, db: sqlite3.Connection, wanted: bool) -> None:
         """At NORMAL a commit skips its fsync. A power cut may undo it, but corrupts nothing."""
         if wanted != self._syncing:
             db.execute(f"PRAGMA synchronous = {'FULL' if wanted else 'NORMAL'}")
             self._syncing = wanted
-
-
-def _use_wal(db: sqlite3.Connection) -> None:
-    """Changing the journal mode ignores the busy timeout, and processes may start together."""
-    deadline = time.monotonic() + BUSY_SECONDS
-    while True:
-        try:
-            db.execute("PRAGMA journal_mode = WAL")
-            return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
 
 
 def _data_version(db: sqlite3.Connection) -> object:

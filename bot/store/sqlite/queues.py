@@ -17,10 +17,11 @@ _READY = """
         AND earlier.number < items.number
     )
 """
+_LOST = "This process was silent for longer than store.lease_seconds."
 _QUEUES = get_args(Queue)
 _SOONEST = "SELECT min(due) FROM items WHERE first AND holder IS NULL AND pool = ?2"
 _OUTLOOK = (
-    "SELECT (SELECT 1 FROM holders WHERE id = ?1 AND expires > ?3), "
+    "SELECT (SELECT 1 FROM holders WHERE id = ?1), "
     f"({_SOONEST} AND queue IN {_QUEUES} AND due > ?3), "
     + ", ".join(f"({_SOONEST} AND queue = '{queue}')" for queue in _QUEUES)
 )
@@ -40,11 +41,14 @@ def join(db: Connection, holder: str, seconds: float) -> None:
 
 def renew(db: Connection, holder: str, seconds: float) -> None:
     now = time.time()
-    renewed = db.execute(
-        "UPDATE holders SET expires = ? WHERE id = ? AND expires > ?", (now + seconds, holder, now)
+    found = db.execute("SELECT expires FROM holders WHERE id = ?", (holder,)).fetchone()
+    if not found:
+        raise LeaseLost(_LOST)
+    is_late = found[0] < now + seconds / 2
+    db.execute(
+        "UPDATE holders SET expires = max(expires, ?) WHERE id = ? OR ?",
+        (now + seconds, holder, is_late),
     )
-    if not renewed.rowcount:
-        raise LeaseLost("This process was silent for longer than store.lease_seconds.")
 
 
 def reap(db: Connection, running: Collection[str]) -> None:
@@ -68,7 +72,7 @@ def claim(db: Connection, holder: str, pool: str, room: Mapping[Queue, int], onl
     now = time.time()
     alive, due, *earliest = db.execute(_OUTLOOK, (holder, pool, now)).fetchone()
     if not alive:
-        raise LeaseLost("This process was silent for longer than store.lease_seconds.")
+        raise LeaseLost(_LOST)
     waiting = {
         queue for queue, at in zip(_QUEUES, earliest, strict=True) if at is not None and at <= now
     }

@@ -15,9 +15,18 @@ from trunkline.bot.store.sqlite.commit import commit, is_held
 from trunkline.bot.store.sqlite.database import Database
 from trunkline.bot.store.sqlite.presence import Presence
 from trunkline.bot.store.sqlite.records import LIVE
-from trunkline.bot.store.writes import Enqueue, Finish, Postpone, Queue, Signal, Withdraw, Write
+from trunkline.bot.store.writes import (
+    Enqueue,
+    Finish,
+    Hasten,
+    Postpone,
+    Queue,
+    Signal,
+    Withdraw,
+    Write,
+)
 
-_WAKING = frozenset({Enqueue, Finish, Postpone, Signal, Withdraw})
+_WAKING = frozenset({Enqueue, Finish, Hasten, Postpone, Signal, Withdraw})
 _SWEEP = 20_000
 """Expired records removed at each heartbeat: more than a busy bot makes between two."""
 
@@ -38,6 +47,9 @@ class SqliteStore:
     async def __aexit__(self, *exception: object) -> None:
         await self._database.close()
         self._presence.close()
+
+    def stop_waiting(self) -> None:
+        self._database.stop_waiting()
 
     def commit(
         self, writes: Sequence[Write], fence: Fence | None = None

@@ -30,8 +30,10 @@ item = st.builds(
 enqueue = st.builds(w.Enqueue, item, st.none() | small)
 queue_write = st.one_of(
     enqueue,
+    st.builds(w.Amend, queue, name, st.sampled_from("xyz"), st.just(b"amended")),
     st.builds(w.Withdraw, queue, name, st.sampled_from("xyz")),
-    st.builds(w.Signal, name, st.sampled_from(["stop", ""]), st.integers(0, 9)),
+    st.builds(w.Signal, name, st.sampled_from(["stop", "pause", ""]), st.integers(0, 9)),
+    st.builds(w.Hasten, name),
 )
 other_write = st.one_of(
     st.builds(w.Put, name, data),
@@ -44,7 +46,7 @@ other_write = st.one_of(
     st.builds(w.DropLog, name),
 )
 leased_write = st.sampled_from(
-    [w.Finish(), w.Mark("m"), w.Postpone(0), w.Postpone(0, attempted=False)]
+    [w.Finish(), w.Mark("m"), w.NotStopped(), w.Postpone(0), w.Postpone(0, attempted=False)]
 )
 step = st.one_of(
     st.tuples(st.just("commit"), st.lists(enqueue, min_size=1, max_size=4)),
