@@ -122,11 +122,20 @@ class Bot(Declarations):
             raise
         if self._serving.done():
             self._serving.result()
+        self._body, self._body_cancelled = asyncio.current_task(), False
+        self._serving.add_done_callback(self._cancel_body)
         return self
 
     async def __aexit__(self, *exception: object) -> None:
+        """If the bot has failed, the block was cancelled, and the failure is raised here."""
         self._stopping.set()
+        if self._body and self._body_cancelled:
+            self._body.uncancel()
         await self._serving
+
+    def _cancel_body(self, _: object) -> None:
+        if self._body and not self._stopping.is_set():
+            self._body_cancelled = self._body.cancel()
 
     def _add(self, declared: D) -> D:
         if self._is_running:  # a guard that came too late would otherwise guard nothing

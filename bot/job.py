@@ -2,25 +2,26 @@
 
 import asyncio
 import secrets
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
+from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.errors import Unavailable
 from trunkline.bot.errors import Conflict, LeaseLost, StoreError
 from trunkline.bot.store.protocol import Fence, Lease, Store
-from trunkline.bot.store.writes import Finish, Postpone, Write
+from trunkline.bot.store.writes import STOP as STOP
+from trunkline.bot.store.writes import Finish, Mark, NotStopped, Postpone, Write
 
 T = TypeVar("T")
 
-_FRESH_SECONDS = 1
-"""How long what was read ahead is trusted. A download or a guard can hold a turn up for longer."""
-
-STOP = "stop"
 PAUSE = "pause"
 CRASH = "crash"
-"""Send these two through `once`."""
+"""`PAUSE` and `CRASH` are meant for the current holder only: wrap them with `once`."""
+LOST = "lost"
+"""The worker's own signal, for a job whose lease is gone."""
+
+_LONGEST_PAUSE = 2
 
 
 class Stopped(Exception):
@@ -35,7 +36,7 @@ class Crashed(Exception):
     """The turn is to be dropped, as if its process had died."""
 
 
-_ENDINGS = {STOP: Stopped, PAUSE: Paused, CRASH: Crashed}
+_ENDINGS = {STOP: Stopped, PAUSE: Paused, CRASH: Crashed, LOST: LeaseLost}
 
 
 def once(word: str) -> str:
@@ -44,7 +45,7 @@ def once(word: str) -> str:
 
 
 class Job:
-    """Writes that are added with no `await` between them are committed together."""
+    """Gathers writes for one leased item. Those added with no `await` between go in together."""
 
     def __init__(
         self,
@@ -54,19 +55,17 @@ class Job:
         complain: Callable[[Exception], None],
     ) -> None:
         self.lease = lease
+        """Its `mark` follows the job's commits."""
         self.still_ours = still_ours
-        """Whether the last heartbeat still covers the lease. Ask it before an outside effect."""
+        """Whether the last heartbeat still covers the lease."""
         self.sums: dict[str, int] = {}
         """The newest values of the numbers that its commits changed."""
-        self.doomed = False
-        """Whether it has been found to kill the process, and is only to be told so."""
+        self.doomed = ""
+        """Why the item is being given up. Its handler is only to say this, and tidy up."""
         self.ended = False
         self._store = store
         self._complain = complain
         self._pending: list[Write] = []
-        self._ahead: set[str] = set()
-        self._found: dict[str, bytes] = {}
-        self._fresh_until = 0.0
         self._step = 0
         self._committing = asyncio.Lock()
         self._heard = lease.signal
@@ -74,27 +73,28 @@ class Job:
         self._pausable = True
         self._scope: asyncio.Timeout | None = None
 
-    async def read_ahead(self, keys: Sequence[str]) -> None:
-        """Read in one step what `get` will be asked for, piece by piece, before the next commit."""
-        self._found, self._ahead = await self._store.get(keys), set(keys)
-        self._fresh_until = time.monotonic() + _FRESH_SECONDS
-
     async def get(self, keys: Sequence[str]) -> dict[str, bytes]:
-        """As the store's. What was read ahead is given once, so a second look is fresh."""
-        if not self._ahead.issuperset(keys) or time.monotonic() > self._fresh_until:
-            return await self._store.get(keys)
-        self._ahead.difference_update(keys)
-        return {key: self._found[key] for key in keys if key in self._found}
+        """Read records, waiting for as long as the store is down."""
+        return await self._when_store_is_up(lambda: self._store.get(keys))
+
+    async def confirm(self) -> None:
+        """Raise `LeaseLost` if another process has the item. Call it before an outside effect."""
+        number, token = self.lease.number, self.lease.token
+        if not self.still_ours() and not await self._when_store_is_up(
+            lambda: self._store.is_held(number, token)
+        ):
+            raise LeaseLost("This process was silent for longer than store.lease_seconds.")
 
     async def outlast(self, look_up: Callable[[], Awaitable[T]]) -> T:
         """Wait out an outage in place. Starting the turn over would pay for its calls again."""
+        backoff = Backoff(_LONGEST_PAUSE)
         while True:
             try:
                 return await look_up()
             except Unavailable as error:
                 self._complain(error)
             await self.commit()  # or a settled call's reservation is held while we wait
-            await asyncio.sleep(1)
+            await backoff.wait()
 
     def add(self, *writes: Write) -> None:
         self._pending += writes
@@ -103,39 +103,47 @@ class Job:
         self._pending = []
 
     async def commit(self, *conditional: Write) -> None:
-        """Store what was added, and these. After a `Conflict`, what was added is still pending."""
+        """Store what was added, and these. After a `Conflict`, what was added is still pending.
+
+        A turn learns here of any stop that was stored earlier, so no call starts after one.
+        """
         async with self._committing:
             if self.ended or not (self._pending or conditional):
                 return None
-            count = len(self._pending)
-            writes = [*self._pending, *conditional]
-            self._step += 1
-            self._ahead.clear()
-            fence = Fence(self.lease.number, self.lease.token, self._step)
-            wait = 0.0
-            while True:
+            if self.lease.item.queue == "turn" and self._word != STOP:
                 try:
-                    return await self._send(writes, fence, count)
-                except (Conflict, LeaseLost):
-                    raise
-                except StoreError as error:
-                    self._complain(error)
-                    wait = min(wait * 2 or 0.1, 2)
-                    await asyncio.sleep(wait)
+                    return await self._commit(NotStopped(), *conditional)
+                except Conflict as conflict:
+                    if conflict.write != NotStopped():
+                        raise
+                    self.signal(STOP)
+            await self._commit(*conditional)
 
     async def finish(self, *writes: Write) -> None:
         await self.commit(*writes, Finish())
 
     async def postpone(self, seconds: float, *, attempted: bool) -> None:
-        await self.commit(Postpone(seconds, attempted))
+        await self.end_unless_stopped(Postpone(seconds, attempted))
+
+    async def end_unless_stopped(self, *writes: Write) -> None:
+        """Commit writes that end the lease, unless a stop has come since the item was claimed.
+
+        In that case they are dropped, and the item is served again to obey it.
+        """
+        try:
+            await self.commit(*([] if self.lease.signal == STOP else [NotStopped()]), *writes)
+        except Conflict as conflict:
+            if conflict.write != NotStopped():
+                raise
+            await self.commit(Postpone(0, attempted=False))
 
     def signal(self, signal: str) -> None:
-        if signal != self._heard and self._word != STOP:
+        if signal and signal != self._heard and self._word != STOP:
             self._heard, self._word = signal, signal.partition(":")[0]
             self._react()
 
     def allow_pause(self, allowed: bool) -> None:
-        """A pause waits for running tools, whose outcome would otherwise be unknown."""
+        """A pause and a lost lease wait for running tools, which must not be left half done."""
         self._pausable = allowed
         self._react()
 
@@ -157,7 +165,25 @@ class Job:
 
     def _react(self) -> None:
         if self._word and self._scope and not self._scope.expired():
-            self._scope.reschedule(0 if self._pausable or self._word != PAUSE else None)
+            waits = self._word in (PAUSE, LOST) and not self._pausable
+            self._scope.reschedule(None if waits else 0)
+
+    async def _when_store_is_up(self, step: Callable[[], Awaitable[T]]) -> T:
+        backoff = Backoff(_LONGEST_PAUSE, first=0.1)
+        while True:
+            try:
+                return await step()
+            except LeaseLost:
+                raise
+            except StoreError as error:
+                self._complain(error)
+            await backoff.wait()
+
+    async def _commit(self, *conditional: Write) -> None:
+        count, writes = len(self._pending), [*self._pending, *conditional]
+        self._step += 1
+        fence = Fence(self.lease.number, self.lease.token, self._step)
+        await self._when_store_is_up(lambda: self._send(writes, fence, count))
 
     async def _send(self, writes: list[Write], fence: Fence, count: int) -> None:
         """A caller that is cancelled still learns the outcome, so that no write is made twice."""
@@ -174,6 +200,9 @@ class Job:
             del self._pending[:count]
             self.sums |= sending.result()
             self.ended = isinstance(writes[-1], (Finish, Postpone))
+            for write in writes:
+                if isinstance(write, Mark):
+                    self.lease.mark = write.text
         if cancelled:
             raise cancelled
         sending.result()

@@ -1,32 +1,32 @@
 """One inbox item becomes a command or a turn, if its sender may have one."""
 
-import random
+import logging
 from contextlib import suppress
 from dataclasses import replace
 
 from trunkline.agents.result import Result
+from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.errors import TrunklineError, Unavailable, nearest
 from trunkline.bindings.levels import Position
 from trunkline.bot.commands.registry import Invocation, Registry, outcome_of
 from trunkline.bot.errors import BadCommand, Conflict, Refused
 from trunkline.bot.inbound.hearing import unhear
-from trunkline.bot.job import STOP, Job
+from trunkline.bot.job import STOP, Crashed, Job, Paused
 from trunkline.bot.outbound.posts import plain, reply
 from trunkline.bot.oversight.audit import audited
 from trunkline.bot.oversight.requests import expire
 from trunkline.bot.runtime.parts import Parts
-from trunkline.bot.runtime.probation import LAST_ATTEMPT
+from trunkline.bot.runtime.shares import LOOK_AGAIN_SECONDS, Shares
 from trunkline.bot.sessions.repairs import repair
 from trunkline.bot.sessions.results import keep
 from trunkline.bot.sessions.stored import PAUSED
 from trunkline.bot.shell.script import Script
 from trunkline.bot.shell.serve import run_script
-from trunkline.bot.store.writes import Expect, Put
+from trunkline.bot.store.writes import Append, Expect, Postpone, Put
 from trunkline.bot.triggers.hooks.notification import Notification
 from trunkline.bot.triggers.hooks.serve import notify
 from trunkline.bot.triggers.schedules.firing import Firing
 from trunkline.bot.triggers.schedules.serve import fire
-from trunkline.bot.turns.foresight import look_ahead
 from trunkline.bot.turns.serve import TurnJob
 from trunkline.bot.turns.titles import write_title
 from trunkline.bot.work import (
@@ -37,13 +37,28 @@ from trunkline.bot.work import (
     Message,
     Origin,
     Refusal,
+    Resume,
     Revert,
+    Task,
     Title,
+    Wake,
     Work,
 )
 
+logger = logging.getLogger(__name__)
+
 STRANGER_SECONDS = 3600
 """How often a stranger is told whom to ask."""
+MAX_CRASHES = 5
+"""An item is given up once this many processes have died, or lost their lease, while on it."""
+AT_ONCE_AFTER_CRASHES = {3: 8, 4: 1}
+"""Turns that have been through so many crashes run in ever smaller groups. One that causes them
+has been through them all, so it has its last try with no neighbour that is near its own."""
+_MAX_CONFLICTS = 8
+
+_SEE_LOG = "so I have given up on it. An owner can find the cause in the log."
+CRASHED = f"I crashed several times on that, {_SEE_LOG}"
+BROKE = f"Something went wrong with that, {_SEE_LOG}"
 
 
 def can_pause(work: Work) -> bool:
@@ -55,53 +70,82 @@ class Runner:
     def __init__(self, parts: Parts, registry: Registry) -> None:
         self._parts = parts
         self._registry = registry
-        self._running: dict[str, int] = {}
-        slots = parts.config.tables.limits.concurrent_turns
-        self._share = max(slots * 3 // 4, 1)
+        self._shares = Shares(parts.store)
+        self._share = max(parts.config.tables.limits.concurrent_turns * 3 // 4, 1)
 
     async def serve_turn(self, job: Job) -> None:
         """No person or channel takes more than its share of the slots, so the rest get theirs."""
-        work = WORK.decode(job.lease.item.body)
-        users = (f"person {work.origin.person}", f"channel {work.origin.channel_id}")
-        stopped = job.lease.signal == STOP
-        if not stopped and any(self._running.get(each, 0) >= self._share for each in users):
-            return await job.postpone(random.uniform(0.1, 0.5), attempted=False)
-        for each in users:
-            self._running[each] = self._running.get(each, 0) + 1
-        try:
-            await look_ahead(self._parts, job, work)
-            paused = [PAUSED + work.origin.conversation]
-            if not stopped and can_pause(work) and await job.get(paused):
-                return await job.postpone(0.5, attempted=False)
-            await self._serve(job, work)
-        finally:
-            for each in users:
-                self._running[each] -= 1
-                if not self._running[each]:
-                    del self._running[each]
+        work, limits = WORK.decode(job.lease.item.body), {}
+        if job.lease.signal != STOP:
+            if can_pause(work) and await self._wait_if_paused(job, work.origin):
+                return
+            users = (f"person {work.origin.person}", f"channel {work.origin.channel_id}")
+            limits = dict.fromkeys(users, self._share)
+        await self._parts.definitions.refresh()
+        if at_once := AT_ONCE_AFTER_CRASHES.get(job.lease.attempt - 1):
+            limits["crashed"] = at_once
+        async with self._shares.admit(job, limits) as admitted:
+            if admitted:
+                await self._serve(job, work)
 
     async def serve_control(self, job: Job) -> None:
         await self._serve(job, WORK.decode(job.lease.item.body))
 
+    async def _wait_if_paused(self, job: Job, origin: Origin) -> bool:
+        paused = PAUSED + origin.conversation
+        if await job.get([paused]):
+            with suppress(Conflict):  # it has just been resumed
+                postpone = Postpone(LOOK_AGAIN_SECONDS, attempted=False)
+                await job.end_unless_stopped(Expect(paused, b""), postpone)
+        return job.ended
+
     async def _serve(self, job: Job, work: Work) -> None:
+        """Do the work, or tell its sender why not."""
+        if job.lease.attempt > MAX_CRASHES:
+            logger.error("%s: the process died %d times on this.", job.lease.item.lane, MAX_CRASHES)
+            return await self._give_up(job, work, CRASHED)
         try:
-            if job.lease.attempt > LAST_ATTEMPT + 1:
-                raise BadCommand("Something went wrong with that message, and I have given up.")
-            await self._dispatch(job, work)
-        except Conflict as conflict:
-            if not isinstance(conflict.write, Expect):
-                raise
-            job.discard()  # what it read has changed, so it is judged afresh
-            await job.postpone(0, attempted=False)
-        except Unavailable:
+            await self._dispatch_afresh(job, work)
+        except (Unavailable, Paused, Crashed):
             raise
         except TrunklineError as error:
             await self._refuse(job, work, error)
+        except Exception:
+            logger.exception("%s: this failed, and is skipped.", job.lease.item.lane)
+            await self._give_up(job, work, BROKE)
+
+    async def _dispatch_afresh(self, job: Job, work: Work) -> None:
+        """If something that it read has changed by the time it writes, judge it again."""
+        backoff = Backoff(longest=0.5, first=0.01)
+        while True:
+            try:
+                return await self._dispatch(job, work)
+            except Conflict:
+                if backoff.failures == _MAX_CONFLICTS:
+                    raise
+            job.discard()
+            await backoff.wait()
+
+    async def _give_up(self, job: Job, work: Work, reason: str) -> None:
+        """End a turn that has begun, or that its session waits for. Otherwise only say so."""
+        what = work.what
+        if not job.ended and (
+            isinstance(what, Task | Resume | Wake) or (isinstance(what, Message) and job.lease.mark)
+        ):
+            job.discard()
+            job.doomed = reason
+            try:
+                return await TurnJob(self._parts, job, work.origin, what).serve()
+            except Unavailable:
+                raise
+            except Exception:
+                logger.exception("%s: its session could not be closed.", job.lease.item.lane)
+        await self._refuse(job, work, TrunklineError(reason))
 
     async def _dispatch(self, job: Job, work: Work) -> None:
         parts, origin, what = self._parts, work.origin, work.what
         is_new = isinstance(what, Message | CommandLine | Refusal) and not job.lease.mark
-        if is_new and not await parts.access.has(origin, "member", job):
+        if is_new and not await parts.access.has(origin, "member"):
             job.add(*(unhear(origin, what) if isinstance(what, Message) else ()))
             return await self._turn_away(job, origin)
         match what:
@@ -144,8 +188,20 @@ class Runner:
         )
         post, result = outcome_of(await command.run(call))
         post = replace(post, private=line.private)
+        if post.text:  # with none, it has only moved to a lane of its own
+            job.add(*self._audit_use(origin, line, "done"))
         job.add(*keep(origin, f"{origin.conversation}@{session}", result))
-        await job.finish(*(reply(origin, job.lease.item.key, post) if post.text else ()))
+        await job.finish(
+            *(reply(origin, job.lease.item.key, post, aside=True) if post.text else ())
+        )
+
+    def _audit_use(self, origin: Origin, line: CommandLine, outcome: str) -> list[Append]:
+        """The row for a use of a command that needs more than a member."""
+        command = self._registry.find(line.name)
+        if not command or command.role == "member":
+            return []
+        typed = f"/{command.name} {line.arguments[:250]}".rstrip()
+        return [audited(origin, "command", f"{typed} ({outcome})")]
 
     async def _refuse(self, job: Job, work: Work, error: TrunklineError) -> None:
         origin, what = work.origin, work.what
@@ -154,11 +210,14 @@ class Runner:
             job.add(*unhear(origin, what))
         if isinstance(error, Refused):
             job.add(audited(origin, "refuse", str(error)))
+        elif isinstance(what, CommandLine):
+            job.add(*self._audit_use(origin, what, f"failed: {error}"))
         private = isinstance(what, CommandLine) and what.private
         post = replace(plain(str(error)[:1500]), private=private)
         result = Result(status="failed", reason=str(error))
         job.add(*keep(origin, getattr(what, "session", None) or "", result))
-        await job.finish(*reply(origin, job.lease.item.key, post))
+        aside = isinstance(what, CommandLine | Refusal)  # a turn's replaces its preview
+        await job.finish(*reply(origin, job.lease.item.key, post, aside=aside))
         self._parts.tell(origin.conversation, result)
 
     async def _turn_away(self, job: Job, origin: Origin) -> None:
@@ -168,7 +227,7 @@ class Runner:
             f"ask {' or '.join(here[:3]) or 'its owner'} to let you in."
         )
         ticket = bool(origin.place and origin.place.ticket)
-        notice = reply(origin, job.lease.item.key, replace(plain(text), private=ticket))
+        notice = reply(origin, job.lease.item.key, replace(plain(text), private=ticket), aside=True)
         told = f"told/{origin.person}"
         try:
             await job.finish(

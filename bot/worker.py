@@ -6,13 +6,16 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 
+from trunkline.bindings.backoff import Backoff, pause_after
 from trunkline.bindings.errors import Unavailable
 from trunkline.bot.errors import LeaseLost, StoreError
-from trunkline.bot.job import Crashed, Job, Paused
+from trunkline.bot.job import LOST, Crashed, Job, Paused
 from trunkline.bot.runtime import log_subject
 from trunkline.bot.runtime.complaints import Complaints
-from trunkline.bot.runtime.probation import Probation
+from trunkline.bot.runtime.unreadable import can_read, set_aside
 from trunkline.bot.store.protocol import Store
 from trunkline.bot.store.writes import Queue
 
@@ -22,11 +25,23 @@ Handler = Callable[[Job], Awaitable[None]]
 """Serves one item, and then finishes or postpones it."""
 
 _CLAIM_AT_MOST = 200
-_RETRY_SECONDS = 1
+_REMEMBERED_OUTAGES = 10_000
+
+
+@dataclass(slots=True)
+class _Holder:
+    """This process as the store knows it, until another finds it silent."""
+
+    name: str
+    good_until: float
+    """Before this time nobody can take its leases."""
+
+    def is_fresh(self) -> bool:
+        return time.time() < self.good_until
 
 
 class Worker:
-    """All of a process's leases, on one heartbeat."""
+    """Holds all of a process's leases on one heartbeat. They outlast an outage of the store."""
 
     def __init__(
         self,
@@ -38,31 +53,33 @@ class Worker:
         lease_seconds: float,
     ) -> None:
         """`queues` gives each one's handler, and how many of its items are served at once."""
+        self.rejoined = asyncio.Event()
+        """Set when the store has forgotten this worker, and so perhaps more."""
         self._store = store
         self._handlers = {queue: handler for queue, (handler, _) in queues.items()}
         self._slots = {queue: slots for queue, (_, slots) in queues.items()}
         self._pool = pool
         self._only = only
         self._lease_seconds = lease_seconds
-        self._jobs: set[Job] = set()
+        self._holder: _Holder | None = None
+        self._jobs: dict[Job, tuple[_Holder, asyncio.Task[None]]] = {}
         self._busy: Counter[Queue] = Counter()
         self._full: set[Queue] = set()
         """The queues that may have had more to give at the last claim."""
-        self._good_until = 0.0
+        self._outages: Counter[int] = Counter()
+        """How many times in a row each item has met an outage, by its number."""
         self._idle = False
         self._complain = Complaints()
-        self._probation = Probation(lambda: self._busy["turn"], store.wake)
 
     async def run(self) -> None:
         """Work until cancelled, and then hand over whatever is unfinished."""
-        while True:
-            try:
-                await self._hold_leases()
-            except* StoreError as errors:
-                self._complain(errors.exceptions[0])
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise asyncio.CancelledError  # a task group drops it if a task fails too
-            await asyncio.sleep(_RETRY_SECONDS / 2)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._beat())
+                await self._keep_claiming(tasks)
+        finally:
+            self._jobs.clear()
+            await self._leave()
 
     @property
     def busy(self) -> bool:
@@ -81,93 +98,123 @@ class Worker:
                     self._store.wake()
                     await asyncio.sleep(0.02)
 
-    async def _hold_leases(self) -> None:
-        self._good_until = time.time() + self._lease_seconds
-        holder = await self._store.join(self._lease_seconds)
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._beat(holder))
-                while True:
-                    await self._claim(holder, tasks)
-        finally:
-            self._jobs.clear()
-            self._busy.clear()
+    async def _keep_claiming(self, tasks: asyncio.TaskGroup) -> None:
+        backoff = Backoff(longest=0.5)
+        while True:
             try:
-                await self._probation.pardon(self._store)
-                await self._store.leave(holder)
-            except StoreError as error:  # the leases run out by themselves
+                holder = self._holder = self._holder or await self._join()
+                await self._claim(holder, tasks)
+            except LeaseLost as error:
+                self._lose(holder, error)
+            except StoreError as error:
                 self._complain(error)
+                await backoff.wait()
 
-    async def _beat(self, holder: str) -> None:
+    async def _join(self) -> _Holder:
+        good_until = time.time() + self._lease_seconds
+        return _Holder(await self._store.join(self._lease_seconds), good_until)
+
+    async def _leave(self) -> None:
+        try:
+            if self._holder:
+                await self._store.leave(self._holder.name)
+        except StoreError as error:  # the leases run out by themselves
+            self._complain(error)
+
+    async def _beat(self) -> None:
         while True:
             await asyncio.sleep(self._lease_seconds / 4)
-            started = time.time()
+            if not (holder := self._holder):
+                continue
+            good_until = time.time() + self._lease_seconds
             try:
-                await self._store.heartbeat(holder, self._lease_seconds)
-                self._good_until = started + self._lease_seconds
+                await self._store.heartbeat(holder.name, self._lease_seconds)
+                holder.good_until = good_until
+            except LeaseLost as error:
+                self._lose(holder, error)
             except StoreError as error:
-                if isinstance(error, LeaseLost) or not self._still_ours():
-                    raise
+                self._complain(error)
 
-    async def _claim(self, holder: str, tasks: asyncio.TaskGroup) -> None:
+    def _lose(self, holder: _Holder, error: LeaseLost) -> None:
+        """End the jobs of a holder whose leases are gone. Tools and commands finish first."""
+        if holder is not self._holder:
+            return
+        self._complain(error)
+        self._holder, holder.good_until = None, 0
+        for job, (its_holder, task) in self._jobs.items():
+            if its_holder is holder:
+                job.signal(LOST)
+                if job.lease.item.queue in ("outbox", "listen"):
+                    task.cancel()
+        self.rejoined.set()
+        self._store.wake()
+
+    async def _claim(self, holder: _Holder, tasks: asyncio.TaskGroup) -> None:
         was_idle = not self._jobs
         room = {q: min(slots - self._busy[q], _CLAIM_AT_MOST) for q, slots in self._slots.items()}
-        if self._probation.closed:
-            del room["turn"]
-        try:
-            await self._probation.pardon(self._store)
-            claimed = await self._store.claim(holder, self._pool, room, self._only)
-        except LeaseLost:
-            raise
-        except StoreError as error:
-            self._complain(error)
-            return await asyncio.sleep(_RETRY_SECONDS / 2)
+        claimed = await self._store.claim(holder.name, self._pool, room, self._only)
+        if holder is not self._holder:
+            return
         for lease in claimed.leases:
-            job = Job(lease, self._store, self._still_ours, self._complain)
-            self._jobs.add(job)
+            job = Job(lease, self._store, holder.is_fresh, self._complain)
+            task = tasks.create_task(self._serve(job))
+            task.add_done_callback(partial(self._forget, job))
+            self._jobs[job] = (holder, task)
             self._busy[lease.item.queue] += 1
-            tasks.create_task(self._serve(job))
         taken = Counter(lease.item.queue for lease in claimed.leases)
         self._full = {queue for queue, most in room.items() if taken[queue] >= most}
         if any(self._busy[queue] < self._slots[queue] for queue in self._full):
             self._store.wake()  # the claim was only capped, or a job ended during it
         if claimed.signals:
-            for job in self._jobs:
-                job.signal(claimed.signals.get(job.lease.number, ""))
+            for job, (its_holder, _) in self._jobs.items():
+                if its_holder is holder:
+                    job.signal(claimed.signals.get(job.lease.number, ""))
         self._idle = was_idle and not self._jobs
         # A schedule may be days away, and a wait does not notice that the machine slept.
         most = self._lease_seconds
         await self._store.changed(min(claimed.next_due or most, most))
 
-    async def _serve(self, job: Job) -> None:
+    def _forget(self, job: Job, _: object) -> None:
         queue = job.lease.item.queue
+        self._jobs.pop(job, None)
+        self._busy[queue] -= 1
+        if queue in self._full:
+            self._store.wake()  # a slot is free
+
+    async def _serve(self, job: Job) -> None:
         log_subject.conversation.set(job.lease.item.conversation)
         try:
-            if queue == "turn":
-                await self._probation.serve(job, self._handlers[queue])
-            else:
-                await self._handlers[queue](job)
+            await self._settle_failures(job)
+        except LeaseLost:
+            self._store.wake()  # the next claim finds that all of its holder's are gone
+
+    async def _settle_failures(self, job: Job) -> None:
+        """An outage postpones the item, and any other error ends it. Neither counts as a crash."""
+        lease = job.lease
+        outages = self._outages.pop(lease.number, 0) + 1
+        try:
+            await self._obey_signals(job)
         except LeaseLost:
             raise
+        except Unavailable as error:
+            self._complain(error)
+            if len(self._outages) == _REMEMBERED_OUTAGES:  # other replicas have finished some
+                self._outages.clear()
+            self._outages[lease.number] = outages
+            job.discard()
+            await job.postpone(pause_after(outages, longest=10), attempted=False)
+        except Exception:
+            job.discard()
+            if not can_read(lease.item):
+                return await set_aside(job)
+            logger.exception("%s: this failed, and is skipped.", lease.item.lane)
+            await job.finish()
+
+    async def _obey_signals(self, job: Job) -> None:
+        try:
+            await self._handlers[job.lease.item.queue](job)
         except Paused:
             await job.postpone(0, attempted=False)
         except Crashed:
             job.discard()
             await job.postpone(0, attempted=True)
-        except Exception as error:
-            outage = isinstance(error, Unavailable)
-            if outage:
-                self._complain(error)
-            else:
-                logger.exception("%s: this failed, and will be tried again.", job.lease.item.lane)
-            if not job.ended:
-                job.discard()
-                await job.postpone(_RETRY_SECONDS, attempted=not outage)
-        finally:
-            self._jobs.discard(job)
-            self._busy[queue] -= 1
-            if queue in self._full:
-                self._store.wake()  # a slot is free
-
-    def _still_ours(self) -> bool:
-        return time.time() < self._good_until

@@ -20,7 +20,7 @@ async def _compact(call: Invocation) -> Said:
     parts, job, origin = call.parts, call.job, call.origin
     journal = await Journal.open(StoredLog(call.session, parts.sessions, job))
     host = TurnHost(parts, job, origin, BudgetMeter(parts.budgets, job, origin, call.session))
-    turn = None
+    turn, warned = None, len(journal.state.progress.warnings)
     try:
         async with job.until_stopped():
             turn = await host.turn(journal)
@@ -31,6 +31,7 @@ async def _compact(call: Invocation) -> Said:
         text = "Stopped. Nothing was compacted."
     else:
         text = await _announce(call, done, journal) if done else "There is nothing to compact yet."
+        text = "\n".join([text, *journal.state.progress.warnings[warned:]])
     return Said(text, usage=turn.usage) if turn else Said(text)
 
 
@@ -50,8 +51,10 @@ async def _halt(call: Invocation) -> bool:
         for each in await parts.store.queued(conversation)
         if each.item.queue == "turn" and not each.item.lane.startswith(TITLES)
     ]
+    stop = Signal(conversation, STOP, before=number)
+    await call.job.commit(stop)  # first, so that no turn opens a request after they are read
     requests = [r for r in await parts.approvals.waiting() if r.origin.conversation == conversation]
-    call.job.add(Signal(conversation, STOP, before=number))
+    call.job.add(stop)  # and again, for one that is decided in between
     for request in requests:
         call.job.add(*cancel(request, call.origin))
     return bool(requests) or any(each.number < number or not each.item.gate for each in turns)

@@ -1,15 +1,19 @@
 """Who listens to each platform: every replica, or one at a time under a lease."""
 
 import asyncio
+import logging
 from collections import Counter
 from collections.abc import Mapping
 
 from trunkline.adapters.errors import Misconfigured
+from trunkline.bindings.backoff import Backoff
 from trunkline.bot.inbound.intake import PlatformInbox
 from trunkline.bot.job import Job
 from trunkline.bot.runtime.tasks import alongside
 from trunkline.bot.store.protocol import Writer
 from trunkline.bot.store.writes import Enqueue, Item
+
+logger = logging.getLogger(__name__)
 
 
 class Listeners:
@@ -58,13 +62,23 @@ class Listeners:
             inbox.closed = True
 
     async def _listen(self, inbox: PlatformInbox) -> None:
+        """Listen until the bot closes. After a fault of the adapter's own, start it again."""
+        name, backoff = inbox.platform.name, Backoff(longest=30, first=1)
+
         async def receive() -> None:
             await inbox.platform.connected.wait()
             await inbox.platform.adapter.listen(inbox)
 
-        self._listening[inbox.platform.name] += 1
+        self._listening[name] += 1
         try:
-            async with alongside(receive(), inbox.backfill.run()):
-                await self._closing.wait()
+            while not self._closing.is_set():
+                try:
+                    async with alongside(receive(), inbox.backfill.run()):
+                        await self._closing.wait()
+                except Misconfigured:
+                    raise
+                except Exception:
+                    logger.exception("%s stopped listening, and will be started again.", name)
+                    await backoff.wait()
         finally:
-            self._listening[inbox.platform.name] -= 1
+            self._listening[name] -= 1

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from trunkline.adapters.errors import OutcomeUnknown, TryLater
 from trunkline.adapters.protocol import Adapter, Inbox
+from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.delivery import Scope
 from trunkline.bindings.errors import Unavailable
 from trunkline.bot.runtime.tasks import alongside
@@ -28,7 +29,7 @@ class Platform:
 
     async def stay_connected(self) -> None:
         """Connect, waiting out an outage, until cancelled. Only a wrong set-up makes it fail."""
-        wait = 1.0
+        backoff = Backoff(longest=30, first=1)
         while True:
             try:
                 async with self.adapter.connect():
@@ -36,12 +37,11 @@ class Platform:
                     self.connected.set()
                     await asyncio.Future()
             except (TryLater, OutcomeUnknown) as error:
-                if wait == 1:
+                if not backoff.failures:
                     logger.warning("%s It will be tried until it answers.", error)
             finally:
                 self.connected.clear()
-            await asyncio.sleep(wait)
-            wait = min(wait * 2, 30)
+            await backoff.wait()
 
     async def until_connected(self) -> None:
         """At the start it takes a moment. An outage is waited out elsewhere, holding no slot."""

@@ -5,13 +5,16 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 
 from trunkline.adapters.protocol import Route
+from trunkline.bindings.backoff import Backoff
 from trunkline.bot.commands.declared import all_commands
+from trunkline.bot.errors import Conflict, StoreError
 from trunkline.bot.inbound.intake import PlatformInbox
 from trunkline.bot.inbound.listening import Listeners
 from trunkline.bot.outbound.outbox import Outbox
 from trunkline.bot.oversight.requests import EXPIRY_LANE
 from trunkline.bot.runner import Runner
 from trunkline.bot.runtime.announcing import announce_model
+from trunkline.bot.runtime.complaints import Complaints
 from trunkline.bot.runtime.heartbeat import Heartbeat
 from trunkline.bot.runtime.housekeeping import keep_house
 from trunkline.bot.runtime.logs import is_structured, log_turn
@@ -73,8 +76,11 @@ class Service:
                 await stack.enter_async_context(alongside(self._listeners.run()))
             else:
                 self._worker.close("listen")
-            await stack.enter_async_context(alongside(self.work(), keep_house(parts)))
+            await stack.enter_async_context(
+                alongside(self.work(), keep_house(parts), self._restore(listen=listen))
+            )
             await stack.enter_async_context(self._heartbeat.beating())
+            stack.callback(parts.store.stop_waiting)
             self._is_serving = True
             yield
             self._is_serving = False
@@ -90,6 +96,21 @@ class Service:
             yield
             self._worker.close("turn", "control")
             await self._worker.drain(self._parts.config.tables.limits.shutdown_seconds)
+
+    async def _restore(self, *, listen: bool) -> None:
+        """Store again what the start stored, whenever the store may have come back without it."""
+        complain, backoff = Complaints(), Backoff(longest=5)
+        while True:
+            await self._worker.rejoined.wait()
+            self._worker.rejoined.clear()
+            try:
+                if listen:
+                    await self._listeners.offer_roles()
+                await start_configured(self._parts)
+            except (StoreError, Conflict) as error:
+                complain(error)
+                self._worker.rejoined.set()
+                await backoff.wait()
 
     def _http(self, *, listen: bool) -> AbstractAsyncContextManager[None]:
         """A worker has the same config as the others, so it must keep off their address."""
@@ -122,11 +143,14 @@ class Service:
         return exporting(self._parts, settings)
 
     def _routes(self) -> dict[str, Route]:
+        """Of adapters that offer the same path, the first gets it. Each needs one of its own."""
         routes: dict[str, Route] = {}
         for name, inbox in self.inboxes.items():
-            for path, route in inbox.platform.adapter.routes(inbox).items():
-                if routes.setdefault(path, route) is not route:
-                    raise self._parts.config.error(f"adapters.{name}", f"another one has {path}.")
+            offered = inbox.platform.adapter.routes(inbox)
+            if offered and offered.keys() <= routes.keys():
+                taken = f"another one has {min(offered)}."
+                raise self._parts.config.error(f"adapters.{name}", taken)
+            routes = {**offered, **routes}
         return routes
 
     async def settled(self) -> None:
