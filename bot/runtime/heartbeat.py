@@ -19,13 +19,13 @@ async def is_served(records: Records) -> bool:
 
 
 class Heartbeat:
-    def __init__(self, store: Writer, lease_seconds: float) -> None:
+    def __init__(self, store: Writer, lease_seconds: float, complain: Complaints) -> None:
         self.can_write = True
         """Whether the store took the last beat."""
         self._store = store
         self._seconds = min(lease_seconds, 15)
         self._key = SERVING + secrets.token_hex(8)
-        self._complain = Complaints()
+        self._complain = complain
 
     @asynccontextmanager
     async def beating(self) -> AsyncIterator[None]:

@@ -14,7 +14,6 @@ from trunkline.bot.outbound.outbox import Outbox
 from trunkline.bot.oversight.requests import EXPIRY_LANE
 from trunkline.bot.runner import Runner
 from trunkline.bot.runtime.announcing import announce_model
-from trunkline.bot.runtime.complaints import Complaints
 from trunkline.bot.runtime.heartbeat import Heartbeat
 from trunkline.bot.runtime.housekeeping import keep_house
 from trunkline.bot.runtime.logs import is_structured, log_turn
@@ -43,7 +42,6 @@ class Service:
         runner = Runner(parts, registry)
         self._serve_turn: Handler = runner.serve_turn
         self._is_serving = False
-        self._heartbeat = Heartbeat(parts.store, tables.store.lease_seconds)
         queues: dict[Queue, tuple[Handler, int]] = {
             "outbox": (Outbox(parts.platforms, parts.store, parts.kit.redact).serve, _OTHER_SLOTS),
             "control": (runner.serve_control, _OTHER_SLOTS),
@@ -53,6 +51,7 @@ class Service:
         self._worker = Worker(
             parts.store, queues, pool=pool, only=only, lease_seconds=tables.store.lease_seconds
         )
+        self._heartbeat = Heartbeat(parts.store, tables.store.lease_seconds, self._worker.complain)
 
     async def work(self) -> None:
         """Serve the inbox and the outbox until cancelled."""
@@ -99,7 +98,7 @@ class Service:
 
     async def _restore(self, *, listen: bool) -> None:
         """Store again what the start stored, whenever the store may have come back without it."""
-        complain, backoff = Complaints(), Backoff(longest=5)
+        backoff = Backoff(longest=5)
         while True:
             await self._worker.rejoined.wait()
             self._worker.rejoined.clear()
@@ -108,7 +107,7 @@ class Service:
                     await self._listeners.offer_roles()
                 await start_configured(self._parts)
             except (StoreError, Conflict) as error:
-                complain(error)
+                self._worker.complain(error)
                 self._worker.rejoined.set()
                 await backoff.wait()
 
