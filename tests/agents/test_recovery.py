@@ -87,7 +87,7 @@ def started(log):
     return [json.loads(each["arguments"])["n"] for each in begun]
 
 
-@settings(max_examples=10)
+@settings(max_examples=20)
 @given(acts)
 @example([[["task", "task", "change"]], "first", [], "first", "compact", "approve"])
 def test_any_prefix_of_a_log_is_carried_on_with_nothing_repeated(puppet, lines, acts):
