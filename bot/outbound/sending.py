@@ -10,7 +10,6 @@ from trunkline.adapters.errors import MessageGone, Misconfigured, Rejected
 from trunkline.adapters.markdown import code_block, escape
 from trunkline.adapters.messages import Outgoing, Upload
 from trunkline.agents.log.codec import Codec
-from trunkline.bot.errors import LeaseLost
 from trunkline.bot.job import Job
 from trunkline.bot.outbound import pacing
 from trunkline.bot.outbound.posts import ADDRESSED, Addressed, Attempt, digest
@@ -246,8 +245,7 @@ class Sending:
         aside = self._lane != self.job.lease.item.conversation
         own = pacing.allowance(self.platform, place, f"{person}/aside" if aside else person)
         await self.pacer.take_turn(own | limits, person)
-        if not self.job.still_ours():
-            raise LeaseLost("This process was silent for longer than store.lease_seconds.")
+        await self.job.confirm()
 
     def _save(self) -> None:
         self.job.add(Put(RECEIPTS + self.key, RECEIPT.encode(self.receipt), WEEK))

@@ -97,6 +97,15 @@ def paced(team, **settings):
     return {"adapters": {team.name: {"rate_limit": True, **settings}}}
 
 
+@pytest.mark.parametrize("words", ["!whoami", "!no-such-command"])
+async def test_a_flood_of_commands_holds_up_nobody_else_in_the_conversation(rig, team, words):
+    await rig.start(**paced(team, scope="channel"))
+    for _ in range(45):
+        await team.tell(team.member, team.channel, words)
+    await team.ask(team.colleague, team.channel, "is db7 up?", "is db7 up?")
+    assert len(team.server.posted) < 25
+
+
 async def test_one_persons_many_threads_hold_up_nobody_else_in_the_channel(rig, slack, model):
     await rig.start(**paced(slack))
     for number in range(45):

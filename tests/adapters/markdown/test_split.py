@@ -24,7 +24,7 @@ def test_any_markup_gives_messages_that_the_platform_accepts(platform, markdown)
     assert bool(platform.messages(markdown)) == bool(markdown.strip())
 
 
-@settings(max_examples=15)
+@settings(max_examples=25)
 @given(DOCUMENTS)
 def test_splitting_any_markup_loses_no_words(platform, markdown):
     # What follows a fence on its line is not shown, nor is a link's title.
