@@ -15,6 +15,7 @@ from trunkline.bot.job import STOP, Crashed, Job, Paused
 from trunkline.bot.outbound.posts import plain, reply
 from trunkline.bot.oversight.audit import audited
 from trunkline.bot.oversight.requests import expire
+from trunkline.bot.runtime.complaints import log_failed
 from trunkline.bot.runtime.parts import Parts
 from trunkline.bot.runtime.shares import LOOK_AGAIN_SECONDS, Shares
 from trunkline.bot.sessions.repairs import repair
@@ -102,7 +103,7 @@ class Runner:
     async def _serve(self, job: Job, work: Work) -> None:
         """Do the work, or tell its sender why not."""
         if job.lease.attempt > MAX_CRASHES:
-            logger.error("%s: the process died %d times on this.", job.lease.item.lane, MAX_CRASHES)
+            log_failed(job.lease.item, f"this is given up after {MAX_CRASHES} crashes.")
             return await self._give_up(job, work, CRASHED)
         try:
             await self._dispatch_afresh(job, work)
@@ -111,7 +112,7 @@ class Runner:
         except TrunklineError as error:
             await self._refuse(job, work, error)
         except Exception:
-            logger.exception("%s: this failed, and is skipped.", job.lease.item.lane)
+            log_failed(job.lease.item, "this failed, and is skipped.")
             await self._give_up(job, work, BROKE)
 
     async def _dispatch_afresh(self, job: Job, work: Work) -> None:

@@ -1,7 +1,6 @@
 """Claims items under leases, and runs each in a task of its own."""
 
 import asyncio
-import logging
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
@@ -14,12 +13,10 @@ from trunkline.bindings.errors import Unavailable
 from trunkline.bot.errors import LeaseLost, StoreError
 from trunkline.bot.job import LOST, Crashed, Job, Paused
 from trunkline.bot.runtime import log_subject
-from trunkline.bot.runtime.complaints import Complaints
+from trunkline.bot.runtime.complaints import Complaints, log_failed
 from trunkline.bot.runtime.unreadable import can_read, set_aside
 from trunkline.bot.store.protocol import Store
 from trunkline.bot.store.writes import Queue
-
-logger = logging.getLogger(__name__)
 
 Handler = Callable[[Job], Awaitable[None]]
 """Serves one item, and then finishes or postpones it."""
@@ -208,7 +205,7 @@ class Worker:
             job.discard()
             if not can_read(lease.item):
                 return await set_aside(job)
-            logger.exception("%s: this failed, and is skipped.", lease.item.lane)
+            log_failed(lease.item, "this failed, and is skipped.")
             await job.finish()
 
     async def _obey_signals(self, job: Job) -> None:

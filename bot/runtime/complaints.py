@@ -1,7 +1,10 @@
-"""Logging an outage's cause once, however many jobs run into it."""
+"""Logs what goes wrong in jobs: an outage once, however many meet it, and each failed item."""
 
 import logging
+import sys
 import time
+
+from trunkline.bot.store.writes import Item
 
 logger = logging.getLogger(__name__)
 
@@ -21,3 +24,9 @@ class Complaints:
         self._last[text] = now
         if len(self._last) > _REMEMBERED:
             del self._last[next(iter(self._last))]
+
+
+def log_failed(item: Item, what: str, *, traceback: bool = True) -> None:
+    """Log that an item will not be served, in a way that the metrics count."""
+    error = sys.exception() if traceback else None
+    logger.error("%s: %s", item.lane, what, exc_info=error, extra={"failed_item": True})

@@ -19,7 +19,7 @@ from trunkline.bot.oversight.access import Access
 from trunkline.bot.oversight.approvals import Approvals
 from trunkline.bot.runtime.platforms import Platform
 from trunkline.bot.sessions.stored import Sessions
-from trunkline.bot.store.protocol import Store
+from trunkline.bot.store.protocol import BackEnd
 from trunkline.bot.turns.drafts import Drafts
 
 Watcher = Callable[[str, Event | Result], None]
@@ -31,7 +31,7 @@ TurnWatcher = Callable[[str, int, Result], None]
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Parts:
     config: Config
-    store: Store
+    store: BackEnd
     platforms: dict[str, Platform]
     catalog: Catalog
     kit: Kit

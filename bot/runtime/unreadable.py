@@ -1,6 +1,5 @@
 """Sets aside queued items that this version cannot decode, until a version that can is running."""
 
-import logging
 from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
@@ -9,11 +8,10 @@ from trunkline.agents.log.codec import Codec
 from trunkline.bot.errors import Conflict
 from trunkline.bot.job import Job
 from trunkline.bot.outbound.posts import ADDRESSED
+from trunkline.bot.runtime.complaints import log_failed
 from trunkline.bot.store.protocol import Store, all_records
 from trunkline.bot.store.writes import Drop, Enqueue, Expect, Item, Put
 from trunkline.bot.work import WEEK, WORK
-
-logger = logging.getLogger(__name__)
 
 UNREADABLE = "unreadable/"
 
@@ -40,10 +38,8 @@ def can_read(item: Item) -> bool:
 async def set_aside(job: Job) -> None:
     """Take the job's item out of its lane, so that those behind it are served."""
     lease, item = job.lease, job.lease.item
-    logger.error(
-        "%s: this version cannot read a queued item. It is kept for a week, for one that can.",
-        item.lane,
-    )
+    why = "this version cannot read a queued item. It is kept for a week, for one that can."
+    log_failed(item, why, traceback=False)  # which would quote it
     heading = _SetAside(replace(item, body=b""), bool(lease.mark) and item.queue != "outbox")
     record = _SET_ASIDE.encode(heading) + b"\n" + item.body
     await job.finish(Put(f"{UNREADABLE}{lease.number:016}", record, WEEK))
