@@ -92,7 +92,7 @@ class LocalModel:
         if not self.info.tools:
             request = replace(request, tools=())
         failure = f"{self._name} failed to answer; the log has the details."
-        answer = Answer(on_delta, hide_calls=bool(request.tools))
+        answer = Answer(on_delta, self._name)
         stream: Iterator[mistralrs.ChatCompletionChunkResponse]
         try:
             stream = _send(self._engine, request)

@@ -16,9 +16,7 @@ if TYPE_CHECKING:
 class Answer:
     """Gathers the engine's chunks into a response."""
 
-    def __init__(
-        self, on_delta: Callable[[Delta], None], name: str = "local", *, hide_calls: bool = True
-    ) -> None:
+    def __init__(self, on_delta: Callable[[Delta], None], name: str) -> None:
         self._on_delta = on_delta
         self._name = name
         self._opening = Opening()
