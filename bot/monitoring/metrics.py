@@ -33,7 +33,7 @@ MAX_MODELS = 50
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
 _QUEUES: tuple[Queue, ...] = ("turn", "control", "outbox")
 _STATUSES = ("completed", "exited", "suspended", "failed", "cancelled")
-_ERRORS = ("model_retry", "tool", "refusal", "logged")
+_ERRORS = ("model_retry", "tool", "refusal", "logged", "failed_item")
 
 
 class Metrics:
@@ -73,11 +73,12 @@ class Metrics:
         parts.watchers.append(self._hear)
         parts.turn_watchers.append(self._hear_turn)
         parts.budgets.watchers.append(self._hear_call)
-        logged = self._errors.labels("logged")
+        logged, failed = self._errors.labels("logged"), self._errors.labels("failed_item")
 
         class Counting(logging.Handler):
             def emit(self, record: logging.LogRecord) -> None:
                 logged.inc()
+                failed.inc(getattr(record, "failed_item", False))
 
         handler = Counting(logging.ERROR)
         logging.getLogger("trunkline").addHandler(handler)
