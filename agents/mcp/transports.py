@@ -36,7 +36,7 @@ class Transport:
     settings: McpSettings
     cwd: Path
     on_exit: Callable[[], None]
-    """Called when a child's stderr ends, which is the only early sign that it has died."""
+    """Called when a child's stderr or the SSE stream ends: the only early sign of a dead server."""
     clue: str = ""
     """The last HTTP error or line of stderr, which often says why a connection failed."""
 
@@ -74,6 +74,8 @@ class Transport:
     async def _note(self, response: httpx2.Response) -> None:
         request, status = response.request, response.status_code
         if request.method != "POST":
+            if self.settings.type == "sse" and isinstance(response.stream, httpx2.AsyncByteStream):
+                response.stream = _Watched(response.stream, self.on_exit)
             return
         self.clue = f"HTTP status {status}" if response.is_error else ""
         if "mcp-session-id" in request.headers:
@@ -115,3 +117,21 @@ class Transport:
                 logger.info("MCP server %s: %r", self.name, text)
                 self.clue = f"it last wrote {text[:200]!r}"
         self.on_exit()
+
+
+@dataclass
+class _Watched(httpx2.AsyncByteStream):
+    """A response's body that tells when it has ended."""
+
+    body: httpx2.AsyncByteStream
+    on_end: Callable[[], None]
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in self.body:
+                yield chunk
+        finally:
+            self.on_end()
+
+    async def aclose(self) -> None:
+        await self.body.aclose()

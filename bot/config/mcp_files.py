@@ -26,6 +26,7 @@ _KEYS = {
 """Our key for each of theirs, which is given in lower case and without _ or -."""
 _NOTE = re.compile(r"[_$/#].*|description|comments?|notes?|name|title|version|gallery|icon", re.I)
 _GRANTS = ("alwaysallow", "autoapprove", "trust")
+_OFF_WHEN_EMPTY = (*_GRANTS, "sandboxenabled", "readonly")
 _RESTRICTS = re.compile(
     r"sandbox|allow|deny|denied|block|only|permi|[ie][nx]clude|able|active|tool|approv|confirm"
     r"|restrict|list$|envfile"  # a file of variables may be what makes a server read-only
@@ -63,6 +64,8 @@ class McpFile:
                 name = f"mcp_{sha256(ascii(written).encode()).hexdigest()[:8]}"
             if {name.lower(), written.lower()}.isdisjoint(overridden) and _is_on(entry):
                 table = self._expand(self._table(name, entry), f"mcp.{name}")
+                if isinstance(headers := table.get("headers"), dict):  # as from "${KEY:-}"
+                    table["headers"] = {key: text for key, text in headers.items() if text != ""}
                 servers[name] = read_settings(McpSettings, table, str(self._path), "mcp", name)
         return servers
 
@@ -112,8 +115,10 @@ class McpFile:
                 continue
             if word not in _KEYS:
                 self._pass_over(name, written, value)
-            elif table.setdefault(_KEYS[word], value) != value:
+            elif _KEYS[word] in table and table[_KEYS[word]] != value:
                 self._fail(f"mcp.{name}.{written}", f"{_KEYS[word]} is given twice")
+            else:
+                table[_KEYS[word]] = value
         if not isinstance(table.pop("enabled", True), bool):
             self._fail(f"mcp.{name}.enabled", "it should be true or false")
         if isinstance(timeout := table.get("timeout"), int | float) and timeout > _MOST_SECONDS:
@@ -133,11 +138,12 @@ class McpFile:
         word, key = _word(written), f"mcp.{name}.{written}"
         if slip := get_close_matches(word, _KEYS, 1, 0.85):
             self._fail(key, f"there is no such key. Did you mean {_KEYS[slip[0]]}?")
+        if word in _OFF_WHEN_EMPTY and not value:
+            return
         if word in _GRANTS:
-            if value:
-                fix = "it is ignored, and the tools ask. Allow them under [permissions]."
-                self.warnings.append(f"{self._path}: {key}: {fix}")
-        elif _RESTRICTS.search(word) and not (word.startswith("sandbox") and value is False):
+            fix = "it is ignored, and the tools ask. Allow them under [permissions]."
+            self.warnings.append(f"{self._path}: {key}: {fix}")
+        elif _RESTRICTS.search(word):
             fix = f"Remove it, or describe the server in the config as [mcp.{name}]."
             self._fail(key, f"this may restrict the server, and cannot be applied. {fix}")
         else:

@@ -328,6 +328,16 @@ async def test_a_server_of_the_older_sse_transport_works_once_it_is_named_so(hos
     assert servers.status()["wrong"] == "HTTP status 404"
 
 
+async def test_an_sse_stream_that_ends_is_replaced_before_the_next_call(host, connect, call):
+    site = await host(tickets(), sse=True)
+    servers = await connect(desk={"url": site.url, "type": "sse"})
+    await call(servers, "desk_close", number=1)
+    site.requests.clear()
+    site.drop_connections()
+    await until(lambda: site.requests)
+    assert (await call(servers, "desk_close", number=2)).text == "Closed 2"
+
+
 async def test_only_the_chosen_tools_are_offered(host, connect):
     site = await host(scripted([["get_one", "get_secret", "delete"]]))
     chosen = {"include_tools": ["get_*"], "exclude_tools": ["GET_secret"]}
