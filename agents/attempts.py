@@ -67,6 +67,7 @@ async def call_model(
     outage = min(outages, key=lambda each: each.retry_after, default=None)
     if outage and outage.retry_after < turn.patience:
         _start_over(turn, str(outage))
+        await turn.journal.log.flush()  # which gives the last reservation back
         raise outage
     raise errors[-1]
 

@@ -9,13 +9,12 @@ from pydantic import Field
 
 from trunkline.agents.agent import Agent
 from trunkline.agents.asks import Suspended
-from trunkline.agents.attempts import Outage
 from trunkline.agents.log.entries import TaskStarted
 from trunkline.agents.log.fold import State
 from trunkline.agents.log.journal import Journal
 from trunkline.agents.tools.tool import Tool, ToolError, ToolOutput, tool
 from trunkline.agents.turn import CallContext, Goal, Kit, Seat, Turn
-from trunkline.bindings.errors import nearest
+from trunkline.bindings.errors import Unavailable, nearest
 
 MAX_BACKGROUND = 10
 MAX_TASKS = 300
@@ -95,8 +94,7 @@ async def _run_child(context: CallContext, child: Turn, prompt: str) -> ToolOutp
     try:
         async with child.at_work:
             ended = await advance(child)
-    except Outage:
-        await child.journal.log.flush()  # or its last reservation is held while we wait
+    except Unavailable:
         # Raising cancels the step's other calls, and a subagent may be in the middle of a tool.
         for sibling in context.turn.children:
             async with sibling.at_work:

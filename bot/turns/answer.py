@@ -13,6 +13,7 @@ from trunkline.agents.log.entries import ToolFinished, ToolStarted
 from trunkline.agents.log.fold import State
 from trunkline.agents.turn import Turn
 from trunkline.bot.budgets.money import show
+from trunkline.bot.errors import LeaseLost
 from trunkline.bot.job import Job
 from trunkline.bot.outbound.pacing import preview_seconds, until_room
 from trunkline.bot.outbound.posts import Post, plain, reply
@@ -95,7 +96,9 @@ class Answer:
                 preview = self._preview()
                 if preview != shown and (preview.text or preview.activity):
                     shown = preview
-                    await self._job.commit(*reply(self._origin, self._job.lease.item.key, preview))
+                    writes = reply(self._origin, self._job.lease.item.key, preview)
+                    with suppress(LeaseLost):  # the worker ends the turn, once its tools are done
+                        await self._job.commit(*writes)
                     if working and gives_way:
                         working.cancel()
                     await _pause(preview_seconds(self._platform, place))

@@ -163,7 +163,7 @@ class TurnHost:
 
     async def _bound_seat(self, session: SessionId) -> Seat:
         position = Position(session.delivery, session.number)
-        now = await self.parts.choices.at(position, self.origin.options, self.job)
+        now = await self.parts.choices.at(position, self.origin.options)
         for kind, resolution in now.resolved.items():
             if (lock := resolution.lock) and lock.stale:
                 raise Refused(

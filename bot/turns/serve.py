@@ -20,7 +20,7 @@ from trunkline.bindings.delivery import SessionId
 from trunkline.bot.budgets.meter import BudgetMeter
 from trunkline.bot.errors import BadCommand, Refused
 from trunkline.bot.inbound import albums
-from trunkline.bot.job import STOP, Job, Stopped
+from trunkline.bot.job import Job, Stopped
 from trunkline.bot.outbound.posts import Post, plain, reply
 from trunkline.bot.oversight.audit import audited
 from trunkline.bot.runtime import log_subject
@@ -29,7 +29,7 @@ from trunkline.bot.runtime.tasks import alongside
 from trunkline.bot.sessions.orphans import awaited, cancel_subagent
 from trunkline.bot.sessions.results import keep
 from trunkline.bot.sessions.stored import StoredLog
-from trunkline.bot.store.writes import Mark, Put, Signal
+from trunkline.bot.store.writes import Finish, Mark, Put
 from trunkline.bot.turns.answer import Answer, final_text
 from trunkline.bot.turns.attachments import weigh
 from trunkline.bot.turns.guarding import guard_message
@@ -57,7 +57,10 @@ _WAIT = Codec[_Wait](_Wait)
 
 
 class TurnJob:
-    """The lease's mark names the session once the item is in its log, so it goes in only once."""
+    """Runs one turn for an inbox item.
+
+    The lease's mark records that the item has entered the log, so a retry does not add it twice.
+    """
 
     def __init__(self, parts: Parts, job: Job, origin: Origin, cause: Cause) -> None:
         self._parts = parts
@@ -84,7 +87,7 @@ class TurnJob:
             await guard_message(parts, origin, cause)
         session = job.lease.mark or cause.session
         if not session:
-            number = await parts.sessions.current(origin.conversation, job)
+            number = await parts.sessions.current(origin.conversation)
             session = f"{origin.conversation}@{number}"
         log_subject.session.set(session)
         log = StoredLog(session, parts.sessions, job)
@@ -181,10 +184,8 @@ class TurnJob:
                         async with job.until_stopped():
                             await advance(turn)
             except Stopped:
-                if turn.state.running:
+                if turn.state.running or turn.state.step:
                     stop(turn)
-                if not self._task:  # a task that it has just started was not there to be signalled
-                    job.add(Signal(self._origin.conversation, STOP, before=0))
         if not self._task:  # nobody reads a task's log, so the turn that it wakes gives these
             for warning in await host.meter.warnings():
                 turn.record(e.Warned(text=warning))
@@ -228,6 +229,8 @@ class TurnJob:
 
     def _ending(self) -> tuple[e.Status, str] | None:
         """Why no model is to be called for this item, if none is."""
+        if self._job.doomed:
+            return "failed", self._job.doomed
         match self._cause:
             case Resume(stop=True) | Wake(result=e.TaskFinished(status="cancelled")):
                 return "cancelled", "Stopped."
@@ -238,8 +241,6 @@ class TurnJob:
                     f"Background tasks have woken me {MAX_WAKES} times in a row, which is the "
                     "limit. Write to me to go on."
                 )
-        if self._job.doomed:
-            return "failed", "This keeps bringing me down, so I have given up on it."
         return None
 
     async def _abandon(self, journal: Journal, reason: str) -> None:
@@ -273,4 +274,5 @@ class TurnJob:
             wake = Wake(session=str(replace(child, path=())), result=result)
             work = Work(replace(origin, wakes=origin.wakes + 1), wake)
             job.add(work.enqueue("turn", origin.conversation, f"wake/{task.session}"))
-        await job.finish(*cards)
+        # A card must not follow a stop. The item is then served again, and ends as stopped.
+        await (job.end_unless_stopped(*cards, Finish()) if cards else job.finish())
