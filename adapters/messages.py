@@ -81,10 +81,13 @@ class Incoming:
     attachments: tuple[Attachment, ...] = ()
     album: str = ""
     """The same for messages that were sent as one, which the bot joins."""
+    continues: bool = False
+    """Whether it is the rest of a text that the client cut, and so never a command."""
     replied_to: Quoted | None = None
     """The message that it replies to, shares or forwards."""
     sent_at: float | None = None
-    """The Unix time by the platform's clock, if it may have been sent well before it arrived."""
+    """The Unix time by the platform's clock, if it may have been sent well before it arrived.
+    An edit gives the time of the first sending, or else it starts nothing."""
 
 
 @dataclass(frozen=True, slots=True)

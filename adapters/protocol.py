@@ -76,8 +76,9 @@ class Inbox(Protocol):
     async def receive(self, message: Incoming) -> None:
         """Store a message, or drop it as a duplicate or as chatter. Acknowledge only afterwards.
 
-        Pass on all that others say, addressed to the bot or not. Calls that start in order are
-        stored in order, so a batch may be gathered. If it raises, nothing was stored.
+        Pass on all that others say, addressed to the bot or not, and their edits and deletions.
+        Calls that start in order are stored in order, so a batch may be gathered. If it raises,
+        nothing was stored.
         """
 
     async def mind_gap(self) -> None:
@@ -86,6 +87,10 @@ class Inbox(Protocol):
 
     async def moved(self, old: str, new: str) -> None:
         """Store that a group has a new ID. Acknowledge only afterwards."""
+
+    async def count_replicas(self) -> int:
+        """How many processes serve this bot, this one included."""
+        return 1
 
     async def suggest(self, place: Place, text: str) -> Sequence[str]:
         """Whole arguments that complete a command which `place.user` is typing: `/model fa`."""
