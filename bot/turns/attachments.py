@@ -16,6 +16,8 @@ from trunkline.bot.runtime.platforms import Platform
 MAX_BYTES = 20 * 2**20
 MAX_FILES = 10
 MAX_TEXT = 100_000
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+"""What editors and spreadsheets save. Among all code pages, a short file is often misjudged."""
 
 
 @dataclass(slots=True)
@@ -50,7 +52,7 @@ async def fetch(
                     raise ToolError(f"{model.name} cannot see PDFs.")
                 attached.files.append(file)
                 continue
-            text = _text(data, room)
+            text = await asyncio.to_thread(_text, data, room)
             room -= len(text)
             attached.texts.append(f"[Attached file: {name}]\n{code_block(text)}")
         except (ToolError, PlatformError, OSError) as error:
@@ -67,11 +69,10 @@ async def _download(attachment: Attachment, platform: Platform | None, limit: in
 
 
 def _text(data: bytes, room: int) -> str:
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
+    from charset_normalizer import from_bytes  # slow to import, and most runs read no file
+
+    match = from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+    if match is None or "\0" in (text := str(match)):
         raise ToolError("It is not an image, a PDF or UTF-8 text.")
     if len(text) > room:
         raise ToolError(f"It has {len(text):,} characters, and there is room for {room:,}.")
