@@ -3,20 +3,21 @@
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from heapq import nlargest
-from itertools import count
 
 from trunkline.adapters.errors import PlatformError, Rejected, TryLater
 from trunkline.adapters.messages import Incoming, Place
 from trunkline.agents.log.codec import Codec
 from trunkline.bindings.backoff import Backoff
-from trunkline.bot.errors import StoreError
+from trunkline.bindings.errors import Unavailable
 from trunkline.bot.runtime.complaints import Complaints
 from trunkline.bot.runtime.platforms import Platform
 from trunkline.bot.runtime.tasks import KeyedLocks
-from trunkline.bot.store.protocol import Records, all_records
+from trunkline.bot.store.protocol import Store, all_records
 from trunkline.bot.store.writes import Put
 
 logger = logging.getLogger(__name__)
@@ -49,10 +50,10 @@ class Backfill:
     message is read at once, so that its conversation stays in order."""
 
     def __init__(
-        self, platform: Platform, records: Records, take: Callable[[Incoming], Awaitable[None]]
+        self, platform: Platform, store: Store, take: Callable[[Incoming], Awaitable[None]]
     ) -> None:
         self._platform = platform
-        self._records = records
+        self._store = store
         self._take = take
         self._prefix = f"cursor/{platform.name}/"
         self._read: set[str] | None = None
@@ -100,31 +101,48 @@ class Backfill:
             self._gap.clear()
             read = self._read
             assert read is not None
-            for attempt in count():
-                try:
+            try:
+                async with asyncio.timeout(OLDEST_SECONDS):
                     await self._read_all(read)
-                    break
-                except (PlatformError, StoreError) as error:
-                    self._complain(error)
-                    await asyncio.sleep(2 ** min(attempt, 6) / 2)
+            except TimeoutError:
+                logger.warning("%s: some missed messages could not be read.", self._platform.name)
             if self._read is read:
                 self._read = None
 
     async def _read_all(self, read: set[str]) -> None:
-        """A missed message may open a thread with more in it, hence the second pass."""
-        for _ in range(2):
-            cursors = all_records(self._records, self._prefix)
-            ages = [
-                (_CURSOR.decode(stored).at, self._prefix + key) async for key, stored in cursors
-            ]
-            for _, key in nlargest(MAX_PLACES, ages):
-                while key not in read and read is self._read:
-                    try:
+        """Wait out an outage. A place that fails goes last, so that it holds up no other."""
+        backoff, failures = Backoff(longest=30), Counter[str]()
+        passes = 2  # a missed message may open a thread with more in it
+        while passes and read is self._read:
+            key = ""
+            try:
+                for key in sorted(await self._active_places(), key=failures.__getitem__):
+                    if key not in read and read is self._read:
+                        await self._keep_pace()
                         await self._catch_up(key, read)
-                    except TryLater as error:
-                        if error.retry_after is None:
-                            raise
-                        await asyncio.sleep(error.retry_after)
+                        backoff.reset()
+                passes -= 1
+            except (PlatformError, Unavailable) as error:
+                failures[key] += 1
+                if not (isinstance(error, TryLater) and error.retry_after):
+                    self._complain(error)
+                await backoff.wait(error)
+
+    async def _active_places(self) -> list[str]:
+        """The keys of the cursors, newest first."""
+        ages = {}
+        async for key, stored in all_records(self._store, self._prefix):
+            ages[self._prefix + key] = 0.0
+            with suppress(ValueError):  # `_catch_up` reports it
+                ages[self._prefix + key] = _CURSOR.decode(stored).at
+        return nlargest(MAX_PLACES, ages, key=ages.__getitem__)
+
+    async def _keep_pace(self) -> None:
+        """Half of the limit is left for the threads that people's new messages are in."""
+        platform = self._platform
+        if platform.rate_limit and (pace := platform.adapter.traits.read_pace):
+            key, calls = f"{platform.name}/backfill", max(pace.calls // 2, 1)
+            await asyncio.sleep(await self._store.take_turn(key, calls, pace.seconds))
 
     async def _insist(self, key: str, read: set[str]) -> None:
         backoff, until = Backoff(longest=1), time.monotonic() + _RETRY_SECONDS
@@ -141,11 +159,15 @@ class Backfill:
         async with self._places(key):
             if key in read:
                 return
-            if stored := await self._records.get([key]):
+            if stored := await self._store.get([key]):
                 try:
                     await self._take_history(_CURSOR.decode(stored[key]))
                 except Rejected as error:
                     logger.warning("Missed messages cannot be read: %s", error)
+                except (PlatformError, Unavailable):
+                    raise
+                except Exception:  # such as a cursor that a newer release wrote
+                    logger.exception("Missed messages cannot be read from %s.", key)
             read.add(key)
 
     async def _take_history(self, cursor: _Cursor) -> None:
