@@ -219,9 +219,8 @@ class TelegramAdapter(Adapter):
             return True
 
         async def look_up(chat: int) -> Any:
-            return await self._request.call(
-                "getChatMember", {"chat_id": chat, "user_id": int(user)}
-            )
+            call = {"chat_id": chat, "user_id": int(user)}
+            return await self._request.call("getChatMember", call)
 
         try:
             member = await self._in_chat(place.group, look_up)

@@ -3,7 +3,7 @@
 import re
 
 from trunkline.adapters.messages import Attachment
-from trunkline.adapters.telegram.updates import Message, User
+from trunkline.adapters.telegram.updates import Files, Message, User
 
 # A text mention is written as one word, so that it can be a command's argument.
 _MENTION = re.compile(r"<@([0-9]{1,16})\|([^\s>]{0,256})>")
@@ -39,7 +39,7 @@ def read_text(message: Message, me: User) -> tuple[str, bool]:
         pieces.append(units[done:start].decode("utf-16-le"))
         shown = units[start:end].decode("utf-16-le")
         if entity.url:
-            shown = f"{shown} ({entity.url})"
+            shown = shown if shown == entity.url else f"{shown} ({entity.url})"
         elif entity.user.id == me.id if entity.user else is_named(me, shown[1:]):
             ours.append(len(pieces))
         elif entity.user:
@@ -56,7 +56,28 @@ def read_text(message: Message, me: User) -> tuple[str, bool]:
     return "".join(pieces).strip(), bool(ours)
 
 
+def describe(message: Message) -> str:
+    """What a message holds that is neither text nor a file, in words."""
+    if poll := message.poll:
+        return "\n".join([poll.question, *(f"- {option.text}" for option in poll.options)])
+    if checklist := message.checklist:
+        return "\n".join([checklist.title, *(f"- {task.text}" for task in checklist.tasks)])
+    if sticker := message.sticker:
+        return f"[sticker: {sticker.emoji}]" if sticker.emoji else "[sticker]"
+    if spot := message.location:
+        venue = f"{message.venue.title}, {message.venue.address}, at " if message.venue else ""
+        return f"[location: {venue}{spot.latitude}, {spot.longitude}]"
+    if contact := message.contact:
+        name = f"{contact.first_name} {contact.last_name}".strip()
+        return f"[contact: {name}, {contact.phone_number}]"
+    return ""
+
+
 def files_of(message: Message) -> tuple[Attachment, ...]:
+    return tuple(file for each in (message, *message.rich_files) for file in _files(each))
+
+
+def _files(message: Files) -> tuple[Attachment, ...]:
     files = (
         (message.document, "file", "application/octet-stream"),
         (message.photo[-1] if message.photo else None, "photo.jpg", "image/jpeg"),

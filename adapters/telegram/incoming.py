@@ -1,14 +1,22 @@
 """Turns Telegram's updates into `Incoming` messages. Pure."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trunkline.adapters.messages import Incoming, Place
-from trunkline.adapters.telegram.content import files_of, is_named, read_text
+from trunkline.adapters.telegram.content import describe, files_of, is_named, read_text
 from trunkline.adapters.telegram.quoted import parent_of, quoted_by
 from trunkline.adapters.telegram.updates import CallbackQuery, Message, Update, User
 
 _COMMAND = re.compile(r"(/[\w-]+)(?:@(\w+))?(?!\S)")
+_NOTICES = (
+    *("pinned_message", "message_auto_delete", "chat_", "forum_topic_", "connected_website"),
+    *("write_access", "successful_payment", "refunded_payment", "gift", "unique_gift"),
+    *("checklist_tasks_", "poll_option_", "suggested_post_", "paid_message_", "managed_bot_"),
+    *("giveaway_", "proximity_alert", "users_shared", "web_app_data", "passport_data"),
+)
+"""How the fields start that mark Telegram's own notices in a direct chat, or under our messages."""
+_UNREADABLE = "[a kind of message that cannot be read here]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +36,9 @@ def normalise(update: Update, me: User) -> Incoming | Move | None:
         if message.migrate_from_chat_id:
             return Move(str(message.migrate_from_chat_id), str(message.chat.id))
         return _message(message, me)
+    if update.edited_message:
+        edited = _message(update.edited_message, me)
+        return edited and replace(edited, change="edited")
     if update.callback_query:
         return _click(update.callback_query)
     return None
@@ -37,8 +48,7 @@ def _message(message: Message, me: User) -> Incoming | None:
     author = message.from_user
     attachments = files_of(message)
     quoted = quoted_by(message, me)
-    forwards_words = message.forward_origin and quoted and quoted.text
-    if not author or author.id == me.id or not (message.text or attachments or forwards_words):
+    if not author or author.id == me.id:
         return None
 
     entities = message.entities or message.caption_entities
@@ -46,10 +56,17 @@ def _message(message: Message, me: User) -> Incoming | None:
     text, mentioned = "", False
     if not message.forward_origin:
         text, mentioned = read_text(message, me)
+        text = text or describe(message)
     is_command = any(e.type == "bot_command" and e.offset == 0 for e in entities)
     command = _COMMAND.match(text) if is_command else None
     sender, name, from_bot = _sender(message, author)
     place = _place(message, sender)
+    if not (
+        text or mentioned or attachments or (message.forward_origin and quoted and quoted.text)
+    ):
+        if _is_notice(message) or not (place.direct or (quoted and quoted.ours)):
+            return None
+        text = _UNREADABLE  # whatever Telegram adds next is still not met with silence
     if command:
         if command[2] and not is_named(me, command[2]):
             return None
@@ -69,6 +86,7 @@ def _message(message: Message, me: User) -> Incoming | None:
         text=text,
         from_bot=from_bot,
         mentioned=mentioned,
+        for_others=not (mentioned or place.direct) and _addresses_another(message, author),
         native=bool(command),
         in_topic=place.thread is not None,
         attachments=attachments,
@@ -76,6 +94,19 @@ def _message(message: Message, me: User) -> Incoming | None:
         replied_to=quoted,
         sent_at=float(message.date),
     )
+
+
+def _is_notice(message: Message) -> bool:
+    others = message.model_extra or ()
+    return bool(message.forum_topic_created) or any(key.startswith(_NOTICES) for key in others)
+
+
+def _addresses_another(message: Message, author: User) -> bool:
+    parent = parent_of(message)
+    if parent and parent.from_user and parent.from_user.id != author.id:
+        return True
+    entities = message.entities or message.caption_entities
+    return any(e.offset == 0 and e.type in ("mention", "text_mention") for e in entities)
 
 
 def _click(click: CallbackQuery) -> Incoming | None:

@@ -13,6 +13,7 @@ from trunkline.adapters.errors import PlatformError
 from trunkline.adapters.messages import Incoming
 from trunkline.adapters.protocol import Inbox
 from trunkline.adapters.retrying import STORE_SECONDS, report
+from trunkline.adapters.telegram.bursts import Bursts
 from trunkline.adapters.telegram.errors import translated
 from trunkline.adapters.telegram.incoming import Move, normalise
 from trunkline.adapters.telegram.menu import meant
@@ -20,8 +21,8 @@ from trunkline.adapters.telegram.updates import Update, User
 
 logger = logging.getLogger(__name__)
 
-UPDATES = ("message", "callback_query")
-"""The kinds that Telegram is asked for. Edits are not among them."""
+UPDATES = ("message", "edited_message", "callback_query")
+"""The kinds that Telegram is asked for. It tells a bot of no deletions."""
 
 _CLICK_SECONDS = 3.0
 _QUIET_SECONDS = 60.0
@@ -49,6 +50,7 @@ class Intake:
         self._name = name
         self._bot = bot
         self._inbox = inbox
+        self._bursts = Bursts()
         self._quiet_until = 0.0
 
     @cached_property
@@ -64,6 +66,8 @@ class Intake:
             return None
         if click := update.callback_query:
             return Heard(update.update_id, event, click.id) if event else None
+        if isinstance(event, Incoming) and update.message:
+            event = self._bursts.link(event, update.message)
         if isinstance(event, Incoming) and event.native:
             event = replace(event, text=meant(event, self._inbox.menu))
         return Heard(update.update_id, event) if event else None

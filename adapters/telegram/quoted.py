@@ -1,7 +1,7 @@
 """Reads the message that another one replies to or forwards. Pure."""
 
 from trunkline.adapters.messages import Quoted
-from trunkline.adapters.telegram.content import files_of, read_text, with_names
+from trunkline.adapters.telegram.content import describe, files_of, read_text, with_names
 from trunkline.adapters.telegram.updates import Message, Origin, User
 
 
@@ -32,29 +32,7 @@ def quoted_by(message: Message, me: User) -> Quoted | None:
 def _words(message: Message, me: User) -> str:
     text, _ = read_text(message, me)
     lines = [with_names(text), *(f"[file: {file.name}]" for file in files_of(message))]
-    if poll := message.poll:
-        lines += [poll.question, *(f"- {option.text}" for option in poll.options)]
-    lines += _rich(message.rich_message).splitlines()
-    return "\n".join(filter(None, lines))
-
-
-def _rich(node: object) -> str:
-    """The words of a rich message, or of a part of one, with a line for each block or row."""
-    match node:
-        case str():
-            return node
-        case list():
-            return "".join(map(_rich, node))
-        case {"cells": list(rows)}:
-            return "\n".join(" | ".join(map(_rich, row)) for row in rows)
-        case {"url": str(url), "text": text}:
-            return f"{_rich(text)} ({url})"
-        case dict():
-            lines = [node.get("summary"), node.get("text"), node.get("expression")]
-            lines += [*node.get("blocks", ()), *node.get("items", ()), node.get("caption")]
-            return "\n".join(filter(None, map(_rich, lines)))
-        case _:
-            return ""
+    return "\n".join(filter(None, [*lines, describe(message)]))
 
 
 def _author(message: Message) -> str:

@@ -5,7 +5,9 @@ The SDK's own types cost many times as much to build, and fail over parts that w
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from trunkline.adapters.telegram.rich import flatten, media_in
 
 
 class _Part(BaseModel):
@@ -62,7 +64,7 @@ class ExternalReply(_Part):
 
 
 class Text(_Part):
-    """A quoted passage, or a poll's option."""
+    """A quoted passage, a poll's option or a checklist's task."""
 
     text: str
 
@@ -72,7 +74,45 @@ class Poll(_Part):
     options: tuple[Text, ...] = ()
 
 
-class Message(_Part):
+class Checklist(_Part):
+    title: str
+    tasks: tuple[Text, ...] = ()
+
+
+class Sticker(_Part):
+    emoji: str = ""
+
+
+class Location(_Part):
+    latitude: float
+    longitude: float
+
+
+class Venue(_Part):
+    title: str
+    address: str = ""
+
+
+class Contact(_Part):
+    phone_number: str
+    first_name: str = ""
+    last_name: str = ""
+
+
+class Files(_Part):
+    """The files of a message, or of one block of a rich message."""
+
+    document: File | None = None
+    photo: tuple[File, ...] = ()
+    voice: File | None = None
+    audio: File | None = None
+    video: File | None = None
+    video_note: File | None = None
+
+
+class Message(Files):
+    model_config = ConfigDict(extra="allow")  # the other fields tell a notice from a new kind
+
     message_id: int
     date: int
     chat: Chat
@@ -86,16 +126,15 @@ class Message(_Part):
     entities: tuple[Entity, ...] = ()
     caption: str = ""
     caption_entities: tuple[Entity, ...] = ()
-    rich_message: dict[str, Any] | None = None
-    poll: Poll | None = None
-
+    rich_files: tuple[Files, ...] = ()
+    """Not a field of the Bot API: the files in `rich_message`."""
     media_group_id: str = ""
-    document: File | None = None
-    photo: tuple[File, ...] = ()
-    voice: File | None = None
-    audio: File | None = None
-    video: File | None = None
-    video_note: File | None = None
+    poll: Poll | None = None
+    checklist: Checklist | None = None
+    sticker: Sticker | None = None
+    location: Location | None = None
+    venue: Venue | None = None
+    contact: Contact | None = None
 
     reply_to_message: "Message | None" = None
     external_reply: ExternalReply | None = None
@@ -106,6 +145,13 @@ class Message(_Part):
     forum_topic_created: object = None
     migrate_to_chat_id: int | None = None
     migrate_from_chat_id: int | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_rich(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and (rich := fields.get("rich_message")):
+            return fields | flatten(rich) | {"rich_files": list(media_in(rich))}
+        return fields
 
 
 class CallbackQuery(_Part):
@@ -118,4 +164,5 @@ class CallbackQuery(_Part):
 class Update(_Part):
     update_id: int
     message: Message | None = None
+    edited_message: Message | None = None
     callback_query: CallbackQuery | None = None

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Sequence
 from uuid import uuid4
 
@@ -37,7 +38,8 @@ class LoopbackTelegram(BotApi):
 
     async def acknowledged(self, said: Said) -> None:
         message = self._rooms[int(said.chat.channel)].messages[int(said.id)]
-        await until(lambda: all(u.get("message") is not message for u in self.updates.unconfirmed))
+        waiting = self.updates.unconfirmed
+        await until(lambda: all(each is not message for u in waiting for each in u.values()))
 
     def person(self, name: str, *, admin: bool = False, bot: bool = False) -> Person:
         """Make an account, whose username is `user` and then its ID."""
@@ -148,6 +150,18 @@ class LoopbackTelegram(BotApi):
         self.open_clicks.add(str(click["id"]))
         self.updates.add("callback_query", click)
 
+    async def edit(self, said: Said, text: str, *, mention: bool = False) -> None:
+        room = self._rooms[int(said.chat.channel)]
+        old = room.messages[int(said.id)]
+        fields = ("text", "entities") if "text" in old else ("caption", "caption_entities")
+        typed = self._typed(f"@{self.me['username']} {text}" if mention else text, *fields)
+        kept = {key: value for key, value in old.items() if key not in fields}
+        room.messages[int(said.id)] = kept | typed | {"edit_date": int(time.time())}
+        self._pass_on("edited_message", room, room.messages[int(said.id)])
+
+    async def delete(self, said: Said) -> None:
+        del self._rooms[int(said.chat.channel)].messages[int(said.id)]
+
     async def redeliver(self, said: Said) -> None:
         self.updates.add("message", self._rooms[int(said.chat.channel)].messages[int(said.id)])
 
@@ -197,11 +211,15 @@ class LoopbackTelegram(BotApi):
         room = self._rooms[int(chat.channel)]
         replied = int(reply_to.id) if reply_to else 0
         message = room.add(author, content, int(chat.thread or 0), replied)
-        is_command = content.get("text", "").startswith("/")
-        sees_all = not self.privacy_mode or room.standing == "administrator"
-        if sees_all or chat.direct or replied in room.posted or is_command:
-            self.updates.add("message", message)
+        self._pass_on("message", room, message)
         return Said(str(room.last_id), chat, answer_in=chat)
+
+    def _pass_on(self, kind: str, room: Room, message: Json) -> None:
+        is_command = message.get("text", "").startswith("/")
+        replied = message.get("reply_to_message", {}).get("message_id")
+        sees_all = not self.privacy_mode or room.standing == "administrator"
+        if sees_all or room.direct or replied in room.posted or is_command:
+            self.updates.add(kind, message)
 
 
 def _as(chat: Json) -> Json:

@@ -102,4 +102,6 @@ async def test_a_reply_to_a_poll_or_to_something_unheard_of_arrives(telegram, in
     for fields, text in [(poll, "Deploy?\n- Yes\n- No"), ({"dice": {"unheard_of": 1}}, "")]:
         said = await telegram.send_fields(member, group, fields)
         await telegram.reply(member, said, "well?", mention=True)
+        if text:
+            assert (await inbox.next()).text == text
         assert (await inbox.next()).replied_to == Quoted(id=said.id, author="member", text=text)

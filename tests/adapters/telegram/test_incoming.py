@@ -50,14 +50,13 @@ async def test_group_text_is_read_for_mentions_and_commands(
     assert message.place.group == message.place.channel == group.channel
 
 
-async def test_other_bots_commands_notices_edits_and_our_own_words_are_dropped(
+async def test_other_bots_commands_notices_and_our_own_words_are_dropped(
     telegram, inbox, member, group
 ):
     await telegram.say(member, group, "/model@OtherBot fast")
     await telegram.thread(group)
     await telegram.send_fields(member, group, {"new_chat_title": "Ops"})
     await telegram.send_fields(member, group, {"from": telegram.me, "text": "an echo"})
-    telegram.updates.add("edited_message", {})
     await telegram.say(member, group, "last")
     assert (await inbox.next()).text == "last"
 
@@ -203,3 +202,72 @@ async def test_a_name_that_the_menu_respells_is_read_back(telegram, inbox, membe
     for line in ("/Roll_back my_app", "/a_b"):
         await telegram.command(member, group, line)
     assert [(await inbox.next()).text for _ in range(2)] == ["/roll-back my_app", "/a_b"]
+
+
+def paragraphs(*texts):
+    return {"rich_message": {"blocks": [{"type": "paragraph", "text": text} for text in texts]}}
+
+
+async def test_a_rich_message_is_read_with_its_mentions_commands_and_files(
+    telegram, inbox, member, group
+):
+    bot = {"type": "bold", "text": {"type": "mention", "text": "@LoopbackBot"}}
+    ann = {"type": "text_mention", "text": "Ann", "user": {"id": 7}}
+    fields = paragraphs(["😀 ask ", ann], [{"type": "custom_emoji", "alternative_text": "🔥"}])
+    task = {"label": "1.", "has_checkbox": True, "blocks": [{"text": "drain"}]}
+    fields["rich_message"]["blocks"] += [
+        {"type": "list", "items": [task]},
+        {"type": "photo", "photo": [{"file_id": "p"}], "caption": {"text": ["graph ", bot]}},
+    ]
+    await telegram.send_fields(member, group, fields)
+    message = await inbox.next()
+    assert (message.text, message.mentioned) == ("😀 ask <@7|Ann>\n🔥\n1. [ ] drain\ngraph", True)
+    assert [file.ref for file in message.attachments] == ["p"]
+
+    command = {"type": "bot_command", "text": "/model@LoopbackBot", "bot_command": "model"}
+    await telegram.send_fields(member, group, paragraphs([command, " fast"]))
+    message = await inbox.next()
+    assert (message.text, message.mentioned, message.native) == ("/model fast", True, True)
+
+
+async def test_whatever_is_sent_in_a_direct_chat_arrives_as_words(telegram, inbox, member):
+    spot = {"location": {"latitude": 1.5, "longitude": 2}}
+    await telegram.send_fields(member, telegram.direct(member), {"pinned_message": {}})
+    for fields, text in [
+        ({"sticker": {"file_id": "s"}}, "[sticker]"),
+        (spot, "[location: 1.5, 2.0]"),
+        (spot | {"venue": {"title": "DC", "address": "Quay"}}, "[location: DC, Quay, at 1.5, 2.0]"),
+        ({"contact": {"first_name": "Ann", "phone_number": "555"}}, "[contact: Ann, 555]"),
+        ({"checklist": {"title": "Deploy", "tasks": [{"text": "drain"}]}}, "Deploy\n- drain"),
+        ({"hologram": {}}, "[a kind of message that cannot be read here]"),
+    ]:
+        await telegram.send_fields(member, telegram.direct(member), fields)
+        assert (await inbox.next()).text == text
+
+
+async def test_a_reply_to_a_colleague_is_for_others_and_one_to_oneself_is_not(
+    telegram, inbox, member, group
+):
+    said = await telegram.say(member, group, "@colleague look")
+    await telegram.reply(member, said, "and this")
+    await telegram.reply(telegram.person("colleague"), said, "done")
+    await telegram.reply(telegram.person("other"), said, "true?", mention=True)
+    assert [(await inbox.next()).for_others for _ in range(4)] == [True, False, True, False]
+
+
+async def test_only_what_closely_follows_a_long_text_is_its_rest(telegram, inbox, member, group):
+    async def album(text, date, person=member):
+        await telegram.send_fields(person, group, {"text": text, "date": date})
+        return (await inbox.next()).album
+
+    assert not await album("short", 100)
+    first = await album("x" * 4096, 100)
+    assert not await album("hi", 100, telegram.person("colleague"))
+    assert await album("rest", 101) == first != ""
+    assert not await album("short", 101)
+    assert await album("x" * 4096, 101) not in ("", first)
+    assert not await album("later", 110)
+
+    await telegram.say(member, group, "x" * 4096)
+    await telegram.say(member, group, "/stop")
+    assert [(await inbox.next()).native for _ in range(2)] == [False, True]
