@@ -1,6 +1,6 @@
 """Whether the bot answers in a thread without being mentioned. Pure."""
 
-from trunkline.adapters.messages import Place
+from trunkline.adapters.messages import Incoming, Place
 from trunkline.bot.store.writes import Put
 
 FOLLOW_SECONDS = 30 * 86400
@@ -17,13 +17,13 @@ def never_alone(adapter: str, place: Place) -> Put:
     return Put(company_key(adapter, place), CROWD.encode(), FOLLOW_SECONDS)
 
 
-def follow(
-    company: str | None, sender: str, *, mentioned: bool, in_topic: bool, setting: bool | None
-) -> tuple[bool, str | None]:
+def follow(company: str | None, message: Incoming, setting: bool | None) -> tuple[bool, str | None]:
     """Whether to answer, and the thread's company afterwards: None, one person or `CROWD`."""
-    if setting is False or (in_topic and setting is None):
+    sender, mentioned = message.sender, message.mentioned
+    if setting is False or (message.in_topic and setting is None):
         return mentioned, company
     if company is None:
         return mentioned, sender if mentioned else None
     alone = company == sender
-    return mentioned or alone or bool(setting), company if alone else CROWD
+    follows = (alone or bool(setting)) and not message.for_others
+    return mentioned or follows, company if alone else CROWD

@@ -30,9 +30,11 @@ class Hearing:
             return ""
         return None if heard == found.get(self.newest) else heard.decode()
 
-    def hear(self) -> list[Put]:
+    def hear(self, *, is_newest: bool) -> list[Put]:
+        heard = self.message.encode()
         return [
-            Put(key, self.message.encode(), FOLLOW_SECONDS) for key in (self.newest, self.heard)
+            Put(self.newest, heard if is_newest else b"", FOLLOW_SECONDS),
+            Put(self.heard, heard, FOLLOW_SECONDS),
         ]
 
     def miss(self, found: Mapping[str, bytes]) -> list[Put]:
@@ -41,7 +43,8 @@ class Hearing:
 
 
 def unhear(origin: Origin, message: Message) -> list[Put | Drop]:
-    """For a message that starts no turn: what it would have read is left for the next."""
+    """For a message that starts no turn, or could not read its thread: what it would have read
+    is left for the next."""
     place = origin.place
     if not (place and place.thread) or place.direct:
         return []

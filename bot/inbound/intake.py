@@ -1,6 +1,9 @@
 """Deciding whether what a platform passes on is for the bot, and for which conversation."""
 
+import asyncio
+import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 from trunkline.adapters.messages import Incoming, MenuEntry, Place
@@ -11,13 +14,23 @@ from trunkline.bot.inbound.albums import keep_part
 from trunkline.bot.inbound.backfill import Backfill
 from trunkline.bot.inbound.following import FOLLOW_SECONDS, company_key, follow
 from trunkline.bot.inbound.hearing import Hearing
-from trunkline.bot.inbound.inbox import MAX_TEXT, store_arrival
+from trunkline.bot.inbound.inbox import MAX_TEXT, SEEN, revise, store_arrival
 from trunkline.bot.inbound.moves import note_move, with_former
+from trunkline.bot.runtime.heartbeat import SERVING
 from trunkline.bot.runtime.parts import Parts
 from trunkline.bot.runtime.platforms import Platform
 from trunkline.bot.runtime.tasks import KeyedLocks
+from trunkline.bot.store.protocol import all_records
 from trunkline.bot.store.writes import SHARED, Put, Write
 from trunkline.bot.work import CommandLine, Message, Origin, Work
+
+EDIT_SECONDS = 3600
+"""For how long after a message was sent an edit that calls the bot gets an answer."""
+_LOOK_UP_SECONDS = 0.75
+"""How long a message waits to learn whether its sender has access. Slack allows 3 in all."""
+_UNCHECKED_SECONDS = 5
+"""For how long after a look-up has failed no message waits for another."""
+_NO_ACCESS_THEN = "You did not have access yet when you sent that. Send it again."
 
 
 @dataclass(slots=True, kw_only=True)
@@ -32,6 +45,8 @@ class PlatformInbox:
     closed: bool = False
     backfill: Backfill = field(init=False)
     _threads: KeyedLocks = field(default_factory=KeyedLocks)
+    _channels: KeyedLocks = field(default_factory=KeyedLocks)
+    _unchecked_until: float = 0
 
     def __post_init__(self) -> None:
         self.backfill = Backfill(self.platform, self.parts.store, self._take)
@@ -50,6 +65,9 @@ class PlatformInbox:
     async def moved(self, old: str, new: str) -> None:
         await self.parts.store.commit([note_move(self.platform, old, new)])
 
+    async def count_replicas(self) -> int:
+        return len([key async for key, _ in all_records(self.parts.store, SERVING)]) or 1
+
     async def suggest(self, place: Place, text: str) -> Sequence[str]:
         line = parse(text)
         command = line and self.registry.find(line.name)
@@ -65,7 +83,7 @@ class PlatformInbox:
         if self.closed:
             raise Unavailable("The bot is shutting down.")
         if message.change:
-            return
+            return await self._take_change(message)
         try:
             await self.backfill.before(message)
             await self._take(message)
@@ -73,10 +91,25 @@ class PlatformInbox:
             self.backfill.mind_gap()  # the platform may give up on it before the store is back
             raise
 
+    async def _take_change(self, message: Incoming) -> None:
+        """What has been answered stays so. What was not for the bot may now be."""
+        store, key = self.parts.store, f"{self.platform.name}:{message.key}"
+        calls = message.mentioned or message.native or message.place.direct
+        if seen := await store.get([SEEN + key]):
+            conversation, now = seen[SEEN + key].decode(), None
+            if message.change == "edited" and len(message.text) <= MAX_TEXT:
+                now = self._line(message) or self._words(message)
+            addressed = calls or bool(message.place.thread and not message.for_others)
+            is_new = bool(conversation) and await revise(store, conversation, key, now, addressed)
+        else:
+            is_new = (message.sent_at or 0) > time.time() - EDIT_SECONDS
+        if is_new and calls and message.change == "edited":
+            await self._take(replace(message, sent_at=None))  # it counts towards this minute's rate
+
     async def _take(self, message: Incoming) -> None:
         place = await with_former(self.parts.store, self.platform, message.place)
         message = replace(message, place=place) if place.former else message
-        line = parse(message.text)
+        line = self._line(message)
         in_thread = bool(place.thread and not place.direct)
         listed = message.sender in (self.platform.allow or ())
         if message.from_bot and not (listed and (message.mentioned or place.direct)):
@@ -94,7 +127,10 @@ class PlatformInbox:
             known = message.native and self.registry.find(line.name) is not None
             line = replace(line, private=private, outside=opens_thread)
             if message.mentioned or place.direct or known:
-                return await self._store(message, line)
+                # It must not overtake a message of its thread that is still being weighed.
+                thread = company_key(self.platform.name, place)
+                async with self._threads(thread) if in_thread else nullcontext():
+                    return await self._store(message, line)
         if in_thread or (message.mentioned and message.place.thread and not place.direct):
             await self._take_in_thread(message, line)
         elif message.mentioned or place.direct:
@@ -115,20 +151,13 @@ class PlatformInbox:
             before = found[key].decode() if key in found else None
             answer, after = not ignored, before
             if not message.from_bot:
-                answer, after = follow(
-                    before,
-                    message.sender,
-                    mentioned=message.mentioned,
-                    in_topic=message.in_topic,
-                    setting=self.platform.follow_threads,
-                )
+                answer, after = follow(before, message, self.platform.follow_threads)
             company = [Put(key, after.encode(), FOLLOW_SECONDS)] if after else []
             if answer and not line:
                 missed = has_history and place.thread != place.message
                 words = self._words(message, hearing.missed_after(found) if missed else None)
-                await self._store(
-                    message, words, *company, *(hearing.hear() if has_history else ())
-                )
+                heard = hearing.hear(is_newest=not message.change) if has_history else []
+                await self._store(message, words, *company, *heard)
             elif answer and line and not message.native:  # that would be another bot's command
                 await self._store(message, line, *company)
             elif writes := [
@@ -137,6 +166,12 @@ class PlatformInbox:
                 *self._unaddressed_part(message),
             ]:
                 await self.parts.store.commit(writes)
+
+    def _line(self, message: Incoming) -> CommandLine | None:
+        # A slash command from the platform's menu needs its reply, whatever follows it.
+        read = parse if message.place.ticket else self.registry.read
+        line = None if message.continues else read(message.text)
+        return line and replace(line, arguments=self.parts.kit.redact(line.arguments))
 
     def _words(self, message: Incoming, missed_after: str | None = None) -> Message:
         redact, quoted = self.parts.kit.redact, message.replied_to
@@ -150,7 +185,7 @@ class PlatformInbox:
 
     def _unaddressed_part(self, message: Incoming) -> list[Put]:
         """Only one part of an album has the caption that may call the bot."""
-        if not message.album:
+        if not (message.album and message.attachments):
             return []
         files = Message(text="", attachments=message.attachments, album=message.album)
         return [keep_part(self._origin(message), files)]
@@ -161,7 +196,11 @@ class PlatformInbox:
         if isinstance(what, CommandLine):
             command = self.registry.find(what.name)
             queued = bool(command and command.queued and not what.outside)
-            what = replace(what, arguments=self.parts.kit.redact(what.arguments))
+        # Senders are looked up side by side, and their messages go on in the order they came.
+        async with asyncio.TaskGroup() as tasks:
+            is_stranger = tasks.create_task(self._is_stranger(origin))
+            async with self._channels(origin.channel_id):
+                await asyncio.wait([is_stranger])
         limits = self.parts.config.tables.limits
         await store_arrival(
             self.parts.store,
@@ -169,9 +208,21 @@ class PlatformInbox:
             Work(origin, what),
             queued=queued,
             per_minute=limits.messages_per_minute if self.pool == SHARED else 0,
-            cursors=self.backfill.cursors(message.place),
+            cursors=[] if message.change else self.backfill.cursors(message.place),
             also=also,
+            # The runner tells a stranger whom to ask. This is for one who was let in meanwhile.
+            refused=_NO_ACCESS_THEN if is_stranger.result() else "",
         )
+
+    async def _is_stranger(self, origin: Origin) -> bool:
+        """Whether the sender is known to have no access. In doubt, the runner decides later."""
+        if time.monotonic() > self._unchecked_until:
+            try:
+                async with asyncio.timeout(_LOOK_UP_SECONDS):
+                    return not await self.parts.access.has(origin, "member")
+            except (TimeoutError, Unavailable):
+                self._unchecked_until = time.monotonic() + _UNCHECKED_SECONDS
+        return False
 
     def _origin(self, message: Incoming, *, outside: bool = False) -> Origin:
         name, place = self.platform.name, message.place

@@ -3,12 +3,13 @@
 from trunkline.agents.log.entries import Warned
 from trunkline.agents.turn import Turn
 from trunkline.bot.errors import BadCommand
+from trunkline.bot.inbound.hearing import unhear
 from trunkline.bot.memory.recall import recall
 from trunkline.bot.sessions.stored import LAST_TURNS
 from trunkline.bot.store.writes import Put
 from trunkline.bot.triggers.hooks.untold import tell_untold
 from trunkline.bot.turns import attachments
-from trunkline.bot.turns.context import read_context
+from trunkline.bot.turns.context import Context, read_context
 from trunkline.bot.turns.host import TurnHost
 from trunkline.bot.turns.titles import entitle, first_words
 from trunkline.bot.work import WEEK, Message
@@ -27,16 +28,19 @@ async def open_turn(turn: Turn, host: TurnHost, message: Message) -> str:
         await tell_untold(host.job, tables.hooks, origin, tables.bot.timezone),
         message.context,
     ]
+    read = Context()
     if platform and place:
         await platform.until_connected()
         said = await platform.adapter.readable(place, said)
-        context += map(parts.kit.redact, await read_context(platform.adapter, place, message, turn))
+        read = await read_context(platform.adapter, place, message, turn)
+        context += map(parts.kit.redact, read.sections)
+        context += (f"[{warning}]" for warning in read.warnings)
     attached = await attachments.fetch(message.attachments, platform, turn.seat.models[0].info)
     text = "\n\n".join(filter(None, [said, *map(parts.kit.redact, attached.texts)]))
     if not (text or attached.files):
         if attached.warnings:
             raise BadCommand(" ".join(attached.warnings))
-        forwarded = message.replied_to and place and place.direct
+        forwarded = (message.replied_to or message.context) and place and place.direct
         text = _FORWARDED if forwarded else _CALLED
     shared = place and not (place.direct or origin.delivery.user)
     speaker = await parts.access.name(origin) if shared else ""
@@ -51,7 +55,9 @@ async def open_turn(turn: Turn, host: TurnHost, message: Message) -> str:
         key=origin.key,
         context="\n\n".join(filter(None, context)),
     )
-    for warning in attached.warnings:
+    for warning in (*read.warnings, *attached.warnings):
         turn.record(Warned(text=warning))
+    if read.unread:
+        host.job.add(*unhear(origin, message))
     host.job.add(Put(LAST_TURNS + session, origin.key.encode(), WEEK))
     return first_words(topic)
