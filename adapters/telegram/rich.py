@@ -28,7 +28,7 @@ def media_in(node: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield from media_in(child)
 
 
-def _pieces(node: object) -> list[_Piece]:
+def _pieces(node: Any) -> list[_Piece]:
     match node:
         case str(text) | {"alternative_text": str(text)}:
             return [(text, None)] if text else []

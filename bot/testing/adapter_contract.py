@@ -28,6 +28,9 @@ class _Inbox:
 
     async def moved(self, old: str, new: str) -> None: ...
 
+    async def count_replicas(self) -> int:
+        return 1
+
     async def suggest(self, place: Place, text: str) -> Sequence[str]:
         return []
 
