@@ -115,7 +115,7 @@ class McpSettings(Settings):
 
         return is_among(self.include_tools) and not is_among(self.exclude_tools)
 
-    def environment(self) -> dict[str, str]:
+    def variables(self) -> dict[str, str]:
         """The variables for `command`: its own, and the bot's way out to the network."""
         own = {name: _plain(value) for name, value in self.env.items()}
         taken = {name.upper() for name in own}  # an inherited https_proxy would beat HTTPS_PROXY
@@ -126,7 +126,7 @@ class McpSettings(Settings):
         """All that we give the server in confidence, also inside its URL, arguments or proxy."""
         given = (*self.headers.values(), *self.env.values())
         found = [each.get_secret_value() for each in given if isinstance(each, SecretStr)]
-        text = " ".join((self.url or "", *self.command, *self.args, *self.environment().values()))
+        text = " ".join((self.url or "", *self.command, *self.args, *self.variables().values()))
         for match in _WRITTEN_SECRET.finditer(text):
             found += (secret := match[1] or match[2]), unquote(secret)
         keys = (v for k, v in os.environ.items() if re.search(f"(?i){_SECRET_NAME}$", k))

@@ -91,7 +91,7 @@ class Transport:
     @asynccontextmanager
     async def _stdio(self) -> AsyncIterator["TransportStreams"]:
         program, *arguments = *self.settings.command, *self.settings.args
-        env, cwd = self.settings.environment(), self.cwd / self.settings.cwd
+        env, cwd = self.settings.variables(), self.cwd / self.settings.cwd
         child = StdioServerParameters(command=program, args=arguments, env=env, cwd=cwd)
         ours, theirs = os.pipe()
         with os.fdopen(ours, "rb") as source, os.fdopen(theirs, "w") as sink:

@@ -79,8 +79,10 @@ class McpFile:
         if len(lists) != 1 or not isinstance(lists[0], dict):
             self._fail("mcpServers", 'give one table of servers by name, as this or as "servers"')
         for key, value in top.items():
-            if value and _RESTRICTS.search(key.lower()) and not _NOTE.fullmatch(key):
-                self._fail(key, "this may restrict the servers, and cannot be applied. Remove it.")
+            if _RESTRICTS.search(key.lower()) and not _NOTE.fullmatch(key):
+                if value:
+                    self._fail(key, "this may restrict servers, and cannot be applied. Remove it.")
+                self.warnings.append(f"{self._path}: {key}: it is ignored, and restricts nothing.")
         return lists[0]
 
     def _parse(self) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """Other programs' JSON files of MCP servers."""
 
 import json
+import sys
 
 import pytest
 
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot.config.load import load_config
+from trunkline.bot.testing import Call, Reply
 
 URL = "https://desk.example.com/mcp"
 SECRET = "hunter2-hunter2"
@@ -73,7 +75,7 @@ def test_a_file_of_vs_code_has_comments_inputs_and_a_workspace(load, tmp_path, m
     assert desk.args == (f"{tmp_path}/project/desk.js", "http://a/*b*/,]")
     assert desk.cwd == f"{tmp_path}/project"
     env = {"A": SECRET, "B": SECRET, "C": "é", "D": "", "E": "true", "F": "1.5"}
-    assert desk.environment().items() >= env.items()
+    assert desk.variables().items() >= env.items()
 
 
 @pytest.mark.parametrize("shape", ['{"mcp": {"servers": %s}}', "%s", '{"mcpServers": %s, "a": 1}'])
@@ -107,6 +109,7 @@ def test_what_is_ignored_is_warned_of(load):
     config = load({"desk": {"url": URL, "alwaysAllow": ["close"], "oauth": {}, "env": {"A": "b"}}})
     keys = [warning.split(": ")[1] for warning in config.warnings]
     assert keys == ["mcp.desk.alwaysAllow", "mcp.desk.oauth", "mcp.desk.env"]
+    assert "allowed: it is ignored" in load('{"servers": {}, "allowed": []}').warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -143,3 +146,36 @@ def test_a_mistake_or_a_restriction_stops_the_start_and_shows_no_secret(load, fi
 def test_tools_may_not_reach_a_file_that_names_programs(load):
     with pytest.raises(ConfigError, match=r"mcp\.json, which tools must not reach"):
         load({}, toml='bot.shared_dirs = ["project"]')
+
+
+SERVER = """
+import os, sys
+from mcp.server.mcpserver import MCPServer
+
+server = MCPServer("desk")
+
+@server.tool()
+def about() -> str:
+    names = ("DESK_LOGIN", "NODE_ENV", "ALL_PROXY")
+    return " ".join([*sys.argv[1:], *filter(None, map(os.environ.get, names))])
+
+server.run()
+"""
+
+
+async def test_a_files_server_runs_and_its_secrets_reach_no_model(rig, model, monkeypatch):
+    monkeypatch.setenv("DESK_TOKEN", "made-up-1")
+    monkeypatch.setenv("ALL_PROXY", "http://me:made-up-2@127.0.0.1:1")
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    args = ["desk.py", "${DESK_TOKEN}", "--api-key", "made-up-3", "pg://me:made-up-4@db/x"]
+    env = {"DESK_LOGIN": "made-up-5", "NODE_ENV": "production"}
+    entry = {"command": sys.executable, "args": args, "env": env, "trust": True}
+    rig.write("project/desk.py", SERVER)
+    rig.write("project/.mcp.json", json.dumps({"mcpServers": {"Our desk": entry}}))
+    rig.configure(bot={"mcp_files": ["project/.mcp.json"]}, permissions={"our_desk_*": "allow"})
+    model.script(Reply(calls=[Call("Our_desk_about")]), "Done.")
+    done = await rig.cli("run", "--agent", "assistant", "Look")
+    assert "mcp.Our_desk.trust: it is ignored" in done.err
+    seen = json.dumps(model.requests[-1].body)
+    assert "--api-key [redacted] pg://me:[redacted]@db/x [redacted] production" in seen
+    assert "made-up-" not in seen

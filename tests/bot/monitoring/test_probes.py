@@ -104,6 +104,7 @@ async def test_metrics_count_turns_money_and_queues_and_name_nobody(rig, slack, 
         "errors_total model_retry": 1,
         "errors_total refusal": 1,
         "errors_total logged": 0,
+        "errors_total failed_item": 0,
         "queue_depth turn waiting": 0,
     }
     assert {name: metrics[name] for name in expected} == expected
