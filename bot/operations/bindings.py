@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from trunkline.adapters.platforms import PLATFORMS
-from trunkline.bindings.delivery import SessionId
+from trunkline.bindings.delivery import SessionId, spell_id
 from trunkline.bindings.errors import BindingError, nearest
 from trunkline.bindings.kinds import KINDS, MODEL, Binding
 from trunkline.bindings.levels import Position
@@ -42,7 +42,7 @@ def explained(parts: Parts, now: InForce) -> dict[str, object]:
 
 
 async def read_position(parts: Parts, at: str) -> Position:
-    position = Position.parse(at)
+    position = Position.parse(spell_id(at, parts.config.adapters))
     if position.session and SessionId.parse(at).path:
         raise BindingError("A subagent's session has no bindings. Use `global submodel`.")
     known = [*(parts.config.adapters or PLATFORMS), TERMINAL]

@@ -8,7 +8,6 @@ from trunkline.adapters.messages import Place
 from trunkline.agents.result import Result
 from trunkline.bindings.delivery import SessionId
 from trunkline.bot.commands.declared import all_commands
-from trunkline.bot.commands.registry import parse
 from trunkline.bot.errors import BadCommand, Conflict
 from trunkline.bot.inbound.inbox import (
     MAX_TEXT,
@@ -63,7 +62,7 @@ async def read_message(parts: Parts, session: SessionId, text: str) -> Message |
     if session.path:
         raise BadCommand(f"{session} is a subagent's session. Write to its parent.")
     text = parts.kit.redact(text.strip())
-    line = parse(text)
+    line = all_commands(parts.plugins).read(text)
     if line and session.number != await parts.sessions.current(str(session.delivery)):
         raise BadCommand(f"Commands go to a conversation's current session, and {session} is over.")
     return line or Message(text=text, session=str(session))

@@ -1,7 +1,7 @@
 """From the ID that an operator typed to the session that it means."""
 
 from trunkline.adapters.platforms import PLATFORMS
-from trunkline.bindings.delivery import SessionId
+from trunkline.bindings.delivery import SessionId, spell_id
 from trunkline.bindings.errors import BindingError, nearest
 from trunkline.bindings.levels import Position
 from trunkline.bot.config.load import TERMINAL
@@ -23,7 +23,7 @@ async def find_session(parts: Parts, typed: str, *, must_exist: bool) -> Session
     A session exists once it has a log, or a message that waits for it. Without `must_exist`, a
     conversation's current session is returned even if it has neither; no other can be created.
     """
-    typed = typed.strip()
+    typed = spell_id(typed.strip(), parts.config.adapters)
     if not 0 < len(typed) <= _MAX_ID or not typed.isprintable():
         raise BindingError(f"An ID has 1 to {_MAX_ID} printable characters. {_FORMS}")
     position = Position.parse(typed)

@@ -15,7 +15,7 @@ def is_hidden(config: Config, id: str) -> bool:
     settings = config.adapters.get(delivery.adapter)
     match settings.platform if settings else None:
         case "slack":
-            return delivery.channel.startswith("D")
+            return delivery.channel.startswith(("D", "U", "W"))  # a `to` may name a person
         case "telegram":
             return not delivery.channel.startswith("-")
         case "discord":  # it has no threads in direct chats, and their IDs are like any channel's

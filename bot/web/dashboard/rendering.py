@@ -12,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
+from trunkline.adapters.markdown.parser import cjk_emphasis
 from trunkline.adapters.terminal.text import harmless
 from trunkline.bot.budgets.money import show
 from trunkline.bot.operations.secrecy import conceal, read_arguments
@@ -66,7 +67,7 @@ def _link(page: str, /, **query: object) -> str:
 
 def _parser() -> MarkdownIt:
     """With no HTML, links or images, a model can neither load anything nor disguise an address."""
-    parser = MarkdownIt("js-default", {"breaks": True})
+    parser = MarkdownIt("js-default", {"breaks": True}).use(cjk_emphasis)
     return parser.disable(["link", "image", "autolink", "reference"])
 
 

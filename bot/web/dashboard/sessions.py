@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from trunkline.agents.events import TextDelta
-from trunkline.bindings.delivery import SessionId, platform_id
+from trunkline.bindings.delivery import SessionId, spell_id
 from trunkline.bot.budgets.ledger import newest_calls
 from trunkline.bot.operations.following import Follower
 from trunkline.bot.operations.listing import Row, get_session, rows_of
@@ -25,7 +25,8 @@ _SUBAGENT_ENTRIES = 30
 
 
 async def sessions_page(parts: Parts, query: Query) -> dict[str, object]:
-    prefix, after, more = _as_stored(query.key("q")), query.key("after"), ""
+    prefix = spell_id(query.key("q"), parts.config.adapters)
+    after, more = query.key("after"), ""
     recent = not (prefix or after or query.text("all"))
     if recent:
         rows = await _recent(parts)
@@ -75,14 +76,6 @@ async def session_page(parts: Parts, query: Query) -> dict[str, object]:
             if not work.started
         ],
     }
-
-
-def _as_stored(typed: str) -> str:
-    """The start of an ID, in the letter case that IDs have."""
-    adapter, *rest = typed.split(":", 2)
-    if not rest:
-        return typed
-    return ":".join([adapter.lower(), platform_id(adapter, rest[0]), *rest[1:]])
 
 
 async def _recent(parts: Parts) -> list[Row]:
