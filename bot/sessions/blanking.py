@@ -1,4 +1,4 @@
-"""Which entries of a session log hold a person's words, and what is left of them. Pure."""
+"""Which entries of a session log came of a person's turns, and what is left of them. Pure."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,91 +6,52 @@ from dataclasses import replace
 
 from trunkline.agents.log import entries as e
 from trunkline.agents.messages import AssistantMessage, Message
-from trunkline.bot.store.writes import PutBlob, Rewrite, Write
-
-ERASED = "[erased]"
-SHORTEST_QUOTE = 12
-"""A shorter message, such as "thanks", turns up in answers that owe nothing to it."""
+from trunkline.bot.sessions.sweep import ERASED
 
 
 def byline(person: str, names: Iterable[str]) -> re.Pattern[str]:
-    """How quoted material shows them as its author: a note by ID, a chat message by name."""
-    named = (re.escape(f'"{" ".join(name.split())[:80]}":') for name in names if name)
-    return re.compile("|".join([rf"(?<![\w-]){re.escape(person)}(?!\w)", *named]))
+    """Matches quoted material that is theirs: a note by ID, a chat message by name."""
+    named = (re.escape(f'"{" ".join(name.split())[:80]}"') for name in names)
+    authors = "|".join([rf"\w+ by {re.escape(person)} \(.*?\)", *named])
+    return re.compile(rf"^> (?:{authors}): (.*(?:\n>  .*)*)", re.MULTILINE)
 
 
-def erase(
-    session: str, entries: Sequence[e.Entry], person: str, by: re.Pattern[str], words: list[str]
-) -> Iterator[Write]:
-    """The writes that blank a person's turns in one log, leaving every index as it is.
+def blank_turns(
+    entries: Sequence[e.Entry | None], person: str, by: re.Pattern[str]
+) -> Iterator[e.Entry | None]:
+    """Each entry as it is to stay. None stands for one that cannot be read.
 
-    What they wrote is added to `words`, so that a later quotation of it goes too.
+    Once the model has read the person's words, its summaries and reasoning may hold them too.
     """
-    theirs = False
-    asks: set[str] = set()
-    tasks: set[int] = set()
-    for index, entry in enumerate(entries, 1):
+    theirs = heard = False
+    waiting: set[str | int] = set()
+    for entry in entries:
         match entry:
             case e.Prompted():
                 theirs = entry.person == person
             case e.Asked() if theirs:
-                asks |= {ask.id for ask in entry.asks}
+                waiting |= {ask.id for ask in entry.asks}
             case e.Decided():
-                theirs = entry.ask in asks or (entry.person == person and bool(entry.text))
+                theirs = entry.ask in waiting or (entry.person == person and bool(entry.text))
             case e.TaskStarted() if theirs:
-                tasks.add(entry.child)
+                waiting.add(entry.child)
             case e.TaskFinished():
-                theirs = entry.child in tasks
-        if isinstance(entry, e.Decided) and not entry.text:
-            continue
-        # A subagent's prompt was written by a model. All other prompts were typed by someone.
-        if isinstance(entry, e.Decided) or (isinstance(entry, e.Prompted) and "/" not in session):
-            if wanted := entry.person == person:
-                words.append(entry.text)
-        elif isinstance(entry, e.ShellRan):
-            wanted = entry.person == person
-        else:
-            wanted = theirs or (bool(words) and _is_made_from(entry, words))
-        blanked = _blank(entry) if wanted else entry
-        if isinstance(blanked, e.Prompted) and _quotes(blanked.context, by, words):
-            lines = blanked.context.splitlines()
-            words += [line.partition(": ")[2] for line in lines if by.search(line)]
-            blanked = replace(blanked, context="")
-        if words and isinstance(blanked, e.Responded):  # sealed reasoning may hold anything
-            blanked = replace(blanked, message=replace(blanked.message, thinking="", raw=None))
-        if blanked == entry:
-            continue
-        yield Rewrite(session, index, e.ENTRY.encode(blanked))
-        if wanted and isinstance(entry, e.Prompted | e.ToolFinished):
-            yield from (PutBlob(session, media.blob, None) for media in entry.media)
-        if isinstance(entry, e.ToolFinished):
-            yield PutBlob(session, f"output-{entry.call}", None)
-
-
-def _is_made_from(entry: e.Entry, words: Sequence[str]) -> bool:
-    """A summary may be. Anything else is known to be only if it quotes a whole message."""
-    match entry:
-        case e.Compacted() | e.Reverted():
-            return True
-        case e.Responded(message=message):
-            texts = [message.text, *(call.arguments for call in message.calls)]
-        case e.Asked():
-            texts = [ask.arguments for ask in entry.asks]
-        case e.ToolStarted():
-            texts = [entry.arguments]
-        case e.Prompted() | e.ToolFinished() | e.TaskFinished():
-            texts = [entry.text]
-        case _:
-            return False
-    return any(_holds(text, words) for text in texts)
-
-
-def _quotes(context: str, by: re.Pattern[str], words: Sequence[str]) -> bool:
-    return bool(by.search(context)) or _holds(context, words)
-
-
-def _holds(text: str, words: Sequence[str]) -> bool:
-    return any(each in text for each in words if len(each) >= SHORTEST_QUOTE)
+                theirs = entry.child in waiting
+        heard |= theirs
+        match entry:
+            case e.Decided() | e.ShellRan():
+                yield _blank(entry) if entry.person == person else entry
+            case e.Compacted() | e.Reverted() if heard:
+                yield _blank(entry)
+            case _ if entry and theirs:
+                yield _blank(entry)
+            case e.Prompted() if by.search(entry.context):
+                heard = True
+                yield replace(entry, context="")
+            case e.Responded() if heard:
+                yield replace(entry, message=replace(entry.message, thinking="", raw=None))
+            case _:
+                yield entry
 
 
 def _blank(entry: e.Entry) -> e.Entry:
@@ -106,12 +67,12 @@ def _blank(entry: e.Entry) -> e.Entry:
         case e.Asked():
             return replace(entry, asks=tuple(map(blank_ask, entry.asks)))
         case e.Decided() | e.TaskFinished() | e.Nudged() | e.Warned():
-            return replace(entry, text=ERASED)
+            return replace(entry, text=entry.text and ERASED)
         case e.Exited():
             return replace(entry, message=ERASED)
         case e.Compacted():  # the kept messages no longer say whose they are
             return replace(entry, summary=ERASED, kept=tuple(map(_blank_message, entry.kept)))
-        case e.Reverted():
+        case e.Reverted() if entry.kept:
             return replace(entry, kept=tuple(map(_blank_message, entry.kept)))
         case e.ShellRan():
             return replace(entry, command=ERASED, text="")

@@ -1,5 +1,11 @@
 """Deleting a session with all that is kept under its name. Its spend and audit rows stay."""
 
+import logging
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from trunkline.agents.log.codec import Codec
 from trunkline.bindings.kinds import KINDS
 from trunkline.bot.binding.choices import BINDINGS
 from trunkline.bot.job import Job
@@ -13,6 +19,19 @@ from trunkline.bot.store.protocol import Records, all_records
 from trunkline.bot.store.writes import Drop, DropLog, Write
 from trunkline.bot.work import Origin
 
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+def readable(codec: Codec[T], stored: bytes, name: str) -> T | None:
+    """The value, or None and a warning if it is damaged or a newer version wrote it."""
+    try:
+        return codec.decode(stored)
+    except ValidationError:  # its text would quote what is stored
+        logger.warning("%s cannot be read by this version, so it is not deleted.", name)
+        return None
+
 
 async def traces_of(records: Records, session: str) -> list[Write]:
     """The writes that remove one session, without its subagents'."""
@@ -22,8 +41,8 @@ async def traces_of(records: Records, session: str) -> list[Write]:
     if "/" not in session:
         results = result_key(session.partition("@")[0])
         async for key, stored in all_records(records, results):
-            kept = KEPT.decode(stored)
-            if kept.session == session and kept.result:
+            kept = readable(KEPT, stored, results + key)
+            if kept and kept.session == session and kept.result:
                 writes.append(Drop(results + key))
     return writes
 

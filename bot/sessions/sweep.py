@@ -1,0 +1,194 @@
+"""Finding a person's messages and names in any stored value, and taking them out. Pure.
+
+Only letters, digits and emoji are compared, so no escaping, markup or line break hides a match.
+"""
+
+import hashlib
+import html
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from urllib.parse import unquote
+
+from pydantic import JsonValue
+
+ERASED = "[erased]"
+SHORTEST_QUOTE = 12
+"""A shorter message, such as "thanks", turns up in texts that owe nothing to it."""
+SHORTEST_NAME = 3
+
+_TEXT = frozenset(
+    {"text", "thinking", "summary", "question", "options", "prompt", "title", "author", "label"}
+)
+"""Keys whose values are swept even if they are one word. Elsewhere that is an ID or a keyword."""
+_EXACT = frozenset({"cwd", "env", "key", "ref", "value", "cron"})
+"""Keys whose values may hold spaces, but would stop working if they were changed."""
+
+_HEAD = 8
+_FILL = "\0"
+_ESCAPE = re.compile(
+    r"\\+u[dD][89abAB]\w\w\\+u[dD][c-fC-F]\w\w|\\+u\w{4}|\\+[nrtbf]|&#?\w{1,8};|(?:%[0-9A-F]{2})+",
+    re.ASCII,
+)
+_EMOJI = "\u2600-\u27bf\U0001f300-\U0001faff"
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+"""Thai, Lao, Japanese and Chinese put no spaces between words, so each character counts as one."""
+_LETTERS = re.compile(rf"[^\W_]+|[{_EMOJI}]")
+_WORD = re.compile(rf"(?=\w)[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]{_FILL}*)+")
+_JSON_KEY = re.compile(r'"\w+"\s*:')
+
+Span = tuple[int, int]
+
+
+@dataclass(slots=True)
+class Phrases:
+    """What to look for. It holds only digests, so it can be stored until an erasure is finished."""
+
+    digests: set[str] = field(default_factory=set)
+    lengths: dict[int, set[int]] = field(default_factory=dict)
+    """Of the messages, by a short checksum of their first letters."""
+    name_lengths: set[int] = field(default_factory=set)
+    """In words."""
+
+    def add_message(self, text: str) -> None:
+        """If it holds what looks like an escape, a copy may read either way."""
+        for letters in {_letters(text), _letters(_unescaped(text))}:
+            if len(text) >= SHORTEST_QUOTE and len(letters) >= _HEAD:
+                self.lengths.setdefault(_checksum(letters[:_HEAD]), set()).add(len(letters))
+                self.digests.add(_digest(letters))
+
+    def add_name(self, name: str, person: str) -> None:
+        """One that is too short to look for is still found beside the person's ID."""
+        words = _words(_unescaped(name))
+        if len(words) < 2 and len("".join(words)) < SHORTEST_NAME:
+            words = _words(f"{name} {person}") if words else []
+        if words:
+            self.name_lengths.add(len(words))
+            self.digests.add(_name_digest(words))
+
+    def in_json(self, text: str) -> bool:
+        """Whether any is in a JSON text. A key that is spelt like a name does not count."""
+        values = _unescaped(_JSON_KEY.sub("", text))
+        return any(self._names(values)) or any(self._messages(_unescaped(text)))
+
+    def remove(self, text: str) -> str:
+        plain, pieces, done = _unescaped(text.replace(ERASED, " " * len(ERASED))), [], 0
+        for start, end in sorted([*self._messages(plain), *self._names(plain)]):
+            if start >= done:
+                pieces += [text[done:start], ERASED]
+            done = max(done, end)
+            while plain.startswith(_FILL, done):
+                done += 1
+        return "".join([*pieces, text[done:]])
+
+    def _messages(self, plain: str) -> Iterator[Span]:
+        letters = _letters(plain)
+        found = [
+            (at, at + length)
+            for at in range(len(letters) - _HEAD + 1 if self.lengths else 0)
+            for length in self.lengths.get(_checksum(letters[at : at + _HEAD]), ())
+            if at + length <= len(letters) and _digest(letters[at : at + length]) in self.digests
+        ]
+        if found:
+            places = [at for run in _LETTERS.finditer(plain) for at in range(*run.span())]
+            yield from ((places[start], places[end - 1] + 1) for start, end in found)
+
+    def _names(self, plain: str) -> Iterator[Span]:
+        found = list(_WORD.finditer(plain)) if self.name_lengths else []
+        words = [word[0].replace(_FILL, "") for word in found]
+        for length in self.name_lengths:
+            for at in range(len(words) - length + 1):
+                if _name_digest(words[at : at + length]) in self.digests:
+                    yield found[at].start(), found[at + length - 1].end()
+
+
+def _unescaped(text: str) -> str:
+    """Each escape becomes its character and then filling, so that positions stay as they are."""
+
+    def decode(match: re.Match[str]) -> str:
+        escape = match[0]
+        if escape[0] != "\\":
+            plain = html.unescape(escape) if escape[0] == "&" else unquote(escape)
+        else:
+            try:
+                plain = json.loads(re.sub(r"\\+", r"\\", f'"{escape}"'))
+            except ValueError:
+                plain = escape
+        return plain.ljust(len(escape), _FILL)
+
+    return _ESCAPE.sub(decode, text)
+
+
+def _letters(plain: str) -> str:
+    # Of all letters, only this one grows when it is made small.
+    return "".join(_LETTERS.findall(plain)).replace("İ", "I").lower()
+
+
+def _words(plain: str) -> list[str]:
+    return [word.replace(_FILL, "") for word in _WORD.findall(plain)]
+
+
+def _checksum(letters: str) -> int:
+    return zlib.crc32(letters.encode()) & 0xFFFF
+
+
+def _digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(), digest_size=10).hexdigest()
+
+
+def _name_digest(words: list[str]) -> str:
+    """Letter case counts in a name of one word, or Will would take every "will" with him."""
+    return _digest(f" {' '.join(words).lower() if words[1:] else words[0]}")
+
+
+def parsed(stored: bytes) -> JsonValue:
+    """A stored value as JSON if it is a list or an object, and otherwise as text."""
+    text = stored.decode(errors="replace")
+    try:
+        value: JsonValue = json.loads(text) if text.startswith(("{", "[")) else text
+    except ValueError:
+        return text
+    return value
+
+
+@dataclass(frozen=True, slots=True)
+class Sweep:
+    """Takes a person out of stored values of any type, even one that this version cannot read."""
+
+    person: str
+    phrases: Phrases
+
+    def stored(self, stored: bytes, key: str = "") -> bytes:
+        """The same bytes if they hold nothing of the person's."""
+        before = parsed(stored)
+        if (after := self._value(before, key)) == before:
+            return stored
+        text = after if isinstance(after, str) else json.dumps(after, ensure_ascii=False)
+        return text.encode(errors="replace")
+
+    def _value(self, value: JsonValue, key: str) -> JsonValue:
+        match value:
+            case _ if key in _EXACT:
+                return value
+            case {"json": str(signed)} if key == "raw":  # it cannot be changed, only left out
+                return None if self.phrases.in_json(signed) else value
+            case dict():
+                return {name: self._field(value, name) for name in value}
+            case list():
+                return [self._value(each, key) for each in value]
+            case str() if key == "arguments" and value.lstrip().startswith("{"):
+                # With a piece cut out, a call that has yet to run might do something else.
+                return "{}" if self.phrases.in_json(value) else value
+            case str() if key in _TEXT or not re.fullmatch(r"[!-~]*", value):
+                return self.phrases.remove(value)
+        return value
+
+    def _field(self, table: dict[str, JsonValue], key: str) -> JsonValue:
+        value, theirs = table[key], table.get("person") == self.person
+        if key in ("name", "speaker") and "person" in table:
+            return "" if theirs else value  # a namesake keeps theirs
+        if key == "text" and theirs:
+            return value and ERASED
+        return self._value(value, "text" if key == "name" and "media_type" in table else key)
