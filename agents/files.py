@@ -1,12 +1,12 @@
 """Agent files: `agents/NAME.md`, and the five that are built in."""
 
 import re
-from functools import lru_cache
 from pathlib import Path
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from trunkline.agents.agent import Agent, Mode
+from trunkline.agents.foreign import Installed, Translation
 from trunkline.agents.frontmatter import read_front_matter
 from trunkline.agents.models.protocol import Thinking
 from trunkline.agents.permissions import Rules
@@ -29,7 +29,9 @@ DEFAULT_TOOLS = (
 )
 """Files and the shell have to be asked for by name."""
 
-_SETTING = re.compile(r"^(model|tools|permissions|mode|role|read_only):", re.MULTILINE)
+_SETTING = re.compile(
+    r"^(model|tools|disallowedTools|permissions?|permissionMode|mode|role|read_only):", re.MULTILINE
+)
 
 
 class _FrontMatter(Settings):
@@ -47,14 +49,13 @@ class _FrontMatter(Settings):
     variants: dict[str, str] = Field(default_factory=dict)
     toolserver: str | None = None
 
-    @field_validator("tools", mode="before")
-    @classmethod
-    def _a_line_is_a_list(cls, tools: object) -> object:
-        return tools.replace(",", " ").split() if isinstance(tools, str) else tools
 
-
-@lru_cache(maxsize=64)  # YAML is slow, and a start reads each file twice
 def parse_agent(path: Path, text: str) -> Agent:
+    return read_agent(path, text, Installed())[0]
+
+
+def read_agent(path: Path, text: str, installed: Installed) -> tuple[Agent, str]:
+    """The agent, and a warning if something in a file for another program is passed over."""
     name = path.stem.lower()
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,39}", name) or name == "reset":
         raise ConfigError(
@@ -62,7 +63,11 @@ def parse_agent(path: Path, text: str) -> Agent:
             'and is not "reset".'
         )
     table, prompt = read_front_matter(path, text)
-    front = read_settings(_FrontMatter, table, str(path))
+    try:
+        ours = Translation(table, _FrontMatter.model_fields, DEFAULT_TOOLS, installed)
+    except ValueError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    front = read_settings(_FrontMatter, ours.table, str(path))
     if not table and (stray := _SETTING.search(prompt)):  # or its role and rules would not apply
         raise ConfigError(
             f"{path}: `{stray[0]}` is outside the front matter, which must open the file and "
@@ -70,7 +75,8 @@ def parse_agent(path: Path, text: str) -> Agent:
         )
     if not prompt:
         raise ConfigError(f"{path}: it has no prompt. Write one below the front matter.")
-    return Agent(**{**dict(front), "name": name, "prompt": prompt})
+    warning = f"{path}: {' '.join(ours.notes)}" if ours.notes else ""
+    return Agent(**{**dict(front), "name": name, "prompt": prompt}), warning
 
 
 def markdown_files(folder: Path) -> list[Path]:

@@ -1,8 +1,10 @@
 """Reading a Markdown file that opens with YAML, as agents and skills do."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Hashable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,20 @@ MAX_BYTES = 2**20
 
 _FRONT = re.compile(r"\s*---+[ \t]*\n(.*?)^[ \t]*---+[ \t]*$", re.DOTALL | re.MULTILINE)
 _CURLY_QUOTED = re.compile(r"\u201c[^\u201d]*\u201d|\u2018[^\u2019]*\u2019")
+_EXAMPLE = r"<example>(?:(?!<example>).)*?</example>"
+_PROSE = re.compile(
+    rf"""^((?:description|when.to.use|argument.hint):[ \t]+)
+    (?![|>][-+\d]*[ \t]*(?:\#|$) | "(?:[^"\\]|\\.)*"[ \t]*(?:\#|$) | '(?:[^']|'')*'[ \t]*(?:\#|$)
+      | \#[ ] | [\u201c\u2018][^\n]*[\u201d\u2019][ \t]*$)
+    (\S(?: {_EXAMPLE} | [^\n]
+      | \n(?=\s*(?:<example>|examples?:[ \t]*$))
+      | \n+[ \t]+(?![\w-]+:|\s|\#))*)""",
+    re.IGNORECASE | re.MULTILINE | re.DOTALL | re.VERBOSE,
+)
+"""A key that holds prose, if that is neither quoted nor a block. It takes in indented lines that
+are not keys, and the `<example>` blocks that Claude Code writes."""
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+_STAR = re.compile(r"^(\w+:[ \t]+)\*[ \t]*$", re.MULTILINE)
 
 
 class _Loader(yaml.BaseLoader):
@@ -45,6 +61,13 @@ def read_text(path: Path) -> str:
         raise ConfigError(f"{path}: it cannot be read: {error.strerror}. {fix}") from None
 
 
+def _quoted(prose: re.Match[str]) -> str:
+    """People write colons and #channels in a description, where YAML would want quotes."""
+    text = " ".join(re.sub(r"[ \t]#[ \t].*", "", prose[2]).split())
+    return prose[1] + json.dumps(text, ensure_ascii=False) + "\n" * prose[2].count("\n")
+
+
+@lru_cache(maxsize=64)  # YAML is slow, and a start reads each file twice
 def read_front_matter(path: Path, text: str) -> tuple[dict[str, object], str]:
     """The keys that have values, and the body. Errors name `path`."""
     found = _FRONT.match(text)
@@ -52,8 +75,11 @@ def read_front_matter(path: Path, text: str) -> tuple[dict[str, object], str]:
         if text.lstrip().startswith("---"):
             raise ConfigError(f"{path}: the front matter never ends. Close it with a line of ---.")
         return {}, text.strip()
+    if control := _CONTROL.search(found[1]):
+        raise ConfigError(f"{path}: remove the control character {ord(control[0]):#04x}.")
+    front = _PROSE.sub(_quoted, found[1].replace("\N{NO-BREAK SPACE}", " "))
     try:
-        table = yaml.load(found[1].replace("\N{NO-BREAK SPACE}", " "), Loader=_Loader) or {}
+        table = yaml.load(_STAR.sub(r'\1"*"', front), Loader=_Loader) or {}
     except ValueError as error:
         raise ConfigError(f"{path}: {error}") from None
     except ReaderError as error:

@@ -8,9 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from trunkline.agents.agent import Agent
-from trunkline.agents.files import BUILT_IN, markdown_files, parse_agent
+from trunkline.agents.files import BUILT_IN, markdown_files, read_agent
+from trunkline.agents.foreign import Installed
 from trunkline.agents.frontmatter import read_text
 from trunkline.agents.skills import Skill, parse_skill, skill_files
+from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot.config.load import Config
 from trunkline.bot.errors import BadCommand, Conflict
@@ -20,6 +22,8 @@ from trunkline.bot.store.writes import Expect, Put
 
 logger = logging.getLogger(__name__)
 
+_ATTEMPTS = 10
+
 _Stamp = tuple[Path, int, int]
 """A file, when it changed, and its size."""
 
@@ -27,7 +31,13 @@ _Stamp = tuple[Path, int, int]
 class Definitions:
     """`agents` and `skills` are updated in place, so whoever holds them sees each reload."""
 
-    def __init__(self, config: Config, store: Store, check: Callable[[Agent, Path], None]) -> None:
+    def __init__(
+        self,
+        config: Config,
+        store: Store,
+        check: Callable[[Agent, Path], None],
+        installed: Installed | None = None,
+    ) -> None:
         self.agents: dict[str, Agent] = {}
         self.skills: dict[str, Skill] = {}
         # Without a config, the current directory's agents/ and skills/ are some other project's.
@@ -35,18 +45,25 @@ class Definitions:
         self._default = config.tables.bot.agent
         self._store = store
         self._check = check
+        self._installed = installed or Installed()
+        self._warnings: dict[str, str] = {}
         self._built_in = {("agent", path.stem): (path, 0, 0) for path in markdown_files(BUILT_IN)}
         self._loaded: dict[tuple[str, str], _Stamp] = {}
         self._scanning = asyncio.Lock()
         self._next_scan: asyncio.Task[None] | None = None
         self._scanned = False
 
+    @property
+    def warnings(self) -> list[str]:
+        """What is passed over in files that were written for other programs."""
+        return [warning for name in self.agents if (warning := self._warnings.get(name))]
+
     def read(self) -> bool:
         """Read the agents' files without the store. False if one needs its last good revision."""
         try:
             for (kind, name), (path, *_) in self._scan().items():
                 if kind == "agent":
-                    self.agents[name] = self._parse(path, read_text(path))
+                    self.agents[name] = self._parse(path, read_text(path))[0]
         except ConfigError:
             self.agents.clear()
         return bool(self.agents)
@@ -79,7 +96,8 @@ class Definitions:
             key = f"revision/agent/{name}/count"
             count = int((await self._store.get([key])).get(key, 0))
             raise BadCommand(f"The agent {name} has revisions 1 to {count}, and no {number}.")
-        return replace(self._parse(Path(f"revision {number}", f"{name}.md"), text), revision=number)
+        agent, _ = self._parse(Path(f"revision {number}", f"{name}.md"), text)
+        return replace(agent, revision=number)
 
     def _scan(self) -> dict[tuple[str, str], _Stamp]:
         files: dict[tuple[str, str], Path] = {}
@@ -118,7 +136,9 @@ class Definitions:
             self.skills[name] = parse_skill(name, path, text)
             await self._number(file, text)
         else:
-            agent = self._parse(path, text)
+            agent, self._warnings[name] = self._parse(path, text)
+            if self._warnings[name]:
+                logger.warning("%s", self._warnings[name])
             self.agents[name] = replace(agent, revision=await self._number(file, text))
 
     async def _fall_back(self, kind: str, name: str, path: Path) -> bool:
@@ -133,15 +153,16 @@ class Definitions:
         found = await self._store.get([f"{file}/{number}"])
         return next((text.decode() for text in found.values()), None)
 
-    def _parse(self, path: Path, text: str) -> Agent:
-        agent = parse_agent(path, text)
+    def _parse(self, path: Path, text: str) -> tuple[Agent, str]:
+        agent, warning = read_agent(path, text, self._installed)
         self._check(agent, path)
-        return agent
+        return agent, warning
 
     async def _number(self, file: str, text: str) -> int:
         """The revision that has this text, stored now if it is new."""
         keys = [f"{file}/{part}" for part in (f"text-{digest(text)}", "count", "last")]
         by_text, count, last = keys
+        backoff = Backoff(1, first=0.02)
         while True:
             found = await self._store.get(keys)
             number = found.get(by_text) or b"%d" % (int(found.get(count, 0)) + 1)
@@ -157,5 +178,8 @@ class Definitions:
                 if writes:
                     await self._store.commit(writes)
             except Conflict:
-                continue  # another process has just numbered one
+                if backoff.failures == _ATTEMPTS:
+                    raise
+                await backoff.wait()  # another process has just numbered one
+                continue
             return int(number)

@@ -93,7 +93,7 @@ def test_a_file_means_the_same_however_it_was_saved(read, text):
         (ONCALL.replace("role: admin", "role: boss"), "role: it should be"),
         (ONCALL.replace("role: admin", "role: admin\nrole: member"), "role is given twice"),
         (ONCALL.replace("max_steps: 20", "max_steps: 0"), "max_steps: it should be greater"),
-        (ONCALL.replace(": no", ": Use it: often"), "line 2: .* Quote a value"),
+        (ONCALL.replace("acme/1.10", "acme: 1"), "line 3: .* Quote a value"),
         (ONCALL.replace(": no", ": \x1b[1m"), "remove the control character 0x1b"),
         ("# On call\n" + ONCALL, "`model:` is outside the front matter"),
         (ONCALL.replace("---", "—"), "`model:` is outside the front matter"),
@@ -114,6 +114,32 @@ def test_a_wrong_file_is_refused_with_its_name_and_the_cause(read, text, told):
 def test_a_name_that_cannot_be_typed_in_a_command_is_refused(read, name):
     with pytest.raises(ConfigError, match="rename it"):
         read("Hello.", name)
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("Sorts alerts. Use when: a page fires.", None),
+        ('"Why" first: then how, in #incidents', None),
+        ("[Ops] *all* of C:\\temp:", None),
+        ("Sorts alerts.  # a comment", "Sorts alerts."),
+        ('"Use when: paged"  # a comment', "Use when: paged"),
+        ("Use when: paged,\n  or asked.", "Use when: paged, or asked."),
+        (
+            "Sorts.\n\nExamples:\n<example>\nuser: hi\n</example>",
+            "Sorts. Examples: <example> user: hi </example>",
+        ),
+    ],
+)
+def test_a_description_is_the_rest_of_its_line(read, tmp_path, written, meant):
+    agent = read(f"---\ndescription: {written}\nrole: admin\n---\nHello.")
+    assert (agent.description, agent.role) == (meant or written, "admin")
+    assert read_skills(tmp_path)["oncall"].description == agent.description
+
+
+def test_a_key_that_slipped_under_a_description_is_not_taken_for_its_text(read):
+    with pytest.raises(ConfigError, match="line 3"):
+        read("---\ndescription: Use when: paged\n  role: admin\n---\nHello.")
 
 
 def test_a_skill_may_be_written_for_another_program(tmp_path):
