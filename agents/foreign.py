@@ -235,7 +235,7 @@ class Translation:
     def _permit(self, permission: Any, tools: list[str]) -> list[str]:
         """opencode's `permission`, in which a later entry makes an exception to an earlier one."""
         table = permission if isinstance(permission, dict) else {"*": permission}
-        closed, kept = _word(table.get("*")) == "deny", []
+        closed, kept = _word(table.get("*")) == "deny", list[str]()
         for written, given in table.items():
             if _word(written) in _ALWAYS:
                 self._passed.append(f"{written} ({_ALWAYS[_word(written)]})")

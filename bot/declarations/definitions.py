@@ -74,6 +74,12 @@ class Definitions:
             self._next_scan = asyncio.create_task(self._rescan())
         return asyncio.shield(self._next_scan)
 
+    async def store_again(self) -> None:
+        """Number and store every file again, for a store that may have lost them."""
+        async with self._scanning:
+            self._loaded = {key: (path, -1, -1) for key, (path, *_) in self._loaded.items()}
+        await self.refresh()
+
     async def _rescan(self) -> None:
         async with self._scanning:
             self._next_scan = None

@@ -33,7 +33,7 @@ class Note:
         return f"{self.id} by {self.person} ({self.name}): {self.text}"
 
 
-_NOTES = Codec[tuple[Note, ...]](tuple[Note, ...])
+NOTE_LIST = Codec[tuple[Note, ...]](tuple[Note, ...])
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,10 +45,10 @@ class Notebook:
 
     @property
     def notes(self) -> tuple[Note, ...]:
-        return _NOTES.decode(self.stored) if self.stored else ()
+        return NOTE_LIST.decode(self.stored) if self.stored else ()
 
     def rewrite(self, notes: Sequence[Note]) -> list[Write]:
-        write = Put(self.key, _NOTES.encode(tuple(notes))) if notes else Drop(self.key)
+        write = Put(self.key, NOTE_LIST.encode(tuple(notes))) if notes else Drop(self.key)
         return [Expect(self.key, self.stored), write]
 
 

@@ -22,7 +22,7 @@ from trunkline.bot.runtime.parts import Parts
 from trunkline.bot.sessions.results import keep
 from trunkline.bot.sessions.setup import SETUP, SETUPS, Setup
 from trunkline.bot.sessions.stored import PAUSED, SUMMARIES, SUMMARY, Summary
-from trunkline.bot.store.writes import Append, Drop, Expect, Put, Signal, Withdraw, Write
+from trunkline.bot.store.writes import Append, Drop, Expect, Hasten, Put, Signal, Withdraw, Write
 from trunkline.bot.work import CommandLine, Message, Origin
 
 SETTINGS = (*KINDS, "thinking")
@@ -106,11 +106,10 @@ async def interrupt(parts: Parts, who: Origin, session: SessionId) -> None:
 
 async def resume(parts: Parts, who: Origin, session: SessionId) -> bool:
     """Returns whether it had been interrupted."""
-    paused = PAUSED + await _current(parts, session)
+    conversation = await _current(parts, session)
+    paused, row = PAUSED + conversation, audited(who, "resume", str(session))
     try:
-        await parts.store.commit(
-            [Expect(paused, b""), Drop(paused), audited(who, "resume", str(session))]
-        )
+        await parts.store.commit([Expect(paused, b""), Drop(paused), Hasten(conversation), row])
     except Conflict:
         return False
     return True

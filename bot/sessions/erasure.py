@@ -19,12 +19,13 @@ from trunkline.bot import work
 from trunkline.bot.budgets.accounts import session_account
 from trunkline.bot.errors import Conflict
 from trunkline.bot.inbound.albums import drop_parts
-from trunkline.bot.memory.notes import NOTES, Notebook
+from trunkline.bot.memory.notes import NOTE_LIST, NOTES, Notebook
 from trunkline.bot.outbound.outbox import UNDELIVERED
 from trunkline.bot.outbound.posts import ADDRESSED
 from trunkline.bot.outbound.sending import CONTESTED
 from trunkline.bot.oversight.audit import audited
 from trunkline.bot.oversight.requests import REQUEST, SETTLED, WAITING, cancel
+from trunkline.bot.runtime.unreadable import UNREADABLE
 from trunkline.bot.sessions.blanking import blank_ask, blank_turns, byline
 from trunkline.bot.sessions.deletion import readable, traces_of
 from trunkline.bot.sessions.results import RESULTS
@@ -43,9 +44,9 @@ from trunkline.bot.store.protocol import (
 from trunkline.bot.store.writes import (
     SHARED,
     Add,
+    Amend,
     Append,
     Drop,
-    Enqueue,
     Expect,
     Item,
     Put,
@@ -111,7 +112,7 @@ async def forget(store: BackEnd, person: str, operator: Origin) -> Forgotten:
     It may be run again at any time, and then finds only what is left.
     """
     phrases, names = await _phrases_of(store, person)
-    first = [audited(operator, "forget", person), *await drop_parts(store, person)]
+    first: list[Write] = [audited(operator, "forget", person), *await drop_parts(store, person)]
     await store.commit([*first, Put(ERASING + person, _PHRASES.encode(phrases), WEEK)])
     done = await _Erasure(store, Sweep(person, phrases), byline(person, names), operator).run()
     if not done.busy:
@@ -202,6 +203,7 @@ class _Erasure:
             await _retrying(partial(self._remove_notes, NOTES + channel))
         for each in await _work_in(store, None):
             await self._withdraw(each.item)
+        await self._sweep_items()
         running = [each for each in await _work_in(store, None) if each.held]
         log = ""
         while logs := await store.list_logs(log):
@@ -220,14 +222,13 @@ class _Erasure:
             for record in records:
                 await self._sweep_record(record)
             key = records[-1].key
-        for each in await _work_in(store, None):
-            await self._sweep_item(each)
+        await self._sweep_items()  # again, for those that were queued meanwhile
         done.busy = sorted(set(done.busy))
         return done
 
-    def _read(self, decode: Callable[[bytes], T], stored: bytes, name: str) -> T | None:
+    def _read(self, codec: Codec[T], stored: bytes, name: str) -> T | None:
         try:
-            return decode(stored)
+            return codec.decode(stored)
         except ValidationError:
             self.done.unreadable.append(name)
             logger.warning("This version cannot read %s, so part of it may not be erased.", name)
@@ -246,7 +247,7 @@ class _Erasure:
 
     async def _remove_notes(self, key: str) -> None:
         book = Notebook(key, (await self.store.get([key])).get(key))
-        notes = self._read(lambda _: book.notes, b"", key) or ()
+        notes = self._read(NOTE_LIST, book.stored or b"[]", key) or ()
         others = [note for note in notes if note.person != self.person]
         if len(others) < len(notes):
             await self.store.commit(book.rewrite(others))
@@ -254,7 +255,7 @@ class _Erasure:
 
     async def _withdraw(self, item: Item) -> None:
         name = f"an item queued in {item.conversation}"
-        queued = self._read(_codec(item).decode, item.body, name)
+        queued = self._read(_codec(item), item.body, name)
         # A session would wait for ever for these.
         awaited = isinstance(getattr(queued, "what", None), work.Task | work.Resume | work.Wake)
         if self._is_theirs(item.body) and not awaited:
@@ -267,7 +268,7 @@ class _Erasure:
         entries: list[e.Entry | None] = [None] * len(stored)
         if is_session := "@" in log:
             numbered = enumerate(stored, 1)
-            entries = [self._read(e.ENTRY.decode, it, f"entry {n} of {log}") for n, it in numbered]
+            entries = [self._read(e.ENTRY, it, f"entry {n} of {log}") for n, it in numbered]
         writes: list[Write] = []
         gone: set[str] = set()
         blanks = zip(stored, entries, blank_turns(entries, self.person, self.by), strict=True)
@@ -308,7 +309,7 @@ class _Erasure:
 
     async def _cancel(self, key: str, stored: bytes) -> None:
         """Stop a request that is theirs or has lost its arguments, and blank its card."""
-        request, theirs = self._read(REQUEST.decode, stored, key), self._is_theirs(stored)
+        request, theirs = self._read(REQUEST, stored, key), self._is_theirs(stored)
         if not request:
             if theirs:
                 await self.store.commit([Drop(key)])
@@ -325,6 +326,8 @@ class _Erasure:
         key, stored = record.key, record.value
         if key.startswith((UNDELIVERED, CONTESTED, RESULTS)) and self._is_theirs(stored):
             await self.store.commit([Drop(key), *_file(stored)])
+        elif key.startswith(UNREADABLE) and f'"{self.person}"'.encode() in stored:
+            await self.store.commit([Drop(key)])
         elif not key.startswith(_OPERATORS_FILES):
             swept = self.sweep.stored(stored, "title" if key.startswith(TITLES) else "")
             if swept != stored:
@@ -334,17 +337,14 @@ class _Erasure:
                 except Conflict:
                     self.done.busy.append(key)
 
-    async def _sweep_item(self, queued: Queued) -> None:
-        item = queued.item
-        if (body := self.sweep.stored(item.body)) == item.body:
-            return
-        # A new body has a held item served again, so look once more, at the last moment.
-        waits = not queued.held and queued in await self.store.queued(item.conversation)
-        if waits:
-            with suppress(Conflict):  # with this cap, an item that has gone is not added again
-                await self.store.commit([Enqueue(replace(item, body=body), cap=-1)])
-        if queued.begun or not waits:
-            self.done.busy.append(item.conversation)
+    async def _sweep_items(self) -> None:
+        for each in await _work_in(self.store, None):
+            item = each.item
+            if (body := self.sweep.stored(item.body)) != item.body:
+                await self.store.commit([Amend(item.queue, item.lane, item.key, body)])
+                left = [queued.item for queued in await self.store.queued(item.conversation)]
+                if replace(item, body=body) not in left:  # a worker has it, or has had it
+                    self.done.busy.append(item.conversation)
 
 
 async def _retrying(change: Callable[[], Awaitable[None]]) -> None:

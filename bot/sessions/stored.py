@@ -87,19 +87,14 @@ class Sessions:
         key = RESTARTS + conversation
         return int((await (records or self.store).get([key])).get(key, 0)) + 1
 
-    def last_seen(self, conversation: str) -> tuple[int, str]:
-        """The session and the model of its last turn in this process, as far as it remembers."""
-        fold = self._folds.get(conversation)
-        return (int(fold.session.rpartition("@")[2]), fold.summary.model) if fold else (1, "")
-
     async def summary(self, session: str) -> Summary | None:
         key = SUMMARIES + session
         found = await self.store.get([key])
         return SUMMARY.decode(found[key]) if found else None
 
-    async def fold(self, session: str, records: Lookup | None = None) -> Fold:
+    async def fold(self, session: str) -> Fold:
         key = SUMMARIES + session
-        found = await (records or self.store).get([key, ERASURES])
+        found = await self.store.get([key, ERASURES])
         summary = SUMMARY.decode(found[key]) if key in found else Summary()
         kept, erasures = self._take(_slot(session)), found.get(ERASURES)
         state = State(length=summary.start - 1, start=summary.start)
@@ -140,7 +135,7 @@ class StoredLog:
         self._blobs: dict[str, bytes] = {}
 
     async def load(self) -> State:
-        self._fold = await self._sessions.fold(self.id, self._job)
+        self._fold = await self._sessions.fold(self.id)
         return self._fold.state
 
     def add(self, entry: e.Entry, state: State) -> None:

@@ -38,6 +38,8 @@ _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _LETTERS = re.compile(rf"[^\W_]+|[{_EMOJI}]")
 _WORD = re.compile(rf"(?=\w)[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]{_FILL}*)+")
 _JSON_KEY = re.compile(r'"\w+"\s*:')
+_ARGUMENTS = re.compile(r"(?<= ).+(?= \()", re.DOTALL)
+"""Of `/command arguments (outcome)`, in the audit trail."""
 
 Span = tuple[int, int]
 
@@ -189,6 +191,8 @@ class Sweep:
         value, theirs = table[key], table.get("person") == self.person
         if key in ("name", "speaker") and "person" in table:
             return "" if theirs else value  # a namesake keeps theirs
+        if key == "subject" and (table.get("who"), table.get("action")) == (self.person, "command"):
+            return _ARGUMENTS.sub(ERASED, str(value), count=1)
         if key == "text" and theirs:
             return value and ERASED
         return self._value(value, "text" if key == "name" and "media_type" in table else key)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from dataclasses import replace
 from urllib.parse import quote
 
 import pytest
@@ -167,12 +168,19 @@ async def test_replies_and_audit_rows_of_others_are_swept_and_keep_their_lifetim
     bob = Origin(conversation="slack:C2", person="slack:U2", key="k", place=Place(channel="C2"))
     [unsent] = reply(bob, "k", Post(text=escape(WORDS), file=("a.txt", WORDS)))
     kept = [Put(f"{kind}/1", unsent.item.body, 3600) for kind in ("undelivered", "contested")]
-    await db.commit([said(WORDS), unsent, *kept, audited(bob, "refuse", f"No {WORDS!r} here")])
+    typed = audited(replace(bob, person=ANN), "command", "/deploy plums (now) (done)")
+    await db.commit(
+        [said(WORDS), typed, unsent, *kept, audited(bob, "refuse", f"No {WORDS!r} here")]
+    )
     await forget(db, ANN, operator())
     assert await holding(db, "plum") == []
     assert len(await db.queued(None)) == 1
     assert sum(bool(record.expires) for record in await db.list_records("")) == 2
-    assert [row.subject async for row in audit_trail(db)] == [ANN, "No '[erased]' here"]
+    assert [row.subject async for row in audit_trail(db)] == [
+        ANN,
+        "No '[erased]' here",
+        "/deploy [erased] (done)",
+    ]
 
 
 @pytest.mark.parametrize("name", ["ok", "member", "message", "assistant", "text", "slack"])
@@ -204,6 +212,8 @@ async def test_erasure_gets_past_what_it_cannot_read_and_says_so(rig, db):
             said(WORDS),
             Put(f"{SUMMARIES}slack:C1@1", b"{"),
             Enqueue(item),
+            Put("unreadable/1", b"{}\n" + newer),
+            Put("unreadable/2", b"{}\n" + json.dumps({"person": ANN, "text": "plum"}).encode()),
             *(Put(key, newer) for key in records),
         ]
     )

@@ -77,7 +77,7 @@ def test_what_has_a_meaning_here_is_mapped_and_the_rest_is_named(front, field, v
             {"write a": "deny", "bash git log": "allow", "bash git push": "ask", "bash ls": "deny"},
         ),
         (
-            'permission: {read: {"**/*": allow, "**/.env": deny}, edit: {"*": deny, "d/**": allow}}',
+            'permission: {read: {"*": allow, "**/.env": deny}, edit: {"*": deny, "d/**": allow}}',
             {"grep .env": "deny", "read a/.env": "deny", "edit d/a": "allow", "edit a": "deny"},
         ),
         ('permission: {bash: {"git status *": allow, "* -x": ask}}', {"bash git status -x": "ask"}),
@@ -95,7 +95,7 @@ def test_a_restriction_holds_though_the_config_allows_everything(front, verdicts
     ("front", "told"),
     [
         ("color: red\npermisions: {bash: deny}", "Did you mean permissions"),
-        ("color: red\nmodle: opus", "Did you mean model"),
+        ("color: red\nmodle: opus", "Did you mean mode or model"),
         ("disalowedTools: Bash", "would restrict"),
         ("permissionMode: dontAsk", "would restrict"),
         ("isolation: worktree", "would restrict"),
