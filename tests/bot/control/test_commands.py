@@ -42,6 +42,16 @@ async def test_a_path_is_a_message_and_not_a_command(rig, telegram):
         await telegram.ask(telegram.member, telegram.channel, text, f"] {text}")
 
 
+async def test_a_sentence_that_opens_with_a_folder_is_a_message(rig, team):
+    await rig.start()
+    chat = team.direct(team.member)
+    for text in ("/tmp is full on db7", "/scratch has no room", "/var?", "/var/log/x"):
+        await team.ask(team.member, chat, text, f"You said: {text}")
+    await team.ask(team.member, team.channel, "/tmp is full", "] /tmp is full")
+    for slip in ("/stpo", "/shedule add it now", "!tmp is full", "/nonsense now"):
+        await team.ask(team.member, chat, slip, "There is no command")
+
+
 async def test_a_mistake_gets_the_nearest_choice_and_changes_nothing(rig, telegram, model):
     await rig.start()
     chat = telegram.direct(telegram.member)

@@ -76,3 +76,21 @@ async def test_the_owner_of_the_only_workspace_rules_the_whole_bot(rig, slack, t
     await slack.ask(founder, slack.channel, "/budget bot 5", "is now $5")
     line = f"/access block {telegram.id(telegram.member)}"
     await slack.ask(founder, slack.channel, line, "is now blocked")
+
+
+async def test_ids_are_spelt_by_the_platform_whatever_the_adapters_name(rig, work, monkeypatch):
+    channel = f"work:{work.channel.channel}"
+    monkeypatch.setenv("TRUNKLINE_OWNERS", work.id(work.colleague).lower())
+    await rig.start(
+        access={"owners": [work.id(work.member).lower()]},
+        bindings=[{"at": channel.lower(), "model": "fast"}],
+        schedules={"leap": {"to": channel.lower(), "cron": "0 9 29 2 *", "prompt": "Leap."}},
+    )
+    for person in (work.member, work.colleague):
+        await work.ask(person, work.channel, "/whoami", "Role here: owner")
+    await work.ask(work.member, work.channel, "/model", "set for this channel")
+    await work.ask(work.member, work.channel, "/schedule", "Leap.")
+    explained = await rig.cli("bindings", "explain", channel.lower(), "--json")
+    assert explained.json["model"]["value"] == "acme/small"
+    forgotten = await rig.cli("store", "forget", work.id(work.visitor).lower(), "--json")
+    assert forgotten.json["person"] == work.id(work.visitor)
