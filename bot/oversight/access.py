@@ -16,7 +16,7 @@ from trunkline.bot.config.tables import Tables
 from trunkline.bot.errors import Refused
 from trunkline.bot.runtime.platforms import Platform
 from trunkline.bot.runtime.tasks import KeyedLocks
-from trunkline.bot.store.protocol import Lookup, Records, all_records
+from trunkline.bot.store.protocol import Records, all_records
 from trunkline.bot.triggers.hooks.settings import HOOK
 from trunkline.bot.triggers.schedules.settings import SCHEDULE
 from trunkline.bot.web.settings import API_PERSON
@@ -81,9 +81,7 @@ class Access:
         self._profiles: OrderedDict[tuple[str, str | None], tuple[float, Profile]] = OrderedDict()
         self._looking_up = KeyedLocks()
 
-    async def role(
-        self, origin: Origin, enough: Role = "owner", records: Lookup | None = None
-    ) -> Role | None:
+    async def role(self, origin: Origin, enough: Role = "owner") -> Role | None:
         """The person's present role there. The platform is asked only if that falls short."""
         if origin.operator or origin.person in self.owners:
             return "owner"
@@ -92,7 +90,7 @@ class Access:
         platform, place = self._platforms.get(origin.adapter), origin.place
         if not platform or not place or _is_program(origin):
             return None
-        user, grant = _user(origin), await self.grant(origin.person, records)
+        user, grant = _user(origin), await self.grant(origin.person)
         role, _ = role_of(user, place, platform.allow, "none", grant)
         if reaches(role, enough):
             return role
@@ -105,8 +103,8 @@ class Access:
         standing = (await self._profile(origin)).standing if _may_rise(platform, place) else "none"
         return role_of(_user(origin), place, platform.allow, standing, grant)
 
-    async def has(self, origin: Origin, role: Role, records: Lookup | None = None) -> bool:
-        return reaches(await self.role(origin, role, records), role)
+    async def has(self, origin: Origin, role: Role) -> bool:
+        return reaches(await self.role(origin, role), role)
 
     async def require(self, origin: Origin, role: Role, deed: str) -> None:
         if not await self.has(origin, role):
@@ -150,8 +148,8 @@ class Access:
             return person in self.owners
         return await self.has(stand_in(person), "owner")
 
-    async def grant(self, person: str, records: Lookup | None = None) -> str | None:
-        found = await (records or self._records).get([GRANTS + person])
+    async def grant(self, person: str) -> str | None:
+        found = await self._records.get([GRANTS + person])
         return found[GRANTS + person].decode() if found else None
 
     async def grants(self) -> dict[str, str]:

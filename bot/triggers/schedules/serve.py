@@ -2,11 +2,10 @@
 
 import logging
 import time
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from trunkline.adapters.errors import PlatformError
 from trunkline.bindings.delivery import DeliveryId
+from trunkline.bindings.errors import Unavailable
 from trunkline.bot.inbound.inbox import queue_up
 from trunkline.bot.job import Job
 from trunkline.bot.outbound.outbox import pause_since, posted_as
@@ -73,12 +72,20 @@ class _Run:
         schedule, origin = self.schedule, self._origin
         if not schedule.due or schedule.run != self.name:
             return []  # it was paused or changed just as its timer went off
-        if not await self.parts.access.has(origin, "member"):
-            return self._pause(f"{origin.person} no longer has access")
-        if not await self.parts.access.is_present(origin):
-            return self._pause(f"{origin.person} is no longer in this chat")
         # Counting from now, all the times that were missed come to this one run.
         due = schedule.timing.after(max(self.now, schedule.due))
+        try:
+            if not await self.parts.access.has(origin, "member"):
+                return self._pause(f"{origin.person} no longer has access")
+            if not await self.parts.access.is_present(origin):
+                return self._pause(f"{origin.person} is no longer in this chat")
+        except Unavailable:
+            raise
+        except Exception:  # an adapter's own fault would otherwise end the timer for good
+            logger.exception("%s: its creator could not be looked up.", origin.trigger)
+            notice = f"Schedule {schedule.id} did not run: I could not look its creator up."
+            failed = replace(self, schedule=replace(schedule, due=due)).fail()
+            return [*reply(origin, f"{origin.key}/failed", plain(notice)), *failed]
         writes = self.book.put(replace(schedule, due=due), self.now)
         if await self._is_behind():
             logger.warning("%s: skipped a run, since the last is unfinished.", origin.trigger)
@@ -146,9 +153,10 @@ class _Run:
         threads = platform and platform.adapter.traits.opens_threads and platform.scope == "thread"
         if not (platform and threads) or place.thread or place.direct:
             return replace(origin, place=replace(place, message=heading))
-        with suppress(PlatformError):  # the run matters more than that a reply finds its history
-            # For a post to a person, only the adapter knows which channel holds it.
+        try:  # for a post to a person, only the adapter knows which channel holds it
             place = await platform.adapter.open_thread(place, heading, gist(self.schedule))
+        except Exception as error:  # the run matters more than that a reply finds its history
+            logger.warning("%s: no thread was opened: %r", origin.trigger, error)
         if not place.thread:
             place = replace(place, thread=heading, message=heading)
         delivery = DeliveryId(origin.adapter, place.former or place.channel, thread=place.thread)

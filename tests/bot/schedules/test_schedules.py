@@ -285,3 +285,38 @@ async def test_a_run_that_is_sent_to_a_person_can_be_followed_up(rig, slack, mod
     answer = await slack.after(timers.backdate(1), "Watered.")
     await slack.ask(slack.member, answer.chat, "and the fig?", "and the fig?")
     assert "Watered." in [message.text for message in model.requests[-1].messages]
+
+
+FORGETFUL = """
+from trunkline.adapters.telegram.adapter import TelegramAdapter
+from trunkline.adapters.telegram.settings import TelegramSettings
+
+class Forgetful(TelegramAdapter):
+    known = set()
+
+    async def is_present(self, place, user):
+        if user not in self.known:
+            self.known.add(user)
+            raise KeyError(user)
+        return True
+
+class Settings(TelegramSettings):
+    def build(self, name):
+        return Forgetful(name, self)
+"""
+
+
+async def test_an_adapters_fault_costs_one_run_and_not_the_timer(
+    rig, telegram, timers, monkeypatch
+):
+    rig.write("site/forgetful.py", FORGETFUL)
+    rig.write("site/forgetful-1.dist-info/METADATA", "Name: forgetful")
+    points = "[trunkline.adapters]\nforgetful = forgetful:Settings"
+    rig.write("site/forgetful-1.dist-info/entry_points.txt", points)
+    monkeypatch.syspath_prepend(rig.folder / "site")
+    await rig.start(adapters={"telegram": {"platform": "forgetful"}})
+    await add(telegram, telegram.member, telegram.channel)
+    await telegram.after(timers.backdate(1), "did not run")
+    await timers.settled()
+    assert [each.failures for each in await timers.schedules()] == [1]
+    await telegram.after(timers.backdate(3), "You said")
