@@ -220,7 +220,7 @@ class PlatformInbox:
             try:
                 async with asyncio.timeout(_LOOK_UP_SECONDS):
                     return not await self.parts.access.has(origin, "member")
-            except (TimeoutError, Unavailable):
+            except Exception:  # the runner asks again, and reports a failure that lasts
                 self._unchecked_until = time.monotonic() + _UNCHECKED_SECONDS
         return False
 

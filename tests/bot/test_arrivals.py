@@ -159,3 +159,17 @@ async def test_a_cursor_that_cannot_be_decoded_ends_no_backfill(rig, team, model
     await rig.start()
     await team.server.shown("missed")
     await team.ask(team.member, team.other_channel, "live", "live")
+
+
+async def test_backfill_leaves_half_of_slacks_limit_to_live_messages(rig, slack, model):
+    await rig.start()
+    for _ in range(30):
+        await slack.tell(slack.member, slack.channel, "hello")
+    await until(lambda: sum("hello" in post.text for post in slack.server.posted) == 30)
+    thread = await slack.thread()
+    await rig.stop()
+    slack.server.calls.clear()
+    await rig.start(adapters={"slack": {"rate_limit": True}})
+    await until(lambda: slack.server.calls.count("history") >= 25)
+    await slack.ask(slack.member, thread, "live", "live")
+    assert slack.server.calls.count("history") == 26

@@ -1,11 +1,12 @@
 """Files that people send."""
 
+import asyncio
 import struct
 
 import pytest
 
 from trunkline.adapters.messages import Upload
-from trunkline.bot.testing import Failure
+from trunkline.bot.testing import Failure, Reply, until
 
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", 8, 8)
 PDF = b"%PDF-1.4\n"
@@ -92,3 +93,18 @@ async def test_slacks_sign_in_page_is_not_taken_for_the_file(rig, slack, model):
     chat = slack.direct(slack.member)
     await slack.ask(slack.member, chat, "", "files:read", files=[Upload("a.png", PNG)])
     assert model.requests == []
+
+
+async def test_turns_with_many_large_files_wait_and_lighter_ones_pass(rig, slack, model):
+    await rig.start(models=SEES)
+    hold = asyncio.Event()
+    model.default = lambda asked: Reply("Seen.", hold=hold) if "heavy" in asked.last else "Quick."
+    files = [Upload(f"{number}.png", PNG.ljust(4_900_000)) for number in range(4)]
+    for _ in range(3):
+        await slack.tell(slack.member, slack.channel, "heavy", files=files)
+    await until(lambda: len(model.requests) == 2)
+    await slack.ask(slack.colleague, slack.channel, "light", "Quick.", files=[Upload("a.png", PNG)])
+    assert len(model.requests) == 3
+    hold.set()
+    await until(lambda: sum(post.text == "Seen." for post in slack.server.posted) == 3)
+    assert [len(each.messages[0].media) for each in model.requests] == [4, 4, 1, 4]
