@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 
 from trunkline.bot import Bot
+from trunkline.bot.store.open import open_store
+from trunkline.bot.store.writes import Enqueue, Item
 from trunkline.bot.testing import Call, Failure, Reply, until
 
 
@@ -147,3 +149,14 @@ async def test_promtool_accepts_the_metrics_and_the_manuals_queries(rig, slack, 
             subprocess.run, command, input=text, text=True, capture_output=True
         )
         assert done.returncode == 0, done.stdout + done.stderr
+
+
+async def test_an_item_that_cannot_be_served_is_counted(rig, slack, port):
+    await rig.start(http={"listen": port.address})
+    async with open_store(f"sqlite:///{rig.folder}/data/trunkline.db") as store:
+        item = Item(queue="turn", lane="slack:C09", key="1", conversation="slack:C09", body=b"{}")
+        await store.commit([Enqueue(item)])
+    async with asyncio.timeout(20):
+        while not (metrics := await port.metrics())["errors_total failed_item"]:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+    assert metrics["errors_total failed_item"] == 1
