@@ -110,7 +110,8 @@ class Outbox:
     ) -> None:
         item = job.lease.item
         message = "%s: a reply cannot be delivered, and is set aside: %s"
-        logger.error(message, item.lane, reason, exc_info=surprise)
+        counted = {"failed_item": surprise is not None}  # the metrics go by this
+        logger.error(message, item.lane, reason, exc_info=surprise, extra=counted)
         if addressed.post.final and not addressed.stray:
             kept = replace(addressed, failure=self._redact(reason))
             job.add(Put(UNDELIVERED + item.key, ADDRESSED.encode(kept), WEEK))

@@ -214,6 +214,7 @@ async def test_an_adapters_surprise_fails_that_post_alone(
     assert kept["why"] == f"The adapter telegram failed: KeyError('{method}')"
     assert "is set aside" in caplog.text
     assert "Traceback" in caplog.text
+    assert any(getattr(record, "failed_item", False) for record in caplog.records)
 
 
 DEPLOY = """
