@@ -37,7 +37,11 @@ def tidy(request: Request, tools: Sequence[ToolSpec], target: Target) -> Request
         # In words too: the wires enforce only part of the standard, and llama.cpp at times none.
         schema = output_schema(request.schema)
         wanted = encode(dict(request.schema)).decode()
-        system = f"{system}\n\nYour final answer is JSON alone, in this schema: {wanted}".lstrip()
+        # The instruction comes last, or a small model answers with the schema.
+        system = (
+            f"{system}\n\nThis is a JSON schema:\n<schema>\n{wanted}\n</schema>\n"
+            "Your final answer is JSON alone: a value that fits the schema, not the schema itself."
+        ).lstrip()
     messages = list(_History(request, target, with_tools=bool(tools)).messages())
     if not messages or not isinstance(messages[0], UserMessage):
         messages.insert(0, UserMessage("(The conversation begins.)"))

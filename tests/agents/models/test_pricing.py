@@ -5,7 +5,7 @@ from decimal import Decimal
 import genai_prices
 import pytest
 from genai_prices.data import providers
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from trunkline.agents.messages import Usage
@@ -144,7 +144,6 @@ def test_every_listed_price_agrees_with_the_tables_own_calculator(listed):
             assert found.cost(Usage(size, 70, 300, 200), at=NOON) == theirs.total_price, model
 
 
-@settings(max_examples=30)  # each tries every listed model
 @given(
     usage=usages(),
     slack=st.integers(0, 1000),
