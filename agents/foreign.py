@@ -110,6 +110,10 @@ class Translation:
                 _put(self._theirs, key, value)
             case "effort" | "reasoningeffort" if word in get_args(Thinking):
                 _put(self.table, "thinking", word)
+            case "userinvocable" if word == "false":
+                _put(self.table, "mode", "subagent")
+            case "disablemodelinvocation" if word == "true":
+                _put(self.table, "mode", "primary")
             case "permissionmode" if word == "plan":
                 _put(self.table, "read_only", "true")
             case "permissionmode" if word in ("acceptedits", "auto", "bypasspermissions"):

@@ -26,6 +26,7 @@ def read(front):
         ("model: opus", "model", "opus", ""),
         ("model: sonnet", "model", None, "no model sonnet"),
         ("model: other/x\ntemperature: 0.1", "model", None, "nothing here: temperature"),
+        ("user-invocable: false\ntools: Read", "mode", "subagent", ""),
         ("maxTurns: 7\ntools: Read", "max_steps", 7, ""),
         ("effort: High\ncolor: red\nvariant: low", "thinking", "high", "color, variant"),
         ("permissionMode: plan\ntools: *", "read_only", True, ""),
