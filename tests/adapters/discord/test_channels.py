@@ -3,7 +3,7 @@
 import pytest
 
 from trunkline.adapters.errors import OutcomeUnknown, Rejected
-from trunkline.adapters.messages import Place
+from trunkline.adapters.messages import Place, Upload
 from trunkline.bot.testing.discord import payloads
 from trunkline.bot.testing.platform import Fault
 
@@ -58,3 +58,21 @@ async def test_a_place_where_the_bot_may_not_post_is_refused_with_the_fix(
     discord.remove(discord.bot, channel)
     with pytest.raises(Rejected, match="Invite me"):
         await sender.check_place(at(channel))
+
+
+async def test_a_place_that_names_a_person_is_their_direct_chat(discord, build, member, out):
+    person, note = Place(channel=member.id), out("first")
+    async with build().connect() as adapter:
+        await adapter.check_place(person)
+        sent = await adapter.send(person, note)
+        await adapter.upload(person, Upload("a.txt", b"a"))
+    async with build().connect() as adapter:
+        assert await adapter.find(person, note, 0) == [sent]
+        await adapter.edit(person, sent, out("second"))
+        await adapter.delete(person, await adapter.send(person, out("third")))
+        onward = await adapter.open_thread(person, sent, "A title")
+        assert await adapter.is_present(person, member.id)
+    chat = discord.direct(member)
+    assert onward == Place(channel=chat.channel, message=sent, user=member.id, direct=True)
+    assert [(p.chat, p.text) for p in discord.posted] == [(chat, "second"), (chat, "")]
+    assert discord.refusals == []

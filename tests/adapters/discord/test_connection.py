@@ -188,8 +188,7 @@ async def test_a_gateway_that_is_down_at_the_start_is_tried_again(
 ):
     async with build(gateway_url=f"ws://127.0.0.1:{closed_port}").connect() as adapter:
         task = asyncio.create_task(adapter.listen(inbox))
-        await until(lambda: "could not be reached" in caplog.text)
-        await asyncio.sleep(0.3)
+        await until(lambda: caplog.text.count("could not be reached") == 2)
         assert task.cancel()
         await asyncio.wait([task])
 

@@ -1,3 +1,4 @@
+import asyncio
 import time
 from dataclasses import replace
 
@@ -5,6 +6,8 @@ import pytest
 
 from trunkline.adapters.errors import Rejected
 from trunkline.adapters.messages import Incoming, Place, Upload
+from trunkline.bindings.errors import Unavailable
+from trunkline.bot.testing.platform import Fault
 from trunkline.bot.testing.server import until
 
 
@@ -259,3 +262,46 @@ async def test_an_update_that_is_no_new_edit_by_a_person_is_dropped(
     discord.gateway.dispatch("MESSAGE_DELETE_BULK", purge)
     changes = [(await inbox.next()).change for _ in range(5)]
     assert changes == [None, None, "edited", "deleted", "deleted"]
+
+
+async def test_a_sticker_and_a_poll_arrive_as_words(discord, adapter, inbox, member):
+    await discord.sticker(member, discord.direct(member), "wave")
+    await discord.poll(member, discord.direct(member), "Roll back?", "Yes", "No")
+    assert (await inbox.next()).text == "[sticker: wave]"
+    assert (await inbox.next()).text == "[poll: Roll back?]\n- Yes\n- No"
+
+
+async def test_held_messages_are_stored_although_the_listener_was_stopped(
+    discord, sender, inbox, member, channel
+):
+    async def fail(message):
+        raise Unavailable("The store is down.")
+
+    inbox.before_storing = fail
+    listener = asyncio.create_task(sender.listen(inbox))
+    await discord.connected()
+    texts = [str(number) for number in range(6)]
+    for text in texts:
+        await discord.say(member, channel, text)
+    await discord.say(member, discord.direct(member), "last")
+    await until(lambda: any(message.text == "last" for message in inbox.offered))
+    listener.cancel()
+    await asyncio.wait([listener])
+    inbox.before_storing = None
+    await until(lambda: len(inbox.stored) == 7)
+    assert [message.text for message in inbox.stored if not message.place.direct] == texts
+
+
+async def test_a_channel_that_cannot_be_looked_up_delays_no_other(
+    discord, adapter, inbox, member, channel, caplog
+):
+    slow, closed = [await discord.thread(channel, announce=False) for _ in range(2)]
+    discord.fail("other", held := Fault("held"), Fault("forbidden"))
+    await discord.say(member, slow, "slow")
+    await held.reached.wait()
+    await discord.say(member, closed, "closed")
+    await discord.say(member, channel, "quick")
+    assert (await inbox.next()).text == "quick"
+    await until(lambda: "Dropped a message" in caplog.text)
+    held.release.set()
+    assert (await inbox.next()).text == "slow"

@@ -2,6 +2,8 @@
 
 import pytest
 
+from trunkline.adapters.messages import Place, Upload
+
 
 @pytest.fixture
 def deliver(slack, adapter, inbox, member, channel):
@@ -118,3 +120,45 @@ async def test_a_preview_a_count_of_replies_or_a_bots_change_is_no_edit(
         ("two", "edited"),
         ("down", None),
     ]
+
+
+async def test_a_message_of_only_blocks_is_read_with_its_mention(slack, deliver):
+    parts = [{"type": "user", "user_id": slack.bot.id}, {"type": "text", "text": " is it up?"}]
+    section = {"type": "rich_text_section", "elements": parts}
+    [message] = await deliver(blocks=[{"type": "rich_text", "elements": [section]}])
+    assert (message.text, message.mentioned) == ("is it up?", True)
+
+
+async def test_a_mention_in_a_canvas_brings_the_words_around_it(slack, deliver):
+    bot = slack.mention(slack.bot)
+    quote = {"type": "mrkdwn", "text": f"&gt;&gt;&gt;{bot} is this step right?"}
+    [message] = await deliver(
+        type="app_mention",
+        subtype="document_mention",
+        text=f"{bot} was mentioned in a canvas",
+        blocks=[{"type": "section", "text": quote}],
+    )
+    assert (message.text, message.mentioned) == ("[written in a canvas]\nis this step right?", True)
+
+
+async def test_a_shared_canvas_is_a_page_and_not_the_sign_in_page(slack, adapter, deliver):
+    slack.workspace.files["F1"] = Upload("canvas", b"<h1>Runbook</h1>")
+    canvas = {"id": "F1", "title": "Runbook", "mimetype": "application/vnd.slack-docs"}
+    slack.workspace.file_objects["F1"] = canvas
+    [message] = await deliver(files=[canvas | {"url_private": f"{slack.url}/files/F1"}])
+    [file] = message.attachments
+    assert (file.name, await adapter.download(file, 100)) == ("Runbook", b"<h1>Runbook</h1>")
+
+
+async def test_a_notice_or_an_unreadable_message_hides_no_other_in_a_history(
+    slack, adapter, member, channel, caplog
+):
+    thread = await slack.thread(channel)
+    first = await slack.say(member, thread, "first")
+    slack.workspace.add(thread, {"user": member.id, "text": "odd", "files": [{}]})
+    slack.workspace.add(thread, {"user": "USLACK", "text": "A notice"})
+    last = await slack.say(member, thread, "last")
+    place = Place(channel=thread.channel, thread=thread.thread, message=last.id)
+    assert [message.text async for message in adapter.history(place, first.id)] == ["last"]
+    assert (await adapter.earlier(place, None, 10))[-1].text == "first"
+    assert "unreadable" in caplog.text

@@ -44,6 +44,11 @@ def test_for_http_events_everything_points_at_our_route(url):
     assert "url" not in json.dumps(app_manifest(MENU))
 
 
+def test_the_manifest_keeps_the_path_of_one_adapter():
+    url = "https://bot.example/slack/events/lab"
+    assert app_manifest(MENU, public_url=url)["settings"]["interactivity"]["request_url"] == url
+
+
 def test_the_manifest_asks_for_the_scopes_that_slack_knows_us_to_use(slack):
     plain, agent = app_manifest(MENU, agent=False), app_manifest(MENU)
     assert set(plain["oauth_config"]["scopes"]["bot"]) == slack.scopes

@@ -106,3 +106,16 @@ async def test_the_stop_button_is_the_stop_command_and_opening_the_pane_says_not
     assert (stop.text, stop.sender, stop.place.thread) == ("/stop", member.id, thread.thread)
     assert len(slack.events.acknowledged) == 3
     await until(lambda: not processing(slack))
+
+
+@pytest.mark.parametrize("kind", ["rate_limit", "server_error"])
+@pytest.mark.parametrize("agent", [False, True])
+async def test_a_sign_is_taken_down_although_the_first_try_fails(
+    slack, adapter, said, thread, agent, kind
+):
+    working = asyncio.create_task(adapter.show_working(thread))
+    await until(lambda: processing(slack) or slack.reactions(said))
+    slack.fail("working" if agent else "other", fault := Fault(kind, retry_after=0))
+    await end(working)
+    await until(lambda: not (processing(slack) or slack.reactions(said)))
+    assert fault.reached.is_set()
