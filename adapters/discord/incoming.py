@@ -21,8 +21,8 @@ WITHHELD = (
     "[Discord withheld this message's text, which it shows you only if the message mentions your "
     "own account and not your role. Ask for it again, with that mention.]"
 )
-ADDRESS = re.compile(r"\s*(<@[!&]?[0-9]+>|@everyone\b|@here\b)")
-"""How a message opens that is meant for a person, a role or everyone."""
+ADDRESS = re.compile(r"\s*(<@[!&]?[0-9]+>|@everyone\b|@here\b)(?!['\u2019]s)")
+"""How a message opens that is for a person, a role or everyone. "@bob's job" is only about him."""
 
 
 def mentioned_user(word: str) -> str | None:
@@ -56,10 +56,9 @@ def from_message(message: discord.Message, channel: Any, client: Client) -> Inco
     earlier = words.referred_to(message, me)
     forwarded = (file for each in message.message_snapshots for file in each.attachments)
     place = replace(_place(channel), message=str(message.id), user=str(author.id))
-    # In a reply to the bot, "@bob have a look" is still for Bob.
+    mentioned = named or bool(earlier and earlier.ours and not from_bot)
     to_colleague = bool(ADDRESS.match(message.content)) or _answers_colleague(message)
-    for_others = to_colleague and not (named or place.direct)
-    mentioned = named or bool(earlier and earlier.ours and not (from_bot or for_others))
+    for_others = to_colleague and not (mentioned or place.direct)
     if not (client.asked.message_content or place.direct or me in message.mentions):
         # Its words did not arrive, so there is nothing to answer in a thread that the bot follows.
         role = message.guild and message.guild.self_role

@@ -124,7 +124,7 @@ class SlackAdapter(Adapter):
             app = self._app(inbox)
             new_url = partial(self._tokens.socket_url, token.get_secret_value())
             self._socket = SocketMode(
-                app, new_url, mind_gap, self._client.proxy, self._ping_seconds
+                app, new_url, mind_gap, inbox, self._client.proxy, self._ping_seconds
             )
             await self._socket.run()
         await mind_gap()
@@ -237,7 +237,8 @@ class SlackAdapter(Adapter):
             return await files.fetch(self._session, self._client, attachment, limit)
 
     async def show_working(self, place: Place) -> None:
-        await self._signs.show_working(await self._channels.locate(place))
+        with suppress(PlatformError):  # the answer meets the same failure, and reports it
+            await self._signs.show_working(await self._channels.locate(place))
 
     async def profile(self, place: Place, user: str) -> Profile:
         try:

@@ -20,8 +20,8 @@ CANVAS = "application/vnd.slack-docs"
 NOTICES_FROM = "USLACK"
 """The account under which Slack itself writes, with nothing to mark it as a bot."""
 
-ADDRESS = re.compile(r"\s*<(@[UW]|!subteam\^|!here|!channel|!everyone)")
-"""How a message opens that is meant for a person, a user group or everyone."""
+ADDRESS = re.compile(r"\s*<(@[UW]|!subteam\^|!here|!channel|!everyone)[^<>]*>(?!['\u2019]s)")
+"""How a message opens that is for a person, a group or everyone. "@bob's job" is only about him."""
 
 MENTION = re.compile(r"<@([UW][A-Z0-9]+)(?:\|[^<>]*)?>")
 

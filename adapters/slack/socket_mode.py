@@ -14,7 +14,9 @@ from slack_sdk.socket_mode.aiohttp import SocketModeClient
 from slack_sdk.socket_mode.request import SocketModeRequest
 
 from trunkline.adapters.errors import Misconfigured, PlatformError, TryLater
+from trunkline.adapters.protocol import Inbox
 from trunkline.bindings.backoff import Backoff
+from trunkline.bindings.errors import Unavailable
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +39,7 @@ class _Connection(SocketModeClient):
         url: str,
         proxy: str | None,
         ping_seconds: float,
-        on_hello: Callable[[int], None],
+        on_hello: Callable[[int], Awaitable[None]],
     ) -> None:
         super().__init__(app_token="", logger=app.logger, ping_interval=ping_seconds)
         self.wss_uri = url
@@ -98,13 +100,17 @@ class _Connection(SocketModeClient):
         if message.get("type") == "disconnect":
             self.refreshing = message.get("reason") in ROUTINE
         elif message.get("type") == "hello":
-            self._on_hello(message.get("num_connections", 1))
+            self._own_this_task()
+            await self._on_hello(message.get("num_connections", 1))
         await super().run_message_listeners(message, raw_message)
 
-    async def _answer(self, _client: object, request: SocketModeRequest) -> None:
-        if task := asyncio.current_task():  # the SDK starts one for each request, and forgets it
+    def _own_this_task(self) -> None:
+        if task := asyncio.current_task():  # the SDK starts one for each message, and forgets it
             self._requests.add(task)
             task.add_done_callback(self._requests.discard)
+
+    async def _answer(self, _client: object, request: SocketModeRequest) -> None:
+        self._own_this_task()
         response = await run_async_bolt_app(self._app, request)
         if response.status == 200:
             await self.send_socket_mode_response({"envelope_id": request.envelope_id})
@@ -118,17 +124,19 @@ class SocketMode:
         app: AsyncApp,
         new_url: Callable[[], Awaitable[str]],
         mind_gap: Callable[[], Awaitable[None]],
+        inbox: Inbox,
         proxy: str | None,
         ping_seconds: float,
     ) -> None:
         self._app = app
         self._new_url = new_url
         self._mind_gap = mind_gap
+        self._inbox = inbox
         self._proxy = proxy
         self._ping_seconds = ping_seconds
         self._open: list[_Connection] = []
         self._connected_before = False
-        self._most_others = 0
+        self._most_reported = 1
 
     @property
     def hearing(self) -> bool:
@@ -159,7 +167,7 @@ class SocketMode:
         """Use a new connection until it ends, or until Slack asks for the next."""
         old = self._open[0] if self._open else None
         # Slack may still count the socket that this one replaces.
-        greeted = partial(self._count_sockets, ours=2 if self._connected_before else 1)
+        greeted = partial(self._count_sockets, replaced=int(self._connected_before))
         url = await self._new_url()
         new = _Connection(self._app, url, self._proxy, self._ping_seconds, greeted)
         self._open.append(new)
@@ -181,16 +189,21 @@ class SocketMode:
             logger.info("Slack's socket closed or fell silent. Connecting again.")
             await self._close(new)
 
-    def _count_sockets(self, total: int, *, ours: int) -> None:
-        """Say when others hold sockets of this app, since each event goes to only one socket."""
-        if total - ours > self._most_others:
-            self._most_others = total - ours
-            logger.warning(
-                "Slack deals this app's events out among %d connections. That is as it should be "
-                "if as many replicas of the bot share one store. If not, another program uses "
-                "the app and takes part of the messages: stop it, or give it an app of its own.",
-                self._most_others + 1,
-            )
+    async def _count_sockets(self, total: int, *, replaced: int) -> None:
+        """Warn if the app has more sockets than we have replicas: each event goes to only one."""
+        sockets = total - replaced
+        if sockets <= self._most_reported:
+            return
+        with suppress(Unavailable):  # it is only a hint, and the next socket gives another chance
+            if sockets > (ours := await self._inbox.count_replicas()):
+                self._most_reported = sockets
+                logger.warning(
+                    "The Slack app has %d open sockets, and this bot only %d. Unless a replica "
+                    "has just died, another program uses the app and takes part of the messages. "
+                    "Stop it, or give it an app of its own.",
+                    sockets,
+                    ours,
+                )
 
     async def _close(self, connection: _Connection) -> None:
         await connection.close()

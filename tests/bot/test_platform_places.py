@@ -42,21 +42,12 @@ async def test_a_hook_reaches_a_person_who_can_then_ask_about_it(rig, team, mode
     assert server.refusals == []
 
 
-async def test_a_card_for_a_person_is_answered_and_closed_after_a_restart(
-    rig, team, model, address
-):
+async def test_a_card_for_a_person_is_answered_and_closed_after_a_restart(rig, team, model):
     server, owner = team.server, team.owner
     rig.write("ops.py", PLUGIN)
-    hook = {"to": f"{team.name}:{team.channel.channel}", "secret": "the-hooks-secret"}
-    await rig.start(
-        bot={"plugins": ["ops.py"]},
-        http={"listen": address},
-        hooks={"alerts": hook | {"tools": ["restart"]}},
-        approvals={"to": team.id(owner), "by": "owner"},
-    )
+    await rig.start(bot={"plugins": ["ops.py"]}, approvals={"to": team.id(owner), "by": "owner"})
     model.script(Reply(calls=[Call("restart")]), "It is back.")
-    async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {hook['secret']}"}) as http:
-        await http.post(f"http://{address}/hooks/alerts", json={"title": "Disk full"})
+    await team.tell(team.member, team.direct(team.member), "restart it")
     card = await until(lambda: next((p for p in server.posted if p.buttons), None))
     assert card.chat == team.direct(owner)
     await rig.start()

@@ -155,8 +155,8 @@ async def test_messages_wait_in_order_while_the_inbox_fails(
     assert [str(r.exc_info[1]) for r in caplog.records if r.exc_info] == ["the disk is full"]
 
 
-async def test_a_message_that_cannot_be_stored_holds_up_its_own_channel_alone(
-    discord, adapter, inbox, member, channel
+async def test_a_message_that_can_never_be_stored_is_skipped_and_delays_no_other_channel(
+    discord, adapter, inbox, member, channel, caplog
 ):
     async def fail(message):
         if message.text == "bad":
@@ -166,10 +166,8 @@ async def test_a_message_that_cannot_be_stored_holds_up_its_own_channel_alone(
     await discord.say(member, channel, "bad")
     await discord.say(member, channel, "later")
     await discord.say(member, discord.channel(), "elsewhere")
-    await until(lambda: len(inbox.offered) > 3)
-    assert [message.text for message in inbox.stored] == ["elsewhere"]
-    inbox.before_storing = None
-    assert [(await inbox.next()).text for _ in range(3)] == ["elsewhere", "bad", "later"]
+    assert [(await inbox.next()).text for _ in range(2)] == ["elsewhere", "later"]
+    assert "has skipped an event" in caplog.text
 
 
 async def test_a_file_is_fetched_without_the_token_and_within_the_limit(
@@ -200,6 +198,7 @@ async def test_a_file_is_fetched_without_the_token_and_within_the_limit(
         ("<@&42> please restart it", True),
         ("@here is anyone on it?", True),
         ("ask <@42> about it", False),
+        ("<@42>'s deploy failed: why?", False),
         ("<@42> <@{bot}> which of you knows?", False),
         ("{role} what did <@42> deploy?", False),
     ],
@@ -214,7 +213,7 @@ async def test_words_are_for_others_if_they_open_with_another_name(
     assert not (await inbox.next()).for_others
 
 
-async def test_a_reply_is_for_others_if_it_answers_or_calls_a_colleague(
+async def test_a_reply_is_for_others_if_it_answers_a_colleague(
     discord, adapter, inbox, member, channel, out
 ):
     await adapter.send(Place(channel=channel.channel), out("ours"))
@@ -225,10 +224,7 @@ async def test_a_reply_is_for_others_if_it_answers_or_calls_a_colleague(
     await discord.reply(member, own, "to myself")
     await discord.reply(member, await discord.alert(channel, "disk full"), "why?")
     await until(lambda: len(inbox.stored) == 7)
-    assert [(m.text, m.mentioned) for m in inbox.stored if m.for_others] == [
-        ("to Bob", False),
-        ("<@42> look", False),
-    ]
+    assert [m.text for m in inbox.stored if m.for_others] == ["to Bob"]
 
 
 @pytest.mark.parametrize("where", ["channel", "direct", "thread", "unannounced thread"])

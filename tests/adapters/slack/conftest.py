@@ -15,6 +15,7 @@ from trunkline.bot.testing.slack import LoopbackSlack
 
 class RecordingInbox:
     menu = ()
+    replicas = 1
 
     def __init__(self):
         self.received = []
@@ -39,6 +40,9 @@ class RecordingInbox:
             self.gap_failures -= 1
             raise OSError("the store is down")
         self.gaps.append(len(self.received))
+
+    async def count_replicas(self):
+        return self.replicas
 
     def answers_privately(self, text):
         return False

@@ -73,6 +73,7 @@ async def test_an_integration_with_no_user_and_no_text_is_a_bot(deliver):
         ("<!subteam^S1|@ops> please restart it", True),
         ("<!here> is anyone on it?", True),
         ("ask <@U7> about it", False),
+        ("<@U7>'s deploy failed: why?", False),
         ("<@U7> <@BOT> which of you knows?", False),
         ("<https://example.com> is down", False),
     ],

@@ -142,3 +142,14 @@ async def test_a_socket_that_stays_idle_is_dropped(slack):
     slack.events.idle_seconds = 0.2
     async with frozen_socket(slack):
         await until(lambda: not slack.events.sockets)
+
+
+@pytest.mark.parametrize(("replicas", "hints"), [(1, 1), (2, 0)])
+async def test_more_sockets_than_replicas_are_a_hint_in_the_log(
+    slack, running, inbox, member, channel, caplog, replicas, hints
+):
+    inbox.replicas = replicas
+    async with frozen_socket(slack) as other, running():
+        await other.close()
+        await slack.acknowledged(await slack.say(member, channel, "hello"))
+    assert caplog.text.count("another program uses the app") == hints
