@@ -1,10 +1,11 @@
-"""Places that Slack and Discord treat specially, with a whole bot behind them."""
+"""Places and messages that Slack and Discord treat specially, with a whole bot behind them."""
 
 import socket
 
 import aiohttp
 import pytest
 
+from trunkline.adapters import Upload
 from trunkline.bot.testing import Call, LoopbackDiscord, LoopbackSlack, Reply, until
 
 PLUGIN = '''
@@ -96,3 +97,24 @@ async def test_without_the_content_intent_only_mentions_are_answered(rig, discor
     await discord.ask(discord.member, thread, "and now?", "Looked.")
     assert len(model.requests) == 2
     assert "and now?" in model.requests[-1].last
+
+
+async def test_a_voice_message_gets_a_sentence(rig, team):
+    await rig.start()
+    voice = Upload("voice-message.ogg", b"OggS\0\x02" + bytes(64))
+    chat = team.direct(team.member)
+    await team.ask(team.member, chat, "", "voice-message.ogg", files=[voice])
+
+
+async def test_a_forward_with_no_words_of_its_own_gets_a_turn(rig, team, model):
+    await rig.start()
+    model.default = lambda _: "Looked."
+    server, chat = team.server, team.direct(team.member)
+    if team.name == "slack":
+        card = {"is_share": True, "author_name": "colleague", "text": "db7 is down"}
+        server.post(chat, {"user": team.member.id, "text": "", "attachments": [card]})
+    else:
+        said = await server.say(team.colleague, team.channel, "db7 is down")
+        await server.forward(team.member, said, chat)
+    await server.shown("Looked.")
+    assert "db7 is down" in model.requests[-1].last
