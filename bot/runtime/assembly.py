@@ -10,6 +10,7 @@ from trunkline.adapters.protocol import Adapter
 from trunkline.agents.agent import Agent
 from trunkline.agents.executors.local import LocalExecutor
 from trunkline.agents.executors.protocol import BotExecutor
+from trunkline.agents.foreign import Installed
 from trunkline.agents.mcp.servers import McpServers
 from trunkline.agents.models.catalog import Catalog
 from trunkline.agents.toolbox import KERNEL_TOOLS, check_tool_names
@@ -60,7 +61,9 @@ async def assemble(
     kit, plugins = _kit(config, redactor(config, catalog), declared)
     checks = _Checks(config, kit, catalog)
     checks.config_tables()
-    definitions = Definitions(config, store, checks.agent)
+    tools = [tool.name for group in kit.tools.values() for tool in group]
+    installed = Installed(tools, tables.mcp, catalog.canonical)
+    definitions = Definitions(config, store, checks.agent, installed)
     kit = replace(kit, agents=definitions.agents, skills=definitions.skills)
     if definitions.read():
         Choices(config, definitions, catalog, store)  # a wrong name stops it before a store is made

@@ -61,7 +61,10 @@ async def check_parts(config: Config, platforms: Sequence[Platform], use: InUse)
                 if inbox.platform.adapter.routes(inbox) and not config.tables.http:
                     fix = 'it needs a port. Add [http] with listen = "127.0.0.1:8080".'
                     raise config.error(f"adapters.{name}", fix)
-    return [Finding("", "ok", f"Read {config.source}. Agents: {', '.join(sorted(agents))}.")]
+    return [
+        Finding("", "ok", f"Read {config.source}. Agents: {', '.join(sorted(agents))}."),
+        *(Finding("agents", "warning", each) for each in parts.definitions.warnings),
+    ]
 
 
 async def check_store(config: Config, use: InUse) -> list[Finding]:
