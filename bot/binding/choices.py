@@ -31,7 +31,7 @@ from trunkline.bot.binding.configured import read_configured
 from trunkline.bot.config.load import Config
 from trunkline.bot.declarations.definitions import Definitions
 from trunkline.bot.sessions.setup import SETUP, SETUPS, Setup
-from trunkline.bot.store.protocol import Lookup, Records, all_records
+from trunkline.bot.store.protocol import Records, all_records
 from trunkline.bot.work import Options
 
 BINDINGS = "binding/"
@@ -90,18 +90,10 @@ class Choices:
     def subagents(self) -> list[str]:
         return sorted(name for name, agent in self._agents.items() if agent.mode != "primary")
 
-    def keys(self, position: Position) -> Sequence[str]:
-        """The records that `at` reads: the session's set-up, and then the bindings."""
-        return _keys(position, tuple(self.main_agents))
-
-    async def at(
-        self, position: Position, options: Options, records: Lookup | None = None
-    ) -> InForce:
-        """A caller that gives `records` has read ahead, and has refreshed the definitions too."""
-        if not records:
-            await self._definitions.refresh()
-        own, *_ = keys = self.keys(position)
-        found = await (records or self._records).get(keys)
+    async def at(self, position: Position, options: Options) -> InForce:
+        await self._definitions.refresh()
+        own, *_ = keys = _keys(position, tuple(self.main_agents))
+        found = await self._records.get(keys)
         setup = SETUP.decode(found.pop(own)) if own in found else Setup()
         pinned = await self._definitions.revision(*setup.pin) if setup.pin else None
         bindings = Bindings(self.configured, _decoded(found))
@@ -214,8 +206,9 @@ class Choices:
             raise self._config.error(key, str(error)) from None
 
 
-@lru_cache(maxsize=1024)  # a turn asks twice: to read ahead, and to resolve
+@lru_cache(maxsize=1024)
 def _keys(position: Position, agents: Sequence[str]) -> Sequence[str]:
+    """The records that decide what is in force: the session's set-up, and then the bindings."""
     slots = [slot for kind in KINDS.values() for _, slot in kind.stack(position, "")]
     slots += [MODEL.slot(position, "global", agent) for agent in agents]
     return (f"{SETUPS}{position.key('session')}", *[BINDINGS + slot for slot in slots])
