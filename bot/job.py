@@ -51,19 +51,19 @@ class Job:
         self,
         lease: Lease,
         store: Store,
-        still_ours: Callable[[], bool],
+        is_fresh: Callable[[], bool],
         complain: Callable[[Exception], None],
     ) -> None:
         self.lease = lease
         """Its `mark` follows the job's commits."""
-        self.still_ours = still_ours
-        """Whether the last heartbeat still covers the lease."""
         self.sums: dict[str, int] = {}
         """The newest values of the numbers that its commits changed."""
         self.doomed = ""
         """Why the item is being given up. Its handler is only to say this, and tidy up."""
         self.ended = False
         self._store = store
+        self._is_fresh = is_fresh
+        """Whether the last heartbeat still covers the lease."""
         self._complain = complain
         self._pending: list[Write] = []
         self._step = 0
@@ -80,7 +80,7 @@ class Job:
     async def confirm(self) -> None:
         """Raise `LeaseLost` if another process has the item. Call it before an outside effect."""
         number, token = self.lease.number, self.lease.token
-        if not self.still_ours() and not await self._when_store_is_up(
+        if not self._is_fresh() and not await self._when_store_is_up(
             lambda: self._store.is_held(number, token)
         ):
             raise LeaseLost("This process was silent for longer than store.lease_seconds.")
@@ -184,6 +184,8 @@ class Job:
         self._step += 1
         fence = Fence(self.lease.number, self.lease.token, self._step)
         await self._when_store_is_up(lambda: self._send(writes, fence, count))
+        if not self.ended:  # it may have been frozen since, and a tool or a model is called next
+            await self.confirm()
 
     async def _send(self, writes: list[Write], fence: Fence, count: int) -> None:
         """A caller that is cancelled still learns the outcome, so that no write is made twice."""

@@ -106,6 +106,7 @@ class Service:
                 if listen:
                     await self._listeners.offer_roles()
                 await start_configured(self._parts)
+                await self._parts.definitions.store_again()
             except (StoreError, Conflict) as error:
                 self._worker.complain(error)
                 self._worker.rejoined.set()

@@ -1,6 +1,8 @@
 """What the inbox refuses, and how the slots are shared."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 
 from trunkline.bot.testing import Reply, until
 
@@ -46,3 +48,18 @@ async def test_one_busy_person_leaves_slots_for_the_others(rig, slack, model):
 
     hold.set()
     await until(lambda: sum(post.text == "at last" for post in slack.server.posted) == 8)
+
+
+async def test_turns_that_wait_for_a_share_are_not_claimed_again_and_again(rig, slack, model):
+    await rig.start(limits={"concurrent_turns": 4})
+    held = Reply("at last", hold=asyncio.Event())
+    model.default = lambda asked: held
+    for _ in range(30):
+        await slack.server.acknowledged(await slack.tell(slack.member, slack.channel, "busy"))
+    await asyncio.sleep(1.5)
+    with closing(sqlite3.connect(rig.folder / "data/trunkline.db")) as db:
+        claims = db.execute("SELECT token FROM items WHERE queue = 'turn'").fetchall()
+    assert claims == [(1,)] * 30
+
+    held.hold.set()
+    await until(lambda: sum(post.text == "at last" for post in slack.server.posted) == 30, 10)

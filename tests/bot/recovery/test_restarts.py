@@ -64,6 +64,27 @@ async def test_a_hundred_messages_in_flight_are_all_answered(rig, telegram, mode
     assert {post.text for post in telegram.server.posted} == {f"You said: {p.name}" for p in people}
 
 
+async def test_after_two_kills_in_a_row_the_turns_in_flight_still_run_at_once(rig, telegram, model):
+    people = [telegram.server.person(f"person {n}") for n in range(20)]
+    rig.configure(adapters={"telegram": {"allow": ["*"], "stream": False}})
+    held = Reply("at last", hold=asyncio.Event())
+    model.default = lambda asked: held
+    for person in people:
+        await telegram.tell(person, telegram.direct(person), "go")
+    for kills in range(3):
+        process = await serve(rig)
+        await until(lambda kills=kills: len(model.requests) == 20 * (kills + 1))
+        await kill(process)
+
+    await serve(rig)  # after a third kill they run in groups
+    await until(lambda: len(model.requests) == 68)
+    newcomer = telegram.server.person("newcomer")
+    await telegram.tell(newcomer, telegram.direct(newcomer), "new")
+    await until(lambda: model.requests[-1].last == "new")
+    held.hold.set()
+    await until(lambda: sum(post.text == "at last" for post in telegram.server.posted) == 21, 10)
+
+
 async def test_a_tool_that_ended_the_process_is_reported_and_not_run_again(rig, telegram, model):
     rig.write("ops.py", KILLER.format(idempotent=False))
     rig.configure(bot={"plugins": ["ops.py"]})
