@@ -100,7 +100,9 @@ def spent(dollars, days_ago=0, **names):
     usage = Usage(10, 5, cost=None if dollars is None else Decimal(dollars))
     at = time.time() - days_ago * 86400
     call = ledger.Call(at=at, session="gone@1", agent="a", purpose="step", usage=usage, **names)
-    return ledger.Hold(key="none", call=call, accounts=(), lease=(0, 0)).settle(usage)[1]
+    return ledger.Hold(key="none", call=call, accounts=(), lease=(0, 0)).settle(
+        usage, estimated=False
+    )
 
 
 async def test_a_token_buys_a_cookie_that_is_not_the_token_and_dies_with_it(rig, slack, reader):
