@@ -10,7 +10,7 @@ from trunkline.agents.log import entries as e
 from trunkline.agents.log.codec import Codec
 from trunkline.agents.log.fold import State
 from trunkline.bot.job import Job
-from trunkline.bot.store.protocol import Logs, Lookup, Store, all_entries
+from trunkline.bot.store.protocol import Logs, Store, all_entries
 from trunkline.bot.store.writes import Append, Put, PutBlob
 
 SUMMARIES = "session/"
@@ -82,10 +82,10 @@ class Sessions:
         self._folds: OrderedDict[str, Fold] = OrderedDict()
         self._cached_bytes = 0
 
-    async def current(self, conversation: str, records: Lookup | None = None) -> int:
+    async def current(self, conversation: str) -> int:
         """The number of a conversation's current session."""
         key = RESTARTS + conversation
-        return int((await (records or self.store).get([key])).get(key, 0)) + 1
+        return int((await self.store.get([key])).get(key, 0)) + 1
 
     async def summary(self, session: str) -> Summary | None:
         key = SUMMARIES + session
