@@ -12,7 +12,7 @@ from trunkline.bot.commands.registry import Command, Invocation, Said
 from trunkline.bot.job import STOP, Stopped
 from trunkline.bot.oversight.requests import cancel
 from trunkline.bot.sessions.stored import PAUSED, RESTARTS, TITLES, StoredLog, status_of
-from trunkline.bot.store.writes import Add, Signal
+from trunkline.bot.store.writes import Add, Mark, Signal, Write
 from trunkline.bot.turns.host import TurnHost
 
 
@@ -42,22 +42,27 @@ async def _announce(call: Invocation, done: Compacted, journal: Journal) -> str:
     return await call.signed(f"Compacted: about {done.freed_tokens:,} tokens freed.")
 
 
-async def _halt(call: Invocation) -> bool:
-    """Stop what runs, and void what waits for a decision. False if there was neither."""
-    parts, number = call.parts, call.job.lease.number
+async def _halt(call: Invocation, *also: Write) -> bool:
+    """Stop what runs, and void what waits for a decision. False if there was neither.
+
+    `also` is committed with the stop, and so before any message that was queued can start.
+    """
+    parts, job, number = call.parts, call.job, call.job.lease.number
     conversation = call.session.partition("@")[0]
-    turns = [
-        each
-        for each in await parts.store.queued(conversation)
-        if each.item.queue == "turn" and not each.item.lane.startswith(TITLES)
-    ]
-    stop = Signal(conversation, STOP, before=number)
-    await call.job.commit(stop)  # first, so that no turn opens a request after they are read
+    # The stop goes first, so that no turn opens a request after they are read. It must not be
+    # repeated in a later attempt, when the next person's message may be the one that runs.
+    if not job.lease.mark:
+        was_running = any(
+            each.number < number or not each.item.gate
+            for each in await parts.store.queued(conversation)
+            if each.item.queue == "turn" and not each.item.lane.startswith(TITLES)
+        )
+        await job.commit(Signal(conversation, STOP, number), *also, Mark(str(was_running)))
     requests = [r for r in await parts.approvals.waiting() if r.origin.conversation == conversation]
-    call.job.add(stop)  # and again, for one that is decided in between
+    job.add(Signal(conversation, STOP, before=0))  # for a request that was decided in between
     for request in requests:
-        call.job.add(*cancel(request, call.origin))
-    return bool(requests) or any(each.number < number or not each.item.gate for each in turns)
+        job.add(*cancel(request, call.origin))
+    return bool(requests) or job.lease.mark == str(True)
 
 
 async def _stop(call: Invocation) -> str:
@@ -65,8 +70,7 @@ async def _stop(call: Invocation) -> str:
 
 
 async def _new(call: Invocation) -> str:
-    await _halt(call)
-    call.job.add(Add(RESTARTS + call.origin.conversation, 1))
+    await _halt(call, Add(RESTARTS + call.origin.conversation, 1))
     return await call.signed("Started a new session.")
 
 
