@@ -16,8 +16,8 @@ from trunkline.bot.runtime.platforms import Platform
 MAX_BYTES = 20 * 2**20
 MAX_FILES = 10
 MAX_TEXT = 100_000
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-"""What editors and spreadsheets save. Among all code pages, a short file is often misjudged."""
+_ENCODINGS = ["utf-8", "cp1252"]
+"""What editors and spreadsheets save with no byte-order mark, in the order in which to try them."""
 
 
 @dataclass(slots=True)
@@ -69,10 +69,10 @@ async def _download(attachment: Attachment, platform: Platform | None, limit: in
 
 
 def _text(data: bytes, room: int) -> str:
-    from charset_normalizer import from_bytes  # slow to import, and most runs read no file
+    from bs4 import UnicodeDammit  # slow to import, and most runs read no file
 
-    match = from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    if match is None or "\0" in (text := str(match)):
+    text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
+    if "\0" in text:
         raise ToolError("It is not an image, a PDF or UTF-8 text.")
     if len(text) > room:
         raise ToolError(f"It has {len(text):,} characters, and there is room for {room:,}.")
