@@ -82,7 +82,6 @@ class Runner:
                 return
             users = (f"person {work.origin.person}", f"channel {work.origin.channel_id}")
             limits = dict.fromkeys(users, self._share)
-        await self._parts.definitions.refresh()
         if at_once := AT_ONCE_AFTER_CRASHES.get(job.lease.attempt - 1):
             limits["crashed"] = at_once
         async with self._shares.admit(job, limits) as admitted:

@@ -87,9 +87,7 @@ class McpSettings(Settings):
             raise ValueError('it should be a list, such as ["a", "b"], or a program without args')
         return [command] if isinstance(command, str) and command.strip() else command
 
-    @field_validator(
-        "env",
-    )
+    @field_validator("env")
     @classmethod
     def _ordinary_words_are_no_secrets(cls, env: Mapping[str, SecretStr]) -> Mapping[str, object]:
         return {k: _plain(v) if _NO_SECRET.fullmatch(k) else v for k, v in env.items()}

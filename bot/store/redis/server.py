@@ -97,10 +97,7 @@ class Server:
         version, policy = info.get("redis_version", "0"), info.get("maxmemory_policy")
         if int(version.partition(".")[0]) < 7:  # Valkey says 7.2 here, whatever its own version
             raise StoreError(f"{store} is Redis {version}, and Trunkline needs 7.0 or later.")
-        if "sentinel" in (
-            info.get("redis_mode"),
-            info.get("server_mode"),
-        ):  # the latter is Valkey's
+        if info.get("redis_mode", info.get("server_mode")) == "sentinel":  # Valkey has the latter
             raise StoreError(f"{store} is a Sentinel. Write redis+sentinel://HOST:PORT/SERVICE.")
         if info.get("cluster_enabled") == "1":
             raise StoreError(f"{store} is a Redis Cluster, which Trunkline cannot use.")
