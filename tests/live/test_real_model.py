@@ -143,17 +143,20 @@ async def test_a_message_leads_to_a_call_a_card_a_click_and_an_answer(
         bot = Bot(tmp_path / "config.toml")
         bot.tool(ask=True)(restart)
 
-        async def shown(wanted):
+        async def shown(wanted, seconds=PATIENCE):
             try:
-                return await until(lambda: next(filter(wanted, server.posted), None), PATIENCE)
+                return await until(lambda: next(filter(wanted, server.posted), None), seconds)
             except TimeoutError:
                 pytest.fail(f"The bot said only {[each.text for each in server.posted]}")
 
         async with bot:
             await server.connected()
-            await server.say(ann, server.direct(ann), "Restart the host db7.")
+            words = "Restart the host db7, and tell me the ticket number."
+            await server.say(ann, server.direct(ann), words)
             card = await shown(lambda posted: "Approve" in posted.buttons)
             assert ("db7" in card.text, restarted) == (True, [])
+            before = list(server.posted)
             await server.click(ann, card, "Approve")
-            await shown(lambda posted: posted is not card and "4817" in posted.text)
+            await shown(lambda posted: posted not in before)
+            await shown(lambda posted: posted not in before and "4817" in posted.text, 30)
     assert (restarted, server.refusals) == (["db7"], [])

@@ -429,6 +429,12 @@ async def test_an_error_after_some_output_says_so(server, ask, code, outage):
     assert (error.retryable, error.no_output, error.outage) == (True, False, outage)
 
 
+async def test_a_gateway_that_gave_up_may_have_been_billed_for_output(server, ask):
+    server.respond({}, 504)
+    error = await failure(ask())
+    assert (error.outage, error.maybe_billed, error.no_output) == (True, True, False)
+
+
 async def test_the_provider_may_overrule_the_status(server, ask):
     server.respond({}, 500, headers={"x-should-retry": "false"})
     error = await failure(ask())
