@@ -1,7 +1,7 @@
 """Putting a bot's parts together from its config, and checking that they fit."""
 
 import logging
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +13,9 @@ from trunkline.agents.executors.protocol import BotExecutor
 from trunkline.agents.foreign import Installed
 from trunkline.agents.mcp.servers import McpServers
 from trunkline.agents.models.catalog import Catalog
-from trunkline.agents.toolbox import KERNEL_TOOLS, check_tool_names
+from trunkline.agents.permissions import Rules, idle_rules
+from trunkline.agents.toolbox import KERNEL_TOOLS, check_tool_names, every_tool
+from trunkline.agents.tools.todo import todo
 from trunkline.agents.tools.web.tools import web_tools
 from trunkline.agents.tools.workspace import WORKSPACE_TOOLS
 from trunkline.agents.turn import Kit
@@ -76,6 +78,8 @@ async def assemble(
         await definitions.refresh()
         choices = Choices(config, definitions, catalog, store)
         check_hooks(config, choices, kit)
+        for rule, warning in rule_warnings(config, kit, {}):
+            logger.warning("%s: %s", rule, warning)
         hidden = [config.data_dir, config.store_file, *config.files]
         local = LocalExecutor(tables.shell, sandbox=sandbox, create_cwd=True, hidden=hidden)
         executors: dict[str | None, BotExecutor] = {None: local}
@@ -131,6 +135,29 @@ def has_several_workspaces(config: Config, platforms: Iterable[Platform]) -> boo
     names = {each.name for each in platforms if each.adapter.traits.workspace}
     kinds = {table.platform for name, table in config.adapters.items() if name in names}
     return sum(table.platform in kinds for table in config.adapters.values()) > 1
+
+
+def rule_warnings(
+    config: Config, kit: Kit, mcp_tools: Mapping[str, Sequence[str]]
+) -> Iterator[tuple[str, str]]:
+    """Each rule that can match nothing, and so would pass for a guard, with what to do about it.
+
+    `mcp_tools` has the names of the tools of each server that has been asked.
+    """
+    tables = config.tables
+    written: dict[str, Rules] = {
+        **{f"agent {name} permissions": agent.permissions for name, agent in kit.agents.items()},
+        "permissions": tables.permissions,
+        "approvals.by": {key.lower(): "ask" for key in tables.approvals.by},
+    }
+    heard = [name for names in mcp_tools.values() for name in names]
+    unheard = tuple(name.lower() for name in tables.mcp if name not in mcp_tools)
+    for place, rules in written.items():
+        # A server that has not answered may have any tool, and `websearch` only awaits a provider.
+        absent = [key for key in rules if key.startswith(unheard) or key == "websearch"]
+        named = [replace(todo, spec=replace(todo.spec, name=name)) for name in (*heard, *absent)]
+        for rule, fix in idle_rules(rules, [*every_tool(kit), *named]):
+            yield f"{place} {rule}", f"This rule decides nothing. {fix}"
 
 
 def read_catalog(config: Config) -> Catalog:

@@ -10,9 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from trunkline.adapters.messages import Finding
-from trunkline.agents.permissions import Rules
-from trunkline.agents.toolbox import every_tool
-from trunkline.agents.tools.tool import Tool
+from trunkline.agents.turn import Kit
 from trunkline.bot.binding.choices import BINDINGS, read_binding
 from trunkline.bot.budgets.accounts import LIMITS, OFF
 from trunkline.bot.cli.setup.ids import ANY_IDS, IDS
@@ -36,12 +34,9 @@ class InUse:
     models: list[str]
     has_budget: bool
     is_served: bool = False
-    tools: list[Tool] = field(default_factory=list)
-    """All but the MCP servers'."""
+    kit: Kit | None = None
     mcp_tools: dict[str, list[str]] = field(default_factory=dict)
     """The names of the tools of each server that answered."""
-    rules: dict[str, Rules] = field(default_factory=dict)
-    """Each table of permissions, by where it is written."""
 
 
 async def check_parts(config: Config, platforms: Sequence[Platform], use: InUse) -> list[Finding]:
@@ -52,10 +47,7 @@ async def check_parts(config: Config, platforms: Sequence[Platform], use: InUse)
         async with assemble(config, platforms, store=store) as parts:
             agents = parts.kit.agents
             use.models += [a.model for a in agents.values() if isinstance(a.model, str)]
-            use.tools = every_tool(parts.kit)
-            use.rules = {f"agent {name} permissions": a.permissions for name, a in agents.items()}
-            use.rules["permissions"] = config.tables.permissions
-            use.rules["approvals.by"] = {key.lower(): "ask" for key in config.tables.approvals.by}
+            use.kit = parts.kit
             await start_configured(parts)
             for name, inbox in Service(parts).inboxes.items():
                 if inbox.platform.adapter.routes(inbox) and not config.tables.http:

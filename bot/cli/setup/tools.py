@@ -3,7 +3,6 @@
 import asyncio
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,11 +12,10 @@ from trunkline.agents.executors.protocol import Executor
 from trunkline.agents.executors.remote import RemoteExecutor
 from trunkline.agents.executors.settings import ShellSettings, ToolserverSettings
 from trunkline.agents.mcp.names import wire_names
-from trunkline.agents.permissions import idle_rules
-from trunkline.agents.tools.todo import todo
-from trunkline.agents.tools.tool import Tool, ToolError
+from trunkline.agents.tools.tool import ToolError
 from trunkline.bot.cli.setup.core import InUse
 from trunkline.bot.config.load import Config
+from trunkline.bot.runtime.assembly import rule_warnings
 
 
 async def check_sandbox(config: Config) -> list[Finding]:
@@ -66,19 +64,8 @@ async def check_toolserver(name: str, settings: ToolserverSettings) -> list[Find
 
 
 def check_rules(config: Config, use: InUse) -> Iterator[Finding]:
-    """A rule that can match nothing would otherwise pass for a guard."""
-    tools = [*use.tools, *(_named(name) for names in use.mcp_tools.values() for name in names)]
-    unheard = tuple(name.lower() for name in config.tables.mcp if name not in use.mcp_tools)
-    for place, rules in use.rules.items():
-        # A server that did not answer may have any tool, and `websearch` only awaits a provider.
-        absent = [key for key in rules if key.startswith(unheard) or key == "websearch"]
-        for rule, fix in idle_rules(rules, [*tools, *map(_named, absent)]):
-            yield Finding(f"{place} {rule}", "warning", f"This rule decides nothing. {fix}")
-
-
-def _named(name: str) -> Tool:
-    """A tool of which only the name is known."""
-    return replace(todo, spec=replace(todo.spec, name=name))
+    for rule, warning in rule_warnings(config, use.kit, use.mcp_tools) if use.kit else ():
+        yield Finding(rule, "warning", warning)
 
 
 async def check_mcp(config: Config, name: str, seconds: float, use: InUse) -> list[Finding]:

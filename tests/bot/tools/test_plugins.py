@@ -147,3 +147,12 @@ async def test_an_agent_files_patterns_hold_for_its_subagents(
     model.default = lambda asked: replies.get(asked.last, f"Heard: {asked.last}")
     await telegram.ask(telegram.member, telegram.direct(telegram.member), "go", "rules deny")
     assert ops.deployed == ["web"]
+
+
+async def test_a_rule_that_decides_nothing_is_a_warning_at_the_start(rig, telegram, ops, caplog):
+    rig.write("agents/lead.md", "---\npermissions: {write: {'/etc/*': deny}}\n---\nYou lead.")
+    await rig.start(permissions={"plugins": "deny", "deploy": {"*prod*": "deny"}})
+    assert [line.partition(": ")[0] for line in caplog.messages if "decides nothing" in line] == [
+        'agent lead permissions "/etc/*" of write',
+        "permissions plugins",
+    ]
