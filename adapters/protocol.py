@@ -206,6 +206,10 @@ class Adapter(Protocol):
         """Whether the person is still in this group or channel, and so could write there."""
         return True
 
+    async def locate(self, place: Place) -> Place:
+        """The place itself or, if its channel is really a person's ID, their direct chat."""
+        return place
+
     async def check_place(self, place: Place) -> None:
         """Raise `Rejected`, with the fix, if the bot could not post here without a `ticket`."""
         return

@@ -110,26 +110,26 @@ class DiscordAdapter(Adapter):
         return to_discord(markdown)
 
     async def send(self, place: Place, message: Outgoing) -> str:
-        place = await self._directs.locate(place)
+        place = await self.locate(place)
         return (await self._posting.send(place, message)).encode()
 
     async def open_thread(self, place: Place, message_id: str, title: str) -> Place:
-        place = await self._directs.locate(place)
+        place = await self.locate(place)
         return await self._posting.open_thread(place, Sent.decode(message_id), title)
 
     async def edit(self, place: Place, message_id: str, message: Outgoing) -> None:
-        place = await self._directs.locate(place)
+        place = await self.locate(place)
         await self._posting.edit(place, Sent.decode(message_id), message)
 
     async def delete(self, place: Place, message_id: str) -> None:
-        await self._posting.delete(await self._directs.locate(place), Sent.decode(message_id))
+        await self._posting.delete(await self.locate(place), Sent.decode(message_id))
 
     async def find(self, place: Place, message: Outgoing, since: float) -> list[str]:
-        found = await self._posting.find(await self._directs.locate(place), message, since)
+        found = await self._posting.find(await self.locate(place), message, since)
         return [found.encode()] if found else []
 
     async def upload(self, place: Place, file: Upload) -> None:
-        await files.upload(self._client, await self._directs.locate(place), file)
+        await files.upload(self._client, await self.locate(place), file)
 
     async def download(self, attachment: Attachment, limit: int) -> bytes:
         return await files.download(self._downloads, attachment, limit)
@@ -139,7 +139,7 @@ class DiscordAdapter(Adapter):
         backoff = Backoff(longest=TYPING_SECONDS)
         while True:
             try:
-                await self._client.http.send_typing(channel_of(await self._directs.locate(place)))
+                await self._client.http.send_typing(channel_of(await self.locate(place)))
             except (TryLater, OutcomeUnknown) as error:
                 logger.info("%s: typing is not shown for now. %s", self._name, error)
                 await backoff.wait(error)
@@ -153,7 +153,10 @@ class DiscordAdapter(Adapter):
         return await profiles.look_up(self._client.http, place.group, user)
 
     async def is_present(self, place: Place, user: str) -> bool:
-        return await channels.is_present(self._client, await self._directs.locate(place), user)
+        return await channels.is_present(self._client, await self.locate(place), user)
+
+    async def locate(self, place: Place) -> Place:
+        return await self._directs.locate(place)
 
     async def check_place(self, place: Place) -> None:
         await channels.check(self._client, self._directs, place)

@@ -17,8 +17,8 @@ Format = Literal["alertmanager", "github", "json"]
 
 class HookSettings(Settings):
     to: str
-    """A channel such as `slack:C01`, a thread or topic such as `telegram:-100:t:7`, or a direct
-    chat such as `telegram:42:u:42`."""
+    """A channel such as `slack:C01`, a thread or topic such as `telegram:-100:t:7`, a direct
+    chat such as `telegram:42:u:42`, or a person such as `slack:U01` or `discord:42`."""
     secret: Secret
     """A bearer token or, for GitHub, the key of the signature."""
     format: Word[Format] = "json"

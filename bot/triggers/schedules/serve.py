@@ -4,6 +4,7 @@ import logging
 import time
 from dataclasses import dataclass, replace
 
+from trunkline.adapters.errors import OutcomeUnknown, TryLater
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.errors import Unavailable
 from trunkline.bot.inbound.inbox import queue_up
@@ -102,7 +103,7 @@ class _Run:
 
     async def start(self, posted: list[str]) -> list[Write]:
         """No model is paid to answer where the heading could not be posted."""
-        schedule, origin = self.schedule, self._origin
+        schedule = self.schedule
         if not posted:
             return self.fail()
         context = (
@@ -110,7 +111,7 @@ class _Run:
             "message, which was scheduled earlier. Do what it says now.]"
         )
         message = Message(text=schedule.prompt, context=context)
-        work = Work(await self._under(origin, posted[0]), message)
+        work = Work(await self._under(await self._located(), posted[0]), message)
         turn = replace(queue_up(work), cap=None)  # it has at most one turn waiting
         if schedule.timing.cron:
             return [turn]
@@ -142,9 +143,28 @@ class _Run:
 
     async def _is_behind(self) -> bool:
         store, trigger = self.parts.store, self._origin.trigger
-        queued = [*await store.queued(trigger), *await store.queued(self._origin.conversation)]
+        conversation = (await self._located()).conversation
+        queued = [*await store.queued(trigger), *await store.queued(conversation)]
         earlier = (f"{trigger}/announced/", f"{trigger}/turn/")
         return any(each.item.key.startswith(earlier) for each in queued)
+
+    async def _located(self) -> Origin:
+        """A run for a person belongs to their direct chat: it is private, and they answer there."""
+        origin, platform = self._origin, self.parts.platforms.get(self._origin.adapter)
+        if not (platform and origin.place and origin.person.startswith(SCHEDULE)):
+            return origin  # only the config can name a person
+        await platform.until_connected()
+        try:
+            place = await platform.adapter.locate(origin.place)
+        except (TryLater, OutcomeUnknown) as error:
+            raise Unavailable(str(error)) from error
+        except Exception as error:  # the timer must outlive it, and a post there will fail too
+            logger.warning("%s: its chat could not be looked up: %r", origin.trigger, error)
+            return origin
+        if place == origin.place:
+            return origin
+        delivery = DeliveryId(origin.adapter, place.channel, user=place.user)
+        return replace(origin, conversation=str(delivery), place=place)
 
     async def _under(self, origin: Origin, heading: str) -> Origin:
         """Where only threads are conversations, each run opens its own."""

@@ -15,7 +15,7 @@ SCHEDULE = "schedule:"
 
 class ScheduleSettings(Settings):
     to: Annotated[str, AfterValidator(lambda to: str(DeliveryId.parse(to)))]
-    """A channel, a thread or a direct chat, as a delivery ID."""
+    """A channel, a thread or a direct chat, as a delivery ID, or a person such as `slack:U01`."""
     cron: Annotated[str, AfterValidator(read_cron)]
     """Five fields, or a name such as `@daily`."""
     prompt: str = Field(min_length=1)

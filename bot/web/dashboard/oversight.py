@@ -82,7 +82,8 @@ def _reply(config: Config, reply: Undelivered) -> Undelivered:
     tables = config.tables
     cards = tables.approvals.to and DeliveryId.parse(tables.approvals.to)
     is_card = cards and str(replace(cards, user=None)) == reply.to
-    hidden = (reply.direct or is_card) and not tables.dashboard.show_direct_chats
+    is_private = reply.direct or is_card or is_hidden(config, reply.to)  # a `to` may name a person
+    hidden = is_private and not tables.dashboard.show_direct_chats
     return replace(reply, direct=bool(hidden), text="" if hidden else reply.text)
 
 

@@ -18,4 +18,6 @@ async def test_on_discord_the_persons_direct_chat_is_opened(rig, discord, model,
     await rig.start(schedules={"daily": DAILY | {"to": discord.id(discord.member)}})
     answer = await discord.after(timers.backdate(1), "All is well.")
     assert answer.chat == discord.direct(discord.member)
+    await discord.ask(discord.member, answer.chat, "all of them?", "All is well.")
+    assert len(model.requests[-1].messages) > 2
     assert discord.server.refusals == []

@@ -310,6 +310,20 @@ async def test_a_direct_chats_card_stays_hidden_when_it_is_sent_elsewhere(slack,
     assert "hush" not in await reader.everything()
 
 
+async def test_what_a_hook_sends_to_a_person_is_a_direct_chat(team, model, reader):
+    hook = {"to": team.id(team.member), "secret": TOKEN, "prompt": "Look into it."}
+    team.direct(team.member)  # Telegram lets a bot write only to those who have opened a chat
+    await reader.start(hooks={"pager": hook})
+    model.script("hush-answer")
+    await team.after(reader.client.post("/hooks/pager", json={"title": "hush"}), "hush-answer")
+    await reader.once("/sessions?all=1", "td b", "Direct chat")
+    if team.name != "discord":  # where a person's ID looks like a channel's
+        team.server.fail("send", Fault("forbidden"))
+        await reader.client.post("/hooks/pager", json={"title": "hush-again"})
+        await reader.once("/waiting", "#replies", "Hidden")
+    assert "hush" not in await reader.everything()
+
+
 async def test_rarer_entries_are_shown_and_hidden_like_the_rest(slack, reader):
     table = "\n".join(["hush" + "|a" * 500, "|-" * 501, *["x|"] * 500])
     entries = [
