@@ -183,7 +183,7 @@ class Sweep:
             case str() if key == "arguments" and value.lstrip().startswith("{"):
                 # With a piece cut out, a call that has yet to run might do something else.
                 return "{}" if self.phrases.in_json(value) else value
-            case str() if key in _TEXT or not re.fullmatch(r"[!-~]*", value):
+            case str() if key in _TEXT or key == "arguments" or not re.fullmatch(r"[!-~]*", value):
                 return self.phrases.remove(value)
         return value
 

@@ -183,6 +183,14 @@ async def test_replies_and_audit_rows_of_others_are_swept_and_keep_their_lifetim
     ]
 
 
+async def test_a_message_of_one_word_goes_from_arguments_that_are_not_json(db):
+    link = "https://example.org/plum/1234"
+    call = e.ToolStarted(call="2.0", tool="webfetch", arguments=link)
+    await db.commit([said(link), Append("slack:C2@1", e.ENTRY.encode(call))])
+    await forget(db, ANN, operator())
+    assert await holding(db, "plum") == []
+
+
 @pytest.mark.parametrize("name", ["ok", "member", "message", "assistant", "text", "slack"])
 async def test_short_words_and_keywords_wreck_nothing_of_others(db, name):
     bob = Origin(conversation="slack:C2", person="slack:U2", key="k", name=name)
