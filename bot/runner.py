@@ -18,6 +18,7 @@ from trunkline.bot.oversight.requests import expire
 from trunkline.bot.runtime.complaints import log_failed
 from trunkline.bot.runtime.parts import Parts
 from trunkline.bot.runtime.shares import LOOK_AGAIN_SECONDS, Shares
+from trunkline.bot.runtime.tasks import failing_on_stray_cancel
 from trunkline.bot.sessions.repairs import repair
 from trunkline.bot.sessions.results import keep
 from trunkline.bot.sessions.stored import PAUSED
@@ -105,7 +106,8 @@ class Runner:
             log_failed(job.lease.item, f"this is given up after {MAX_CRASHES} crashes.")
             return await self._give_up(job, work, CRASHED)
         try:
-            await self._dispatch_afresh(job, work)
+            with failing_on_stray_cancel():
+                await self._dispatch_afresh(job, work)
         except (Unavailable, Paused, Crashed):
             raise
         except TrunklineError as error:

@@ -14,6 +14,7 @@ from trunkline.bot.errors import LeaseLost, StoreError
 from trunkline.bot.job import LOST, Crashed, Job, Paused
 from trunkline.bot.runtime import log_subject
 from trunkline.bot.runtime.complaints import Complaints, log_failed
+from trunkline.bot.runtime.tasks import failing_on_stray_cancel
 from trunkline.bot.runtime.unreadable import can_read, set_aside
 from trunkline.bot.store.protocol import Store
 from trunkline.bot.store.writes import Queue
@@ -210,7 +211,8 @@ class Worker:
 
     async def _obey_signals(self, job: Job) -> None:
         try:
-            await self._handlers[job.lease.item.queue](job)
+            with failing_on_stray_cancel():
+                await self._handlers[job.lease.item.queue](job)
         except Paused:
             await job.postpone(0, attempted=False)
         except Crashed:

@@ -9,7 +9,7 @@ from trunkline.adapters.errors import Misconfigured
 from trunkline.bindings.backoff import Backoff
 from trunkline.bot.inbound.intake import PlatformInbox
 from trunkline.bot.job import Job
-from trunkline.bot.runtime.tasks import alongside
+from trunkline.bot.runtime.tasks import alongside, failing_on_stray_cancel
 from trunkline.bot.store.protocol import Writer
 from trunkline.bot.store.writes import Enqueue, Item
 
@@ -67,7 +67,8 @@ class Listeners:
 
         async def receive() -> None:
             await inbox.platform.connected.wait()
-            await inbox.platform.adapter.listen(inbox)
+            with failing_on_stray_cancel():
+                await inbox.platform.adapter.listen(inbox)
 
         self._listening[name] += 1
         try:

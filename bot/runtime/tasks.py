@@ -1,8 +1,8 @@
-"""Two things that asyncio lacks: tasks that end with a block, and a lock for each key."""
+"""What asyncio lacks, such as tasks that end with a block, and a lock for each key."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine, Hashable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Coroutine, Hashable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from weakref import WeakValueDictionary
 
 
@@ -20,6 +20,17 @@ async def alongside(*work: Coroutine[object, object, None]) -> AsyncIterator[Non
         while isinstance(first, ExceptionGroup):
             first = first.exceptions[0]
         raise first from first.__cause__
+
+
+@contextmanager
+def failing_on_stray_cancel() -> Iterator[None]:
+    """Make it an error to await something cancelled, which would end the task in silence."""
+    try:
+        yield
+    except asyncio.CancelledError as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise RuntimeError("Something that it waited for was cancelled.") from error
 
 
 class KeyedLocks:

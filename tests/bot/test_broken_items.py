@@ -37,6 +37,8 @@ class Buggy(Adapter):
             who, text = await said.get()
             if text == "listen":
                 raise KeyError(text)
+            if text == "deaf":
+                raise asyncio.CancelledError
             place = Place(channel=who, user=who, direct=True, message=text)
             await inbox.receive(Incoming(key=who + text, place=place, sender=who, text=text))
 
@@ -48,6 +50,8 @@ class Buggy(Adapter):
     async def readable(self, place, text):
         if text == "readable":
             raise KeyError(text)
+        if text == "cancelled":  # as awaiting a task that its library has cancelled does
+            raise asyncio.CancelledError
         return text
 
     async def show_working(self, place):
@@ -82,7 +86,8 @@ async def stored(rig, store):
 
 
 @pytest.mark.parametrize(
-    ("who", "text"), [("ann", "readable"), ("profile", "hi"), ("profile", "/status")]
+    ("who", "text"),
+    [("ann", "readable"), ("ann", "cancelled"), ("profile", "hi"), ("profile", "/status")],
 )
 async def test_an_adapters_bug_fails_one_message_while_a_slow_turn_runs(
     rig, store, buggy, model, who, text
@@ -115,9 +120,10 @@ async def test_a_bug_in_mid_turn_ends_the_turn_and_leaves_its_session_usable(rig
     await until(lambda: "You said: next" in buggy.shown)
 
 
-async def test_an_adapter_whose_listening_breaks_is_started_again(rig, buggy, caplog):
+@pytest.mark.parametrize("bug", ["listen", "deaf"])
+async def test_an_adapter_whose_listening_breaks_is_started_again(rig, buggy, caplog, bug):
     await rig.start()
-    for text in ("listen", "next"):
+    for text in (bug, "next"):
         buggy.said.put_nowait(("ann", text))
     await until(lambda: buggy.shown == ["You said: next"])
     assert "buggy stopped listening" in caplog.text
