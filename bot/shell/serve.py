@@ -78,7 +78,7 @@ class _ScriptJob:
         return await perform(parts, place, what, tool)
 
     async def _watch_for_stop(self) -> None:
-        while not await self._parts.store.get([STOPPING + self._origin.key]):  # noqa: ASYNC110
+        while not await self._job.get([STOPPING + self._origin.key]):  # noqa: ASYNC110
             await asyncio.sleep(_POLL_SECONDS)
         self._job.signal(STOP)
 
