@@ -146,17 +146,20 @@ class TerminalAdapter(Adapter):
 
     async def _exchange(self, inbox: Inbox, message: Incoming | None) -> bool:
         """Send a message and wait for all that comes of it. False if the person wants to leave."""
+
+        async def settle(sent: Incoming | None) -> None:
+            if sent:
+                await inbox.receive(sent)
+            await self._settled()
+
         async with self._display.waiting():
-            if message:
-                await inbox.receive(message)
-            settling = asyncio.ensure_future(self._settled())
+            settling = asyncio.create_task(settle(message))
             try:
                 stopped = await self._interrupted(settling)
                 if stopped:
-                    await inbox.receive(self._incoming("/stop", native=True))
                     # The turn may have ended by itself just now, and /stop has a reply too.
                     settling.cancel()
-                    settling = asyncio.ensure_future(self._settled())
+                    settling = asyncio.create_task(settle(self._incoming("/stop", native=True)))
                     if await self._interrupted(settling):
                         return False
                 settling.result()

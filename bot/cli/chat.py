@@ -71,6 +71,7 @@ async def _chat(
         service = Service(parts, pool=conversation)
         async with alongside(service.work(), clear_the_way(parts, delivery)):
             await platform.listen(service.inboxes[TERMINAL])
+            parts.store.stop_waiting()
 
 
 async def _ask_again(parts: Parts, origin: Origin) -> None:

@@ -146,6 +146,7 @@ async def _stop_on_signal(parts: Parts, origin: Origin, stopping: asyncio.Event)
     for number in numbers:
         loop.add_signal_handler(number, stopping.set)
     await stopping.wait()
+    parts.store.stop_waiting()
     for number in numbers:
         loop.remove_signal_handler(number)  # a second signal does not wait
     while True:  # a background task may be queued just after the signal

@@ -78,8 +78,10 @@ class Service:
             await stack.enter_async_context(
                 alongside(self.work(), keep_house(parts), self._restore(listen=listen))
             )
-            await stack.enter_async_context(self._heartbeat.beating())
-            stack.callback(parts.store.stop_waiting)
+            try:
+                await stack.enter_async_context(self._heartbeat.beating())
+            finally:  # the worker must be able to leave, even if the start is cut short here
+                stack.callback(parts.store.stop_waiting)
             self._is_serving = True
             yield
             self._is_serving = False

@@ -74,8 +74,9 @@ class Database:
         await self.command("PING")
 
     async def close(self) -> None:
-        """Steps that were already given are still sent."""
+        """Steps that were already given are still sent, if Redis answers."""
         self._closed = True
+        self.stop_waiting()
         self._arrived.set()
         await asyncio.wait([self._task])
         if not self._task.cancelled():

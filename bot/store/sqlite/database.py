@@ -67,6 +67,7 @@ class Database:
 
     async def close(self) -> None:
         self._closed = True
+        self.stop_waiting()
         self._hand_over()
         self._steps.put(None)
         await asyncio.to_thread(self._thread.join)

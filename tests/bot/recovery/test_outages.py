@@ -1,6 +1,7 @@
 """The store or a token fails, and the process lives on."""
 
 import asyncio
+import signal
 import sqlite3
 import subprocess
 from contextlib import asynccontextmanager, closing
@@ -133,6 +134,50 @@ async def test_sigterm_does_not_wait_for_a_store_that_is_away(rig, telegram, out
         assert await asyncio.wait_for(process.wait(), 20) == 0  # the store's own waits are longer
     await rig.start()
     await telegram.server.shown("held")
+
+
+async def test_sigterm_does_not_wait_for_a_lock_that_came_during_the_start(rig, telegram):
+    await rig.start()
+    await rig.stop()
+    with closing(sqlite3.connect(rig.folder / "data/trunkline.db")) as db:
+        db.executescript("DELETE FROM items")
+        process = await rig.spawn("serve")
+        while not db.execute("SELECT 1 FROM items").fetchone():  # noqa: ASYNC110 (its first write)
+            await asyncio.sleep(0)
+        db.execute("BEGIN IMMEDIATE")
+        await asyncio.sleep(0.5)
+        process.terminate()
+        assert await asyncio.wait_for(process.wait(), 20) == 0
+
+
+@pytest.mark.parametrize("command", [("run", "go"), ("chat",)])
+async def test_ctrl_c_does_not_wait_for_a_store_that_is_away(rig, outage, model, command):
+    if url := rig.config["store"].get("url"):
+        rig.configure(store={"url": url.replace("timeout=1", "timeout=600")})
+    model.script(Reply("slow", delay=3600))
+    files = [rig.write(name, "go\n") for name in ("in", "out", "err")]
+    process = await rig.spawn(*command, files=files)
+    await until(lambda: model.requests)
+    async with outage():
+        for _ in range(2 if command == ("chat",) else 1):  # there the first only stops the turn
+            process.send_signal(signal.SIGINT)
+            await asyncio.sleep(0.3)
+        await asyncio.wait_for(process.wait(), 20)  # the store's own waits are longer
+    assert "Traceback" not in files[2].read_text()
+
+
+async def test_an_operators_script_runs_through_an_outage(rig, telegram, redis_server):
+    await rig.start(store={"url": f"{redis_server.url}?timeout=1"}, shell={"sandbox": False})
+    chat = telegram.direct(telegram.owner)
+    await telegram.ask(telegram.owner, chat, "hello")
+    home = rig.folder / "workspace/telegram" / str(chat.channel)
+    script = "touch began; until [ -e go ]; do sleep 0.02; done; touch ended"
+    await rig.spawn("shell", f"telegram:{chat.channel}:u:{telegram.owner.id}", "-c", script)
+    await until((home / "began").exists)
+    redis_server.kill()
+    await asyncio.sleep(LEASE_SECONDS * 1.5)
+    (home / "go").touch()
+    await until((home / "ended").exists)
 
 
 async def test_a_revoked_token_cancels_the_block_that_embeds_the_bot(rig, telegram):
