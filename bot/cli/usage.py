@@ -13,6 +13,8 @@ _BAR = 24
 
 
 async def report(parts: Parts, by: str, since: str | None, form: str) -> None:
+    if not await parts.store.is_served():  # joining ends the leases of a `run` that was killed
+        await parts.store.leave(await parts.store.join(1))
     rows, total = await sum_usage(parts, by, read_since(since, parts.config.tables.bot.zone))
     if form == "json":
         for name, each in rows:
