@@ -5,11 +5,14 @@ from contextlib import contextmanager
 
 from trunkline.agents.tools.tool import ToolError
 from trunkline.agents.turn import CallContext
+from trunkline.bindings.backoff import Backoff
 from trunkline.bot.errors import BadCommand, Conflict, Refused
 from trunkline.bot.job import Job
 from trunkline.bot.oversight.audit import audited
 from trunkline.bot.store.writes import Write
 from trunkline.bot.turns.host import TurnHost
+
+_MAX_CONFLICTS = 20
 
 
 @contextmanager
@@ -31,10 +34,12 @@ def for_a_person(context: CallContext) -> Iterator[TurnHost]:
 
 async def commit_afresh(job: Job, plan: Callable[[], Awaitable[Sequence[Write]]]) -> None:
     """Commit what `plan` returns, and plan again if what it read has changed meanwhile."""
+    backoff = Backoff(longest=0.5, first=0.01)
     while True:
         writes = await plan()
         try:
             return await job.commit(*writes)
         except Conflict as conflict:
-            if conflict.write not in writes:
+            if conflict.write not in writes or backoff.failures == _MAX_CONFLICTS:
                 raise
+        await backoff.wait()
