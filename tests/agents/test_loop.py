@@ -185,7 +185,12 @@ async def test_a_broken_stream_is_announced_and_its_text_is_not_kept(scripted, p
 
 
 @pytest.mark.parametrize(
-    "failures", [[Failure(529, retry_after=0)] * 3, [Failure(429, retry_after=30)], [Failure(401)]]
+    "failures",
+    [
+        [Failure(529, retry_after=0)] * 3,
+        [Failure(429, retry_after=30)],
+        [Failure(401)] * 2,  # this wire tries the key in each of its two headers
+    ],
 )
 async def test_the_fallback_answers_for_one_step(scripted, providers, failures):
     scripted.script(*failures, Reply(calls=[Call("lookup", {"word": "x"})], thinking="Hm."), "Up.")

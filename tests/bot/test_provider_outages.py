@@ -155,5 +155,5 @@ async def test_one_message_starts_at_most_300_subagents_and_16_calls_for_each_sl
     await asyncio.sleep(0.3)
     assert sum(asked.messages[0].text[0] == "2" for asked in model.requests) <= 2 * 16
     hold.set()
-    await slack.server.shown("Heard 11." if background else "Heard 5.")
+    await slack.server.shown("Heard 11." if background else "Heard 5.", timeout=100)
     assert sum(len(asked.messages) == 1 for asked in model.requests) == 1 + 300

@@ -31,11 +31,12 @@ async def test_each_change_decision_and_refusal_has_a_row(rig, telegram, model):
         (member, here, "refuse", None, None),
         (owner, here, "budget", "off", "$5.00"),
         (owner, here, "access", None, "blocked"),
+        (owner, here, "command", None, None),
         (visitor, direct, "refuse", None, None),
         (admin, here, "approval", "waiting", "approved"),
     ]
-    lines = (await team.ask(team.owner, chat, "/audit 3", "approved")).text.splitlines()
-    assert len(lines) == 3
+    lines = (await team.ask(team.owner, chat, "/audit 4", "approved")).text.splitlines()
+    assert len(lines) == 4
     assert lines[0].endswith(f"{owner} in {here}: access {member}: none -> blocked")
 
 
@@ -54,8 +55,8 @@ async def test_a_change_whose_row_cannot_be_stored_is_not_made(rig, telegram, mo
 
 async def test_the_trail_is_shown_privately_where_the_platform_can(rig, slack, discord):
     await rig.start()
-    for team in (slack, discord):
-        shown = await team.after(team.server.command(team.owner, team.channel, "/audit 5"), "empty")
+    for team, rows in ((slack, "empty"), (discord, "command: /audit 5 (done)")):
+        shown = await team.after(team.server.command(team.owner, team.channel, "/audit 5"), rows)
         assert shown.private_to == team.owner.id
     assert (await slack.ask(slack.owner, slack.channel, "!audit")).private_to == slack.owner.id
 

@@ -94,7 +94,8 @@ async def test_a_tool_that_ended_the_process_is_reported_and_not_run_again(rig, 
     assert await process.wait() == -signal.SIGKILL
 
     await serve(rig)
-    assert "outcome is unknown" in (await telegram.server.shown("I am back.")).text
+    answer = await telegram.server.shown("I am back.")
+    await until(lambda: "outcome is unknown" in answer.text)  # a preview lacks the warning
     assert "outcome is unknown" in model.requests[-1].last
     assert (rig.folder / "reboots").read_text() == "x"
 
