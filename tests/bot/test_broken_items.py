@@ -154,6 +154,7 @@ async def test_what_an_earlier_version_set_aside_is_answered_by_one_that_can_rea
     model.script(Reply("slow", delay=3600))
     for text in ("slow", "from a later version"):
         await telegram.server.acknowledged(await telegram.tell(telegram.member, chat, text))
+    await until(lambda: model.requests)
     await rig.stop()
     item = [each.item for each in await stored.queued(None) if each.item.queue == "turn"][-1]
     await stored.commit([Enqueue(replace(item, body=b"?"))])
