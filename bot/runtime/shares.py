@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 
 LOOK_AGAIN_SECONDS = 15
 """How long a turn is postponed when it expects a `Hasten`. That is lost if its sender dies."""
+_SEVERAL = 8
 
 
 class Shares:
@@ -46,11 +47,14 @@ class Shares:
             await self._call_next(limits)
 
     async def _call_next(self, limits: Mapping[str, int]) -> None:
-        """Make as many waiting turns due as have room, and all once no turn is left to do so."""
+        """Make as many waiting turns due as have room.
+
+        The last turn of a group calls several, since another replica may take the first.
+        """
         called: list[str] = []
         for group in limits.keys() & self._waiting.keys():
             waiting, running = self._waiting[group], self._running[group]
-            room = max(limits[group] - running, 0) if running else None
+            room = max(limits[group] - running, 0) if running else max(limits[group], _SEVERAL)
             for conversation in list(islice(waiting, room)):
                 called.append(conversation)
                 del waiting[conversation]
