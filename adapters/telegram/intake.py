@@ -12,12 +12,14 @@ from telegram import Bot
 from trunkline.adapters.errors import PlatformError
 from trunkline.adapters.messages import Incoming
 from trunkline.adapters.protocol import Inbox
-from trunkline.adapters.retrying import STORE_SECONDS, report
+from trunkline.adapters.retrying import ATTEMPTS, STORE_SECONDS, report
 from trunkline.adapters.telegram.bursts import Bursts
 from trunkline.adapters.telegram.errors import translated
 from trunkline.adapters.telegram.incoming import Move, normalise
 from trunkline.adapters.telegram.menu import meant
 from trunkline.adapters.telegram.updates import Update, User
+from trunkline.bindings.backoff import Backoff
+from trunkline.bindings.errors import Unavailable
 
 logger = logging.getLogger(__name__)
 
@@ -73,19 +75,29 @@ class Intake:
         return Heard(update.update_id, event) if event else None
 
     async def store(self, heard: Heard) -> bool:
-        """Whether it was stored. If not, Telegram must deliver it again."""
-        try:
-            async with asyncio.timeout(STORE_SECONDS):
-                if isinstance(heard.event, Move):
-                    await self._inbox.moved(heard.event.old, heard.event.new)
-                else:
-                    await self._inbox.receive(heard.event)
-        except Exception as error:
-            if time.monotonic() >= self._quiet_until:
-                report(f"{self._name} cannot store a message, and will retry.", error)
-                self._quiet_until = time.monotonic() + _QUIET_SECONDS
-            return False
-        return True
+        """Whether it is dealt with. If the store is down, Telegram must deliver it again.
+
+        One that keeps failing by itself is logged and dropped, since it would hold up the rest.
+        """
+        backoff = Backoff(longest=1)
+        while True:
+            try:
+                async with asyncio.timeout(STORE_SECONDS):
+                    if isinstance(heard.event, Move):
+                        await self._inbox.moved(heard.event.old, heard.event.new)
+                    else:
+                        await self._inbox.receive(heard.event)
+                return True
+            except (Unavailable, OSError) as error:
+                if time.monotonic() >= self._quiet_until:
+                    report(f"{self._name} cannot store a message, and will retry.", error)
+                    self._quiet_until = time.monotonic() + _QUIET_SECONDS
+                return False
+            except Exception as error:
+                if backoff.failures + 1 == ATTEMPTS:
+                    report(f"{self._name} has skipped update {heard.id}.", error)
+                    return True
+            await backoff.wait()
 
     async def acknowledge(self, click: str) -> None:
         """Stop the button's spinner. Telegram refuses this for an old click, which still counts."""

@@ -174,7 +174,12 @@ class Backfill:
         taken = 0
         async for message in self._platform.adapter.history(cursor.place, cursor.after):
             if (message.sent_at or time.time()) > time.time() - OLDEST_SECONDS:
-                await self._take(message)
+                try:
+                    await self._take(message)
+                except (PlatformError, Unavailable):
+                    raise
+                except Exception:  # it must not hide those that follow it
+                    logger.exception("Skipped the missed message %s.", message.key)
             if (taken := taken + 1) == MAX_MESSAGES:
                 logger.warning(
                     "Only %d missed messages of %s are read.", taken, cursor.place.channel

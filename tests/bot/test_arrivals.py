@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
-from trunkline.adapters.messages import Upload
+from trunkline.adapters.messages import Place, Upload
 from trunkline.bot.config.load import load_config
+from trunkline.bot.inbound.following import company_key
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.protocol import all_records
 from trunkline.bot.store.writes import Put
@@ -134,7 +135,16 @@ async def test_one_member_cannot_fill_a_shared_queue(rig, telegram, model):
     await telegram.ask(telegram.colleague, telegram.channel, "/status", "Queued: 51")
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "cp1252", "utf-8-sig"])
+async def test_a_log_that_is_cut_inside_a_character_is_still_utf_8(rig, telegram, model):
+    await rig.start()
+    files, chat = (
+        [Upload("a.log", "磁盘已满 in Köln €".encode()[:-1])],
+        telegram.direct(telegram.member),
+    )
+    await telegram.ask(telegram.member, chat, "why?", "磁盘已满 in Köln \ufffd", files=files)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32", "cp1252", "utf-8-sig"])
 async def test_a_spreadsheets_csv_is_read(rig, telegram, model, encoding):
     await rig.start()
     table = "Name;Stadt;Betrag\nMüller;Köln;12,50 €\nPeña;Århus;3"
@@ -159,6 +169,34 @@ async def test_a_cursor_that_cannot_be_decoded_ends_no_backfill(rig, team, model
     await rig.start()
     await team.server.shown("missed")
     await team.ask(team.member, team.other_channel, "live", "live")
+
+
+async def break_thread(rig, team, channel, thread):
+    """Every message of this thread then raises when it arrives."""
+    key = company_key(team.name, Place(channel=channel, thread=thread))
+    async with open_store(load_config(rig.configure()).store_url) as store:
+        await store.commit([Put(key, b"\xff")])
+
+
+async def test_a_message_that_always_raises_holds_up_no_other(rig, team, caplog):
+    await rig.start()
+    thread = await team.thread()
+    await break_thread(rig, team, thread.channel, thread.thread)
+    await team.tell(team.member, thread, "broken")
+    await team.ask(team.member, team.channel, "next", "next")
+    await until(lambda: "UnicodeDecodeError" in caplog.text)
+
+
+async def test_a_missed_message_that_always_raises_hides_no_later_one(rig, slack):
+    await rig.start()
+    await slack.ask(slack.member, slack.channel, "hello", "hello")
+    await rig.stop()
+    slack.server.events.retry_seconds, slack.server.events.wait_seconds = (), 0
+    broken = await slack.tell(slack.member, slack.channel, "broken")
+    await slack.server.acknowledged(await slack.tell(slack.member, slack.channel, "missed"))
+    await break_thread(rig, slack, slack.channel.channel, broken.id)
+    await rig.start()
+    await slack.server.shown("missed")
 
 
 async def test_backfill_leaves_half_of_slacks_limit_to_live_messages(rig, slack, model):

@@ -31,9 +31,10 @@ async def test_images_pdfs_and_text_reach_a_model_that_sees(rig, team, model):
         ("big.png", PNG, 6_000_000, "over 5 MiB"),
         ("page.png", b"<html>Sign in</html>", 0, "not a PNG"),
         ("a.zip", b"PK\x03\x04\0", 0, "not an image, a PDF or UTF-8 text"),
+        ("a.bin", b"\x81\x8d\x01\xfe", 0, "not an image, a PDF or UTF-8 text"),
         ("long.txt", b"", 100_001, "there is room for"),
     ],
-    ids=["oversized", "mislabelled", "binary", "long"],
+    ids=["oversized", "mislabelled", "binary", "no NUL", "long"],
 )
 async def test_an_unusable_file_alone_costs_nothing_and_spoils_nothing(
     rig, slack, model, name, start, size, expected
