@@ -38,7 +38,9 @@ _ALWAYS = {
 }
 _EDITS = ("edit", "multiedit", "apply_patch")
 _FILE_TOOLS = ("read", "glob", "grep", "write", *_EDITS, "bash")
-_CLAUDE = re.compile(r"(haiku|sonnet|opus|fable|claude-)[^/]*", re.IGNORECASE)
+_THEIR_MODEL = re.compile(
+    r"(haiku|sonnet|opus|fable|claude-)[^/]*|(opencode|github-copilot)[^/]*/.+", re.IGNORECASE
+)
 _RESTRICTS = re.compile(
     "allow|approv|block|budget|deny|denied|disable|enable|exclude|forbid|guard|invocable|isolat"
     "|only|permi|restrict|sandbox|tool"
@@ -140,7 +142,7 @@ class Translation:
             return
         if name.strip().lower() == "inherit":
             del self.table["model"]
-        elif self._is_foreign or _CLAUDE.fullmatch(name.strip()):
+        elif self._is_foreign or _THEIR_MODEL.fullmatch(name.strip()):
             del self.table["model"]
             self.notes.append(
                 f"There is no model {name} here, so the agent uses the default. To choose one, "

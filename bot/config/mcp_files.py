@@ -21,6 +21,7 @@ _KEYS = {
     **dict.fromkeys(("serverurl", "httpurl"), "url"),
     **dict.fromkeys(("tools", "enabledtools", "allowedtools"), "include_tools"),
     "disabledtools": "exclude_tools",
+    "environment": "env",
     "enabled": "enabled",
 }
 """Our key for each of theirs, which is given in lower case and without _ or -."""
@@ -145,7 +146,7 @@ class McpFile:
         if word in _GRANTS:
             fix = "it is ignored, and the tools ask. Allow them under [permissions]."
             self.warnings.append(f"{self._path}: {key}: {fix}")
-        elif _RESTRICTS.search(word):
+        elif _RESTRICTS.search(word) and "timeout" not in word:
             fix = f"Remove it, or describe the server in the config as [mcp.{name}]."
             self._fail(key, f"this may restrict the server, and cannot be applied. {fix}")
         else:

@@ -105,6 +105,16 @@ def test_two_files_may_share_a_name_only_for_the_same_server(load):
         load({"a": {"url": URL}}, {"a": {"command": "desk"}})
 
 
+def test_a_time_limit_of_another_program_is_no_restriction_of_tools(load):
+    (warning,) = load({"desk": {"command": "desk", "tool_timeout_sec": 60}}).warnings
+    assert "tool_timeout_sec: it means nothing here" in warning
+
+
+def test_variables_under_another_name_still_reach_the_server(load):
+    desk = load({"desk": {"command": "desk", "environment": {"READ_ONLY": "1"}}}).tables.mcp["desk"]
+    assert desk.variables()["READ_ONLY"] == "1"
+
+
 def test_what_is_ignored_is_warned_of(load):
     config = load({"desk": {"url": URL, "alwaysAllow": ["close"], "oauth": {}, "env": {"A": "b"}}})
     keys = [warning.split(": ")[1] for warning in config.warnings]

@@ -25,6 +25,8 @@ def read(front):
         ("model: inherit", "model", None, ""),
         ("model: opus", "model", "opus", ""),
         ("model: sonnet", "model", None, "no model sonnet"),
+        ("model: opencode/x\nmode: subagent", "model", None, "no model opencode/x"),
+        ("model: github-copilot/x", "model", None, "no model github-copilot/x"),
         ("model: other/x\ntemperature: 0.1", "model", None, "nothing here: temperature"),
         ("user-invocable: false\ntools: Read", "mode", "subagent", ""),
         ("maxTurns: 7\ntools: Read", "max_steps", 7, ""),
