@@ -17,8 +17,9 @@ from trunkline.bot.config.load import config_path
 
 _MAKE_THE_BOT = {
     "slack": "Run `trunkline manifest slack`, make an app from it, and install the app.",
-    "discord": "At https://discord.com/developers/applications, make an application, and turn on "
-    "Message Content Intent on its Bot page.",
+    "discord": "At https://discord.com/developers/applications, make an application. On its Bot "
+    "page, Message Content Intent is optional: without it, the bot reads only mentions and direct "
+    "messages.",
     "telegram": "Send /newbot to @BotFather. For groups, also /setprivacy: Disable.",
 }
 
