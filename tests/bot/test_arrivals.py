@@ -137,10 +137,8 @@ async def test_one_member_cannot_fill_a_shared_queue(rig, telegram, model):
 
 async def test_a_log_that_is_cut_inside_a_character_is_still_utf_8(rig, telegram, model):
     await rig.start()
-    files, chat = (
-        [Upload("a.log", "磁盘已满 in Köln €".encode()[:-1])],
-        telegram.direct(telegram.member),
-    )
+    files = [Upload("a.log", "磁盘已满 in Köln €".encode()[:-1])]
+    chat = telegram.direct(telegram.member)
     await telegram.ask(telegram.member, chat, "why?", "磁盘已满 in Köln \ufffd", files=files)
 
 
