@@ -16,6 +16,8 @@ from trunkline.bot.runtime.platforms import Platform
 MAX_BYTES = 20 * 2**20
 MAX_FILES = 10
 MAX_TEXT = 100_000
+_ENCODINGS = ["utf-8", "cp1252"]
+"""What editors and spreadsheets save with no byte-order mark, in the order in which to try them."""
 
 
 @dataclass(slots=True)
@@ -66,24 +68,12 @@ async def _download(attachment: Attachment, platform: Platform | None, limit: in
     return await asyncio.to_thread(Path(attachment.ref).read_bytes)
 
 
-def _decode(data: bytes) -> str | None:
-    """Read text as its byte-order mark says, or else as UTF-8, or else as Windows-1252."""
-    from bs4.dammit import EncodingDetector  # slow to import, and most runs read no file
-
-    data, marked = EncodingDetector.strip_byte_order_mark(data)
-    text, valid = data.decode(marked or "utf-8", "replace"), data.decode(errors="ignore")
-    # A log may be cut inside a character. In another encoding, most that are not ASCII would fail.
-    if marked or len(text) - len(valid) <= len(valid) - len(valid.encode("ascii", "ignore")):
-        return text
-    try:
-        return data.decode("cp1252")
-    except UnicodeDecodeError:
-        return None
-
-
 def _text(data: bytes, room: int) -> str:
-    text = _decode(data)
-    if text is None or "\0" in text:
+    from bs4 import UnicodeDammit  # slow to import, and most runs read no file
+
+    read = UnicodeDammit(data, user_encodings=_ENCODINGS)
+    text = read.unicode_markup or ""
+    if "\0" in text or not (read.original_encoding or "utf-8").startswith(("utf-", *_ENCODINGS)):
         raise ToolError("It is not an image, a PDF or UTF-8 text.")
     if len(text) > room:
         raise ToolError(f"It has {len(text):,} characters, and there is room for {room:,}.")

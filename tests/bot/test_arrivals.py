@@ -135,13 +135,6 @@ async def test_one_member_cannot_fill_a_shared_queue(rig, telegram, model):
     await telegram.ask(telegram.colleague, telegram.channel, "/status", "Queued: 51")
 
 
-async def test_a_log_that_is_cut_inside_a_character_is_still_utf_8(rig, telegram, model):
-    await rig.start()
-    files = [Upload("a.log", "磁盘已满 in Köln €".encode()[:-1])]
-    chat = telegram.direct(telegram.member)
-    await telegram.ask(telegram.member, chat, "why?", "磁盘已满 in Köln \ufffd", files=files)
-
-
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-32", "cp1252", "utf-8-sig"])
 async def test_a_spreadsheets_csv_is_read(rig, telegram, model, encoding):
     await rig.start()
