@@ -73,7 +73,8 @@ def _text(data: bytes, room: int) -> str:
 
     read = UnicodeDammit(data, user_encodings=_ENCODINGS)
     text = read.unicode_markup or ""
-    if "\0" in text or not (read.original_encoding or "utf-8").startswith(("utf-", *_ENCODINGS)):
+    is_known = (read.original_encoding or "utf-8").startswith(("utf-", *_ENCODINGS))
+    if "\0" in text or read.contains_replacement_characters or not is_known:
         raise ToolError("It is not an image, a PDF or UTF-8 text.")
     if len(text) > room:
         raise ToolError(f"It has {len(text):,} characters, and there is room for {room:,}.")
