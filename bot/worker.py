@@ -49,6 +49,7 @@ class Worker:
         pool: str,
         only: str,
         lease_seconds: float,
+        complain: Complaints | None = None,
     ) -> None:
         """`queues` gives each one's handler, and how many of its items are served at once."""
         self.rejoined = asyncio.Event()
@@ -67,8 +68,7 @@ class Worker:
         self._outages: Counter[int] = Counter()
         """How many times in a row each item has met an outage, by its number."""
         self._idle = False
-        self.complain = Complaints()
-        """Logs an outage once, for all who meet it."""
+        self._complain = complain or Complaints()
 
     async def run(self) -> None:
         """Work until cancelled, and then hand over whatever is unfinished."""
@@ -106,7 +106,7 @@ class Worker:
             except LeaseLost as error:
                 self._lose(holder, error)
             except StoreError as error:
-                self.complain(error)
+                self._complain(error)
                 await backoff.wait()
 
     async def _join(self) -> _Holder:
@@ -118,7 +118,7 @@ class Worker:
             if self._holder:
                 await self._store.leave(self._holder.name)
         except StoreError as error:  # the leases run out by themselves
-            self.complain(error)
+            self._complain(error)
 
     async def _beat(self) -> None:
         while True:
@@ -132,13 +132,13 @@ class Worker:
             except LeaseLost as error:
                 self._lose(holder, error)
             except StoreError as error:
-                self.complain(error)
+                self._complain(error)
 
     def _lose(self, holder: _Holder, error: LeaseLost) -> None:
         """End the jobs of a holder whose leases are gone. Tools and commands finish first."""
         if holder is not self._holder:
             return
-        self.complain(error)
+        self._complain(error)
         self._holder, holder.good_until = None, 0
         for job, (its_holder, task) in self._jobs.items():
             if its_holder is holder:
@@ -155,7 +155,7 @@ class Worker:
         if holder is not self._holder:
             return
         for lease in claimed.leases:
-            job = Job(lease, self._store, holder.is_fresh, self.complain)
+            job = Job(lease, self._store, holder.is_fresh, self._complain)
             task = tasks.create_task(self._serve(job))
             task.add_done_callback(partial(self._forget, job))
             self._jobs[job] = (holder, task)
@@ -196,7 +196,7 @@ class Worker:
         except LeaseLost:
             raise
         except Unavailable as error:
-            self.complain(error)
+            self._complain(error)
             if len(self._outages) == _REMEMBERED_OUTAGES:  # other replicas have finished some
                 self._outages.clear()
             self._outages[lease.number] = outages

@@ -50,7 +50,11 @@ class Backfill:
     message is read at once, so that its conversation stays in order."""
 
     def __init__(
-        self, platform: Platform, store: Store, take: Callable[[Incoming], Awaitable[None]]
+        self,
+        platform: Platform,
+        store: Store,
+        take: Callable[[Incoming], Awaitable[None]],
+        complain: Complaints,
     ) -> None:
         self._platform = platform
         self._store = store
@@ -60,7 +64,7 @@ class Backfill:
         """The places that have been read since the gap. None if there is no gap."""
         self._gap = asyncio.Event()
         self._places = KeyedLocks()
-        self._complain = Complaints()
+        self._complain = complain
 
     def mind_gap(self) -> None:
         if self._platform.adapter.traits.has_history:

@@ -49,7 +49,7 @@ class PlatformInbox:
     _unchecked_until: float = 0
 
     def __post_init__(self) -> None:
-        self.backfill = Backfill(self.platform, self.parts.store, self._take)
+        self.backfill = Backfill(self.platform, self.parts.store, self._take, self.parts.outages)
 
     @property
     def menu(self) -> Sequence[MenuEntry]:

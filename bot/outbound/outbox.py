@@ -34,13 +34,17 @@ _STRAY_SECONDS = 5
 
 class Outbox:
     def __init__(
-        self, platforms: Mapping[str, Platform], store: Store, redact: Callable[[str], str]
+        self,
+        platforms: Mapping[str, Platform],
+        store: Store,
+        redact: Callable[[str], str],
+        complain: Complaints,
     ) -> None:
         self._platforms = platforms
         self._store = store
         self._pacer = Pacer(store)
         self._redact = redact
-        self._complain = Complaints()
+        self._complain = complain
 
     async def serve(self, job: Job) -> None:
         item = job.lease.item

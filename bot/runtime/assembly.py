@@ -32,6 +32,7 @@ from trunkline.bot.memory import tool as memory
 from trunkline.bot.oversight.access import Access, program_roles
 from trunkline.bot.oversight.approvals import Approvals
 from trunkline.bot.oversight.redaction import Redactor, secrets_in
+from trunkline.bot.runtime.complaints import Complaints
 from trunkline.bot.runtime.parts import Parts
 from trunkline.bot.runtime.platforms import Platform
 from trunkline.bot.sessions.stored import Sessions
@@ -99,7 +100,8 @@ async def assemble(
             kit=kit,
             plugins=plugins,
             definitions=definitions,
-            drafts=Drafts(store),
+            outages=(outages := Complaints()),
+            drafts=Drafts(store, outages),
             mcp=McpServers(tables.mcp, config.folder),
             executors=executors,
             sessions=Sessions(store),

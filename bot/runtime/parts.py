@@ -17,6 +17,7 @@ from trunkline.bot.declarations.definitions import Definitions
 from trunkline.bot.declarations.plugins import Plugins
 from trunkline.bot.oversight.access import Access
 from trunkline.bot.oversight.approvals import Approvals
+from trunkline.bot.runtime.complaints import Complaints
 from trunkline.bot.runtime.platforms import Platform
 from trunkline.bot.sessions.stored import Sessions
 from trunkline.bot.store.protocol import BackEnd
@@ -47,6 +48,7 @@ class Parts:
     changes: Changes
     budgets: Budgets
     approvals: Approvals
+    outages: Complaints
     watchers: list[Watcher] = field(default_factory=list)
     turn_watchers: list[TurnWatcher] = field(default_factory=list)
     compact_watchers: list[Callable[[str, int], None]] = field(default_factory=list)

@@ -42,16 +42,22 @@ class Service:
         runner = Runner(parts, registry)
         self._serve_turn: Handler = runner.serve_turn
         self._is_serving = False
+        outbox = Outbox(parts.platforms, parts.store, parts.kit.redact, parts.outages)
         queues: dict[Queue, tuple[Handler, int]] = {
-            "outbox": (Outbox(parts.platforms, parts.store, parts.kit.redact).serve, _OTHER_SLOTS),
+            "outbox": (outbox.serve, _OTHER_SLOTS),
             "control": (runner.serve_control, _OTHER_SLOTS),
             "turn": (lambda job: self._serve_turn(job), tables.limits.concurrent_turns),
             "listen": (self._listeners.serve, _OTHER_SLOTS),
         }
         self._worker = Worker(
-            parts.store, queues, pool=pool, only=only, lease_seconds=tables.store.lease_seconds
+            parts.store,
+            queues,
+            pool=pool,
+            only=only,
+            lease_seconds=tables.store.lease_seconds,
+            complain=parts.outages,
         )
-        self._heartbeat = Heartbeat(parts.store, tables.store.lease_seconds, self._worker.complain)
+        self._heartbeat = Heartbeat(parts.store, tables.store.lease_seconds, parts.outages)
 
     async def work(self) -> None:
         """Serve the inbox and the outbox until cancelled."""
@@ -110,7 +116,7 @@ class Service:
                 await start_configured(self._parts)
                 await self._parts.definitions.store_again()
             except (StoreError, Conflict) as error:
-                self._worker.complain(error)
+                self._parts.outages(error)
                 self._worker.rejoined.set()
                 await backoff.wait()
 

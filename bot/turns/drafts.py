@@ -21,7 +21,8 @@ _DRAFT_CHARACTERS = 100_000
 
 
 class Drafts:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, complain: Complaints) -> None:
+        self._complain = complain
         self._store = store
         self._turns: dict[str, Turn] = {}
         self._running = asyncio.Event()
@@ -39,13 +40,12 @@ class Drafts:
                 self._running.clear()
 
     async def run(self) -> None:
-        complain = Complaints()
         while await self._running.wait():
             await asyncio.sleep(_EVERY_SECONDS)
             try:
                 await self._publish()
             except StoreError as error:
-                complain(error)
+                self._complain(error)
 
     async def _publish(self) -> None:
         followed = {name async for name, _ in all_records(self._store, FOLLOWED)}
