@@ -21,7 +21,7 @@ from trunkline.agents.tools.tool import Tool
 from trunkline.agents.tools.web.settings import WebSettings
 from trunkline.agents.tools.web.tools import web_tools
 from trunkline.agents.tools.workspace import WORKSPACE_TOOLS
-from trunkline.agents.turn import Kit, Seat, Turn
+from trunkline.agents.turn import Assignment, Toolkit, Turn
 from trunkline.bindings.errors import ConfigError
 from trunkline.bindings.settings import Settings, read_settings
 
@@ -48,7 +48,7 @@ class Program:
         # These two are offered only where there are skills and subagents.
         self.agent = _checked(replace(agent, tools=[*agent.tools, "skill", "task"]))
         self.catalog = Catalog(settings.providers, settings.models)
-        self.kit = Kit(
+        self.kit = Toolkit(
             agents={s.name.lower(): _checked(replace(s, mode="subagent")) for s in subagents},
             tools={"": [*WORKSPACE_TOOLS, *web_tools(WebSettings())]},
             skills=read_skills(Path(skills)) if skills else {},
@@ -98,13 +98,13 @@ class ProgramHost:
         if self._listener:
             self._listener(event)
 
-    async def seat(self, subagent: Agent, parent: Turn | None) -> Seat:
+    async def seat(self, subagent: Agent, parent: Turn | None) -> Assignment:
         if parent and not subagent.model:
             return replace(parent.seat, agent=subagent)
         model = subagent.model or self._catalog.default()
         models = self._catalog.chain(model) if isinstance(model, str) else [model]
         await ready(models[0])
-        return Seat(agent=subagent, models=models, executor=self._executor, cwd=self._cwd)
+        return Assignment(agent=subagent, models=models, executor=self._executor, cwd=self._cwd)
 
     async def ask(self, ask: Ask) -> None:
         """The program is always there to ask."""

@@ -12,7 +12,7 @@ from trunkline.agents.tools.skill import skill
 from trunkline.agents.tools.task import subagents, task, task_tool
 from trunkline.agents.tools.todo import todo
 from trunkline.agents.tools.tool import Tool
-from trunkline.agents.turn import Kit, Turn
+from trunkline.agents.turn import Toolkit, Turn
 from trunkline.bindings.errors import ConfigError, nearest
 
 _KERNEL = (exit_tool, question, read_output, skill, task, todo)
@@ -57,12 +57,12 @@ def _available(turn: Turn) -> Iterator[tuple[str, Tool]]:
         yield "", task_tool(agents)
 
 
-def every_tool(kit: Kit) -> list[Tool]:
+def every_tool(kit: Toolkit) -> list[Tool]:
     return [*_KERNEL, *(tool for group in kit.tools.values() for tool in group)]
 
 
 def check_tool_names(
-    names: Iterable[object], kit: Kit, place: str, later: Sequence[str] = ()
+    names: Iterable[object], kit: Toolkit, place: str, later: Sequence[str] = ()
 ) -> None:
     """A misspelt name gives no tool or, in a rule, guards nothing. `later` are MCP prefixes."""
     known = {*(tool.name.lower() for tool in every_tool(kit)), *DEFAULT_TOOLS}

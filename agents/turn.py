@@ -27,7 +27,7 @@ CALLS_AT_ONCE = 16
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Kit:
+class Toolkit:
     """What all the agents of one bot or program share."""
 
     agents: Mapping[str, Agent]
@@ -61,7 +61,7 @@ class Goal:
 
 
 @dataclass(slots=True, kw_only=True)
-class Seat:
+class Assignment:
     """An agent, with the models and the machine that it was given."""
 
     agent: Agent
@@ -77,7 +77,7 @@ class Host(Protocol):
 
     def emit(self, session: str, event: Event) -> None: ...
 
-    async def seat(self, subagent: Agent, parent: "Turn") -> Seat:
+    async def seat(self, subagent: Agent, parent: "Turn") -> Assignment:
         """Choose a subagent's model, if the person may use that agent."""
 
     async def ask(self, ask: Ask) -> None:
@@ -95,8 +95,8 @@ class Turn:
     """One agent at work in one session. All that must survive a crash is in the journal."""
 
     journal: Journal
-    seat: Seat
-    kit: Kit
+    seat: Assignment
+    kit: Toolkit
     host: Host
     meter: Meter
     person: str

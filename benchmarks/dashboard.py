@@ -19,14 +19,14 @@ from trunkline.agents.log import entries as e
 from trunkline.agents.messages import AssistantMessage, Usage
 from trunkline.bindings.kinds import Binding
 from trunkline.bot import Bot
-from trunkline.bot.binding.choices import BINDING, BINDINGS
-from trunkline.bot.budgets.ledger import Call, Hold
-from trunkline.bot.oversight.audit import audited
-from trunkline.bot.sessions.stored import SUMMARIES, SUMMARY, Summary
+from trunkline.bot.engine.work import Origin
+from trunkline.bot.services.audit import audited
+from trunkline.bot.services.binding_reader import BINDING, BINDINGS
+from trunkline.bot.services.budgets.ledger import Call, Hold
+from trunkline.bot.services.sessions.stored import SUMMARIES, SUMMARY, Summary
 from trunkline.bot.store.sqlite.store import SqliteStore
 from trunkline.bot.store.writes import Append, Put
 from trunkline.bot.testing import LoopbackSlack, ScriptedModel
-from trunkline.bot.work import Origin
 
 TOKEN = "a-token-for-the-benchmark"
 LONG = "slack:C0:t:0@1"

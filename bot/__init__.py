@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from trunkline.bot.bot import Bot
-    from trunkline.bot.declarations.command import CommandContext, command
-    from trunkline.bot.declarations.guards import (
+    from trunkline.bot.app.bot import Bot
+    from trunkline.bot.chat.declarations.command import CommandContext, command
+    from trunkline.bot.chat.declarations.guards import (
         PendingCall,
         PendingMessage,
         before_message,
@@ -26,14 +26,14 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Bot": "bot",
-    "CommandContext": "declarations.command",
-    "PendingCall": "declarations.guards",
-    "PendingMessage": "declarations.guards",
+    "Bot": "app.bot",
+    "CommandContext": "chat.declarations.command",
+    "PendingCall": "chat.declarations.guards",
+    "PendingMessage": "chat.declarations.guards",
     "Refused": "errors",
-    "before_message": "declarations.guards",
-    "before_tool": "declarations.guards",
-    "command": "declarations.command",
+    "before_message": "chat.declarations.guards",
+    "before_tool": "chat.declarations.guards",
+    "command": "chat.declarations.command",
 }
 
 if not TYPE_CHECKING:  # with it in view, a type checker would accept any name

@@ -17,8 +17,8 @@ from typer.main import get_command
 from trunkline.adapters.platforms import PLATFORMS
 from trunkline.adapters.settings import AdapterSettings
 from trunkline.bindings.settings import Settings
+from trunkline.bot.chat.commands.builtin import BUILT_IN
 from trunkline.bot.cli.app import Config, Json, app
-from trunkline.bot.commands.builtin import BUILT_IN
 from trunkline.bot.config.tables import Tables
 
 DOCS = Path(__file__).parent

@@ -13,7 +13,7 @@ PRELOADED = [
     "trunkline.adapters.slack.adapter",
     "trunkline.adapters.telegram.adapter",
     "trunkline.agents.models.remote",
-    "trunkline.bot.bot",
+    "trunkline.bot.app.bot",
     "trunkline.bot.cli.admin",
     "trunkline.bot.cli.session.driving",
     "trunkline.bot.cli.session.invoke",

@@ -19,16 +19,16 @@ from pydantic import BaseModel
 from trunkline.adapters import platforms
 from trunkline.agents import Event, files
 from trunkline.agents.models import installed
+from trunkline.bot.app.assembly import assemble, platforms_of
+from trunkline.bot.app.http import application
+from trunkline.bot.app.service import Service
+from trunkline.bot.chat.commands.builtin import BUILT_IN
 from trunkline.bot.cli.app import app
-from trunkline.bot.commands.builtin import BUILT_IN
 from trunkline.bot.config.load import load_config
 from trunkline.bot.config.tables import Tables
-from trunkline.bot.monitoring.metrics import Metrics
-from trunkline.bot.runtime.assembly import assemble, platforms_of
-from trunkline.bot.runtime.service import Service
+from trunkline.bot.features.monitoring.metrics import Metrics
+from trunkline.bot.features.monitoring.probes import Probes
 from trunkline.bot.testing import LoopbackPlatform
-from trunkline.bot.web.probes import Probes
-from trunkline.bot.web.server import application
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 PACKAGES = ("bot", "bot.testing", "agents", "adapters", "bindings")

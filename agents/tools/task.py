@@ -13,7 +13,7 @@ from trunkline.agents.log.entries import TaskStarted
 from trunkline.agents.log.fold import State
 from trunkline.agents.log.journal import Journal
 from trunkline.agents.tools.tool import Tool, ToolError, ToolOutput, tool
-from trunkline.agents.turn import CallContext, Goal, Kit, Seat, Turn
+from trunkline.agents.turn import Assignment, CallContext, Goal, Toolkit, Turn
 from trunkline.bindings.errors import Unavailable, nearest
 
 MAX_BACKGROUND = 10
@@ -21,7 +21,7 @@ MAX_TASKS = 300
 """The subagents that one message may lead to, at any depth, in the background or not."""
 
 
-def subagents(kit: Kit) -> dict[str, Agent]:
+def subagents(kit: Toolkit) -> dict[str, Agent]:
     return {name: agent for name, agent in sorted(kit.agents.items()) if agent.mode != "primary"}
 
 
@@ -74,7 +74,7 @@ async def task(
     return await _run_child(context, await child_turn(turn, number, seat), prompt)
 
 
-async def child_turn(parent: Turn, number: int, seat: Seat) -> Turn:
+async def child_turn(parent: Turn, number: int, seat: Assignment) -> Turn:
     journal = await Journal.open(parent.journal.log.child(number))
     ancestors = (*parent.ancestors, parent.agent)
     return replace(

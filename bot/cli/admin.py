@@ -9,22 +9,21 @@ from functools import partial
 from trunkline.bindings.delivery import parse_person
 from trunkline.bindings.errors import BindingError
 from trunkline.bindings.kinds import AGENT, KINDS
-from trunkline.bot.binding.changes import Change
-from trunkline.bot.binding.words import explain
 from trunkline.bot.cli.operator import operator
 from trunkline.bot.cli.printing import one_line, print_json, print_table
 from trunkline.bot.config.load import TERMINAL, Config
+from trunkline.bot.config.tables import API_PERSON
+from trunkline.bot.engine.work import Options
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.bindings import all_bindings, explained, in_force, read_position
 from trunkline.bot.operations.since import read_since
-from trunkline.bot.oversight.audit import audit_trail
-from trunkline.bot.runtime.parts import Parts
-from trunkline.bot.sessions.erasure import forget
-from trunkline.bot.web.settings import API_PERSON
-from trunkline.bot.work import Options
+from trunkline.bot.services.audit import audit_trail
+from trunkline.bot.services.binding_editor import Change, explain
+from trunkline.bot.services.services import Services
+from trunkline.bot.services.sessions.erasure import forget
 
 
-async def list_bindings(parts: Parts, as_json: bool) -> None:
+async def list_bindings(parts: Services, as_json: bool) -> None:
     rows = await all_bindings(parts)
     if as_json:
         for row in rows:
@@ -38,7 +37,7 @@ async def list_bindings(parts: Parts, as_json: bool) -> None:
     print_table([[*columns, ""], *cells])
 
 
-async def explain_bindings(parts: Parts, at: str, as_json: bool) -> None:
+async def explain_bindings(parts: Services, at: str, as_json: bool) -> None:
     now = await in_force(parts, at)
     if as_json:
         return print_json(explained(parts, now))
@@ -48,7 +47,7 @@ async def explain_bindings(parts: Parts, at: str, as_json: bool) -> None:
 
 
 async def set_binding(
-    parts: Parts,
+    parts: Services,
     at: str,
     kind: str,
     value: str,
@@ -77,7 +76,7 @@ async def set_binding(
         print(one_line(planned.summary.replace(f"this {level}", position.key(level) or "")))
 
 
-async def show_audit(parts: Parts, since: str | None, limit: int | None, as_json: bool) -> None:
+async def show_audit(parts: Services, since: str | None, limit: int | None, as_json: bool) -> None:
     zone, shown = parts.config.tables.bot.zone, 0
     start = read_since(since, zone)
     async with aclosing(audit_trail(parts.store)) as trail:
@@ -92,7 +91,7 @@ async def show_audit(parts: Parts, since: str | None, limit: int | None, as_json
                 print(one_line(f"{when} {row.describe()}"))
 
 
-async def forget_person(parts: Parts, typed: str, as_json: bool) -> None:
+async def forget_person(parts: Services, typed: str, as_json: bool) -> None:
     is_api = typed.strip().lower() == API_PERSON
     person = API_PERSON if is_api else parse_person(typed, parts.config.adapters)
     done = await forget(parts.store, person, operator())

@@ -65,7 +65,7 @@ def serve(
     ] = False,
 ) -> None:
     """Run the bot on the configured platforms."""
-    from trunkline.bot.bot import Bot
+    from trunkline.bot.app.bot import Bot
 
     Bot(config, worker=worker).run()
 

@@ -10,6 +10,9 @@ from pathlib import Path
 from trunkline.adapters.terminal import TerminalAdapter
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.levels import Position
+from trunkline.bot.app.assembly import assemble
+from trunkline.bot.app.service import Service
+from trunkline.bot.chat.declarations.plugins import Declared
 from trunkline.bot.cli.operator import (
     alone_in,
     bind_session,
@@ -18,17 +21,14 @@ from trunkline.bot.cli.operator import (
     user_name,
     waiting_in,
 )
-from trunkline.bot.cli.session.attending import clear_the_way
+from trunkline.bot.cli.serve_inline import clear_the_way
 from trunkline.bot.config.load import TERMINAL, Config
-from trunkline.bot.declarations.plugins import Declared
-from trunkline.bot.outbound.posts import reply
-from trunkline.bot.oversight.cards import open_card
-from trunkline.bot.runtime.assembly import assemble
-from trunkline.bot.runtime.parts import Parts
-from trunkline.bot.runtime.platforms import Platform
-from trunkline.bot.runtime.service import Service
-from trunkline.bot.runtime.tasks import alongside
-from trunkline.bot.work import Origin
+from trunkline.bot.engine.platforms import Platform
+from trunkline.bot.engine.posts import reply
+from trunkline.bot.engine.tasks import alongside
+from trunkline.bot.engine.work import Origin
+from trunkline.bot.services.cards import open_card
+from trunkline.bot.services.services import Services
 
 
 def chat(
@@ -74,7 +74,7 @@ async def _chat(
             parts.store.stop_waiting()
 
 
-async def _ask_again(parts: Parts, origin: Origin) -> None:
+async def _ask_again(parts: Services, origin: Origin) -> None:
     """What an earlier chat left open was shown on a screen that is gone."""
     for request in await waiting_in(parts, origin.conversation):
         if request.expires > time.time():

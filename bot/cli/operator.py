@@ -12,16 +12,16 @@ from pathlib import Path
 from trunkline.bindings.delivery import person_id
 from trunkline.bindings.kinds import AGENT, MODEL
 from trunkline.bindings.levels import Position
-from trunkline.bot.binding.changes import Change
+from trunkline.bot.app.assembly import assemble, make_private
+from trunkline.bot.app.process import log_to_stderr
+from trunkline.bot.app.service import announce_model
 from trunkline.bot.config.load import TERMINAL, Config, load_config
-from trunkline.bot.outbound.posts import digest
-from trunkline.bot.oversight.requests import Request
-from trunkline.bot.runtime.announcing import announce_model
-from trunkline.bot.runtime.assembly import assemble, make_private
-from trunkline.bot.runtime.logs import log_to_stderr
-from trunkline.bot.runtime.parts import Parts
+from trunkline.bot.engine.posts import digest
+from trunkline.bot.engine.work import Origin
+from trunkline.bot.services.approvals import Request
+from trunkline.bot.services.binding_editor import Change
+from trunkline.bot.services.services import Services
 from trunkline.bot.store.writes import Write
-from trunkline.bot.work import Origin
 
 
 def user_name() -> str:
@@ -42,7 +42,7 @@ def configure(file: Path | None) -> Config:
     return config
 
 
-def administer(file: Path | None, act: Callable[[Parts], Awaitable[None]]) -> None:
+def administer(file: Path | None, act: Callable[[Services], Awaitable[None]]) -> None:
     async def with_parts(config: Config) -> None:
         async with assemble(config) as parts:
             await act(parts)
@@ -65,13 +65,13 @@ def alone_in(config: Config, conversation: str) -> Iterator[bool]:
         yield ours
 
 
-async def waiting_in(parts: Parts, conversation: str) -> list[Request]:
+async def waiting_in(parts: Services, conversation: str) -> list[Request]:
     waiting = await parts.approvals.waiting()
     return [request for request in waiting if request.origin.conversation == conversation]
 
 
 async def bind_session(
-    parts: Parts, origin: Origin, position: Position, *, agent: str | None, model: str | None
+    parts: Services, origin: Origin, position: Position, *, agent: str | None, model: str | None
 ) -> None:
     """Apply `--agent` and `--model`, both or neither, once the model has proved usable."""
     now = await parts.choices.at(position, origin.options)

@@ -16,7 +16,7 @@ from trunkline.agents.messages import NO_USAGE, Usage
 from trunkline.agents.result import Result
 from trunkline.agents.schemas import unfenced
 from trunkline.bot.cli.printing import print_json
-from trunkline.bot.work import Options
+from trunkline.bot.engine.work import Options
 
 Form = Literal["json", "plain", "events"]
 

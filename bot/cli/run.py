@@ -22,20 +22,20 @@ from trunkline.agents.schemas import schema_check
 from trunkline.bindings.delivery import GLOBAL
 from trunkline.bindings.errors import ConfigError, TrunklineError
 from trunkline.bindings.levels import Position
-from trunkline.bot.budgets.money import read_dollars
+from trunkline.bot.app.assembly import assemble
+from trunkline.bot.app.service import Service
+from trunkline.bot.chat.inbound.inbox import MAX_TEXT, TOO_LONG, queue_up
 from trunkline.bot.cli.operator import alone_in, bind_session, configure, operator, waiting_in
 from trunkline.bot.cli.outcome import Form, Outcome
-from trunkline.bot.cli.session.attending import clear_the_way
+from trunkline.bot.cli.serve_inline import clear_the_way
 from trunkline.bot.config.load import Config
+from trunkline.bot.engine.job import STOP
+from trunkline.bot.engine.tasks import alongside
+from trunkline.bot.engine.work import WORK, Message, Options, Origin, Work
 from trunkline.bot.errors import BadCommand
-from trunkline.bot.inbound.inbox import MAX_TEXT, TOO_LONG, queue_up
-from trunkline.bot.job import STOP
-from trunkline.bot.runtime.assembly import assemble
-from trunkline.bot.runtime.parts import Parts
-from trunkline.bot.runtime.service import Service
-from trunkline.bot.runtime.tasks import alongside
+from trunkline.bot.services.budgets.money import read_dollars
+from trunkline.bot.services.services import Services
 from trunkline.bot.store.writes import Signal
-from trunkline.bot.work import WORK, Message, Options, Origin, Work
 
 logger = logging.getLogger(__name__)
 
@@ -109,7 +109,7 @@ async def _run(
             outcome.end("cancelled", "Stopped.")
 
 
-async def _options_in_force(parts: Parts, origin: Origin, message: Message | None) -> Options:
+async def _options_in_force(parts: Services, origin: Origin, message: Message | None) -> Options:
     """A turn that is carried on, by no prompt or by an answer, keeps those that it began with."""
     waiting = await waiting_in(parts, origin.conversation)
     if message and not any(request.ask.type == "question" for request in waiting):
@@ -125,7 +125,9 @@ async def _options_in_force(parts: Parts, origin: Origin, message: Message | Non
     return earlier
 
 
-async def _finish(parts: Parts, service: Service, origin: Origin, stopping: asyncio.Event) -> None:
+async def _finish(
+    parts: Services, service: Service, origin: Origin, stopping: asyncio.Event
+) -> None:
     """Wait for the turn and its background tasks. With --yes, approve what they wait for."""
     while True:
         await service.settled()
@@ -141,7 +143,7 @@ async def _finish(parts: Parts, service: Service, origin: Origin, stopping: asyn
             return
 
 
-async def _stop_on_signal(parts: Parts, origin: Origin, stopping: asyncio.Event) -> None:
+async def _stop_on_signal(parts: Services, origin: Origin, stopping: asyncio.Event) -> None:
     loop, numbers = asyncio.get_running_loop(), (signal.SIGINT, signal.SIGTERM)
     for number in numbers:
         loop.add_signal_handler(number, stopping.set)

@@ -11,7 +11,7 @@ from trunkline.agents.executors.local import LocalExecutor
 from trunkline.agents.executors.server import serve_tools
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot.cli.operator import configure
-from trunkline.bot.web.settings import split_address
+from trunkline.bot.config.tables import split_address
 
 TOKEN = "TRUNKLINE_TOOLSERVER_TOKEN"
 

@@ -3,16 +3,16 @@
 import sys
 from dataclasses import asdict, astuple, fields
 
-from trunkline.bot.budgets.money import show
 from trunkline.bot.cli.printing import print_csv, print_json, print_table
 from trunkline.bot.operations.since import read_since
 from trunkline.bot.operations.usage import Sum, sum_usage
-from trunkline.bot.runtime.parts import Parts
+from trunkline.bot.services.budgets.money import show
+from trunkline.bot.services.services import Services
 
 _BAR = 24
 
 
-async def report(parts: Parts, by: str, since: str | None, form: str) -> None:
+async def report(parts: Services, by: str, since: str | None, form: str) -> None:
     if not await parts.store.is_served():  # joining ends the leases of a `run` that was killed
         await parts.store.leave(await parts.store.join(1))
     rows, total = await sum_usage(parts, by, read_since(since, parts.config.tables.bot.zone))

@@ -7,21 +7,21 @@ from trunkline.bindings.delivery import SessionId, spell_id
 from trunkline.bindings.errors import BindingError, nearest
 from trunkline.bindings.kinds import KINDS, MODEL, Binding
 from trunkline.bindings.levels import Position
-from trunkline.bot.binding.choices import BINDINGS, InForce
 from trunkline.bot.config.load import TERMINAL
+from trunkline.bot.engine.work import Options
 from trunkline.bot.operations.targets import find_session
-from trunkline.bot.runtime.parts import Parts
-from trunkline.bot.sessions.stored import SUMMARIES
-from trunkline.bot.work import Options
+from trunkline.bot.services.binding_reader import BINDINGS, InForce
+from trunkline.bot.services.services import Services
+from trunkline.bot.services.sessions.stored import SUMMARIES
 
 
-async def all_bindings(parts: Parts) -> list[dict[str, object]]:
+async def all_bindings(parts: Services) -> list[dict[str, object]]:
     bindings = await parts.choices.everything()
     pairs = sorted([*bindings.stored.items(), *bindings.configured.items()], key=lambda p: p[0])
     return [_row(parts, slot, binding) for slot, binding in pairs]
 
 
-async def in_force(parts: Parts, at: str) -> InForce:
+async def in_force(parts: Services, at: str) -> InForce:
     """A delivery ID means its current session."""
     position = await read_position(parts, at)
     if position.delivery and not position.session:
@@ -29,7 +29,7 @@ async def in_force(parts: Parts, at: str) -> InForce:
     return await parts.choices.at(position, Options())
 
 
-def explained(parts: Parts, now: InForce) -> dict[str, object]:
+def explained(parts: Services, now: InForce) -> dict[str, object]:
     return {
         kind.name: {
             "value": resolution.value,
@@ -41,7 +41,7 @@ def explained(parts: Parts, now: InForce) -> dict[str, object]:
     }
 
 
-async def read_position(parts: Parts, at: str) -> Position:
+async def read_position(parts: Services, at: str) -> Position:
     position = Position.parse(spell_id(at, parts.config.adapters))
     if position.session and SessionId.parse(at).path:
         raise BindingError("A subagent's session has no bindings. Use `global submodel`.")
@@ -55,7 +55,7 @@ async def read_position(parts: Parts, at: str) -> Position:
     return position
 
 
-async def _check_name(parts: Parts, name: str, adapters: list[str]) -> None:
+async def _check_name(parts: Services, name: str, adapters: list[str]) -> None:
     """Any word can name a conversation, so one that is not in use is taken for a slip."""
     prefixes = (f"{SUMMARIES}{name}@", f"{BINDINGS}{name} ", f"{BINDINGS}{name}@")
     if any([await parts.store.scan(prefix, limit=1) for prefix in prefixes]):
@@ -68,7 +68,7 @@ async def _check_name(parts: Parts, name: str, adapters: list[str]) -> None:
     )
 
 
-def _row(parts: Parts, slot: str, binding: Binding) -> dict[str, object]:
+def _row(parts: Services, slot: str, binding: Binding) -> dict[str, object]:
     at, kind, *agent = slot.split(" ")
     return {
         "at": at,

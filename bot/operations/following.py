@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from trunkline.agents.events import Event, Retrying, TextDelta
 from trunkline.agents.log import entries as e
-from trunkline.bot.runtime.parts import Parts
+from trunkline.bot.chat.turns.drafts import DRAFT_SECONDS, DRAFTS, FOLLOWED
+from trunkline.bot.services.services import Services
 from trunkline.bot.store.writes import Put
-from trunkline.bot.turns.drafts import DRAFT_SECONDS, DRAFTS, FOLLOWED
 
 _POLL_SECONDS = 0.05
 _PAGE = 200
@@ -34,7 +34,7 @@ class _Tail:
 class Follower:
     """Passes on what happens in a session and its subagents after the moment of `start`."""
 
-    def __init__(self, parts: Parts, session: str) -> None:
+    def __init__(self, parts: Services, session: str) -> None:
         self._parts = parts
         self._session = session
         self._tails: dict[str, _Tail] = {}

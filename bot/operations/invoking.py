@@ -7,24 +7,24 @@ from dataclasses import replace
 from trunkline.adapters.messages import Place
 from trunkline.agents.result import Result
 from trunkline.bindings.delivery import SessionId
-from trunkline.bot.commands.declared import all_commands
-from trunkline.bot.errors import BadCommand, Conflict
-from trunkline.bot.inbound.inbox import (
+from trunkline.bot.chat.commands.declared import all_commands
+from trunkline.bot.chat.inbound.inbox import (
     MAX_TEXT,
     QUEUE_FULL,
     TOO_LONG,
     queue_up,
     skip_line,
 )
-from trunkline.bot.oversight.audit import audited
-from trunkline.bot.oversight.requests import EXPIRY_LANE
-from trunkline.bot.runtime.parts import Parts
-from trunkline.bot.sessions.results import KEPT, Kept, keep, result_key
-from trunkline.bot.sessions.reverting import invocation
-from trunkline.bot.sessions.stored import read_log
+from trunkline.bot.engine.work import WEEK, WORK, CommandLine, Message, Origin, What, Work
+from trunkline.bot.errors import BadCommand, Conflict
+from trunkline.bot.services.approvals import EXPIRY_LANE
+from trunkline.bot.services.audit import audited
+from trunkline.bot.services.services import Services
+from trunkline.bot.services.sessions.results import KEPT, Kept, keep, result_key
+from trunkline.bot.services.sessions.reverting import invocation
+from trunkline.bot.services.sessions.stored import read_log
 from trunkline.bot.store.protocol import Queued
 from trunkline.bot.store.writes import Expect, Withdraw, Write
-from trunkline.bot.work import WEEK, WORK, CommandLine, Message, Origin, What, Work
 
 MAX_KEY = 200
 
@@ -42,7 +42,7 @@ def collecting(who: Origin, session: SessionId, key: str | None = None) -> Origi
     return replace(who, conversation=conversation, key=uuid.uuid4().hex, collect=collect)
 
 
-def posting(parts: Parts, origin: Origin, flag: str = "--post") -> Origin:
+def posting(parts: Services, origin: Origin, flag: str = "--post") -> Origin:
     """The same, with the answer going to the conversation's platform too."""
     to = origin.delivery
     if to.adapter not in parts.config.adapters:
@@ -53,7 +53,7 @@ def posting(parts: Parts, origin: Origin, flag: str = "--post") -> Origin:
     return replace(origin, adapter=to.adapter, place=place)
 
 
-async def read_message(parts: Parts, session: SessionId, text: str) -> Message | CommandLine:
+async def read_message(parts: Services, session: SessionId, text: str) -> Message | CommandLine:
     """As in a chat, a text that is a command is run as one."""
     if len(text) > MAX_TEXT:
         raise BadCommand(TOO_LONG)
@@ -69,7 +69,7 @@ async def read_message(parts: Parts, session: SessionId, text: str) -> Message |
 
 
 async def submit(
-    parts: Parts, origin: Origin, session: SessionId, what: What, first: Sequence[Write] = ()
+    parts: Services, origin: Origin, session: SessionId, what: What, first: Sequence[Write] = ()
 ) -> bool:
     """Queue it, unless its key was used before. Returns whether it was queued."""
     assert origin.collect
@@ -94,18 +94,20 @@ async def submit(
     return True
 
 
-async def look_up(parts: Parts, conversation: str, key: str) -> Kept | None:
+async def look_up(parts: Services, conversation: str, key: str) -> Kept | None:
     found = await parts.store.get([result_key(conversation, key)])
     return KEPT.decode(found[result_key(conversation, key)]) if found else None
 
 
-async def first_sent(parts: Parts, origin: Origin) -> Origin:
+async def first_sent(parts: Services, origin: Origin) -> Origin:
     """The origin of the earlier message with the same key, while that is unfinished."""
     earlier = (work.origin for _, work in await unfinished(parts, origin.conversation))
     return next((each for each in earlier if each.collect == origin.collect), origin)
 
 
-async def check_revert(parts: Parts, session: SessionId, to: int | None, invocations: int) -> None:
+async def check_revert(
+    parts: Services, session: SessionId, to: int | None, invocations: int
+) -> None:
     """Refuse one that cannot be done before anything is stopped for it."""
     if to is None:
         invocation(await read_log(parts.store, str(session)), invocations)
@@ -113,7 +115,7 @@ async def check_revert(parts: Parts, session: SessionId, to: int | None, invocat
         raise BadCommand(f"The log of {session} has the entries 1 to {length}.")
 
 
-async def unfinished(parts: Parts, conversation: str) -> list[tuple[Queued, Work]]:
+async def unfinished(parts: Services, conversation: str) -> list[tuple[Queued, Work]]:
     """The conversation's work, without the timers of requests that wait for people."""
     return [
         (each, WORK.decode(each.item.body))
@@ -122,7 +124,7 @@ async def unfinished(parts: Parts, conversation: str) -> list[tuple[Queued, Work
     ]
 
 
-async def is_over(parts: Parts, conversation: str, key: str) -> bool:
+async def is_over(parts: Services, conversation: str, key: str) -> bool:
     """Whether all that came of the origin with this key has run, its background tasks too."""
     return all(work.origin.key != key for _, work in await unfinished(parts, conversation))
 
@@ -133,7 +135,7 @@ def key_of(queued: Queued, work: Work) -> str:
     return collect[0] if collect and queued.item.key == work.origin.key else queued.item.key
 
 
-async def cancel_invocation(parts: Parts, who: Origin, session: SessionId, key: str) -> None:
+async def cancel_invocation(parts: Services, who: Origin, session: SessionId, key: str) -> None:
     conversation = str(session.delivery)
     waiting = await unfinished(parts, conversation)
     found = next(((q, work) for q, work in waiting if key_of(q, work) == key), None)
@@ -157,7 +159,7 @@ async def cancel_invocation(parts: Parts, who: Origin, session: SessionId, key: 
         raise BadCommand(f"{key} has already started, so it was not cancelled.") from None
 
 
-async def result_of(parts: Parts, origin: Origin) -> Result | None:
+async def result_of(parts: Services, origin: Origin) -> Result | None:
     assert origin.collect
     kept = await look_up(parts, origin.conversation, origin.collect[0])
     return kept.result if kept else None

@@ -6,22 +6,23 @@ from datetime import datetime
 from decimal import Decimal
 
 from trunkline.bindings.delivery import SessionId
-from trunkline.bot.budgets.accounts import session_account
-from trunkline.bot.budgets.money import to_dollars
+from trunkline.bot.engine.redaction import conceal, conceal_json
+from trunkline.bot.engine.work import WORK, CommandLine, Title, What
 from trunkline.bot.operations.invoking import key_of
-from trunkline.bot.operations.secrecy import conceal, conceal_json
-from trunkline.bot.runtime.parts import Parts
-from trunkline.bot.sessions.setup import SETUP, SETUPS
-from trunkline.bot.sessions.stored import (
+from trunkline.bot.services.budgets.accounts import session_account
+from trunkline.bot.services.budgets.money import to_dollars
+from trunkline.bot.services.services import Services
+from trunkline.bot.services.sessions.stored import (
     PAUSED,
     RESTARTS,
+    SETUP,
+    SETUPS,
     SUMMARIES,
     SUMMARY,
     TITLES,
     SessionStatus,
     Summary,
 )
-from trunkline.bot.work import WORK, CommandLine, Title, What
 
 _FIRST_WORDS = 80
 
@@ -73,7 +74,7 @@ class Details:
 
 
 async def list_sessions(
-    parts: Parts, filters: Sequence[Callable[[Row], bool]] = (), after: str = ""
+    parts: Services, filters: Sequence[Callable[[Row], bool]] = (), after: str = ""
 ) -> AsyncGenerator[list[Row]]:
     """Pages of the rows that pass every filter, in the order of their IDs. No page is empty."""
     after = after and SUMMARIES + after
@@ -85,13 +86,13 @@ async def list_sessions(
             yield passed
 
 
-async def get_session(parts: Parts, session: SessionId) -> Details:
+async def get_session(parts: Services, session: SessionId) -> Details:
     id = str(session)
     (row,) = await _rows(parts, {id: await parts.sessions.summary(id) or Summary()})
     return Details(row, await _queued(parts, session), await _pending(parts, id))
 
 
-async def rows_of(parts: Parts, ids: Sequence[str]) -> list[Row]:
+async def rows_of(parts: Services, ids: Sequence[str]) -> list[Row]:
     """The rows of those of these sessions that exist, in the same order."""
     keys = {id: SUMMARIES + id for id in ids}
     found = await parts.store.get(list(keys.values()))
@@ -100,7 +101,7 @@ async def rows_of(parts: Parts, ids: Sequence[str]) -> list[Row]:
     )
 
 
-async def _rows(parts: Parts, summaries: Mapping[str, Summary]) -> list[Row]:
+async def _rows(parts: Services, summaries: Mapping[str, Summary]) -> list[Row]:
     keys: set[str] = set()
     for id in summaries:
         conversation, account = id.partition("@")[0], session_account(id)
@@ -146,7 +147,7 @@ def _cost(id: str, found: Mapping[str, bytes]) -> Decimal | None:
     return to_dollars(int(found.get(account.spent, 0)))
 
 
-async def _queued(parts: Parts, session: SessionId) -> list[QueuedWork]:
+async def _queued(parts: Services, session: SessionId) -> list[QueuedWork]:
     conversation, id = str(session.delivery), str(session)
     current = f"{conversation}@{await parts.sessions.current(conversation)}"
     queued = []
@@ -176,7 +177,7 @@ def _words(what: What) -> str:
     return "".join(getattr(what, name, "") for name in ("text", "prompt", "command"))
 
 
-async def _pending(parts: Parts, id: str) -> list[Pending]:
+async def _pending(parts: Services, id: str) -> list[Pending]:
     return [
         Pending(
             id=request.ask.id,

@@ -11,9 +11,9 @@ from pydantic_core import from_json
 
 from trunkline.agents.log.entries import ENTRY, Entry
 from trunkline.bindings.delivery import SessionId
+from trunkline.bot.engine.redaction import conceal_all
 from trunkline.bot.operations.query.matcher import Query
-from trunkline.bot.operations.secrecy import conceal_all
-from trunkline.bot.runtime.parts import Parts
+from trunkline.bot.services.services import Services
 from trunkline.bot.store.protocol import Logs
 
 _PAGE = 200
@@ -35,7 +35,7 @@ class Line:
 
 
 async def read_oplog(
-    parts: Parts,
+    parts: Services,
     session: SessionId,
     *,
     start: int = 1,
@@ -74,7 +74,7 @@ async def entries_backwards(logs: Logs, log: str, end: int) -> AsyncGenerator[tu
         end, size = first - 1, min(size * 2, _PAGE)
 
 
-def _line(parts: Parts, index: int, stored: bytes) -> Line:
+def _line(parts: Services, index: int, stored: bytes) -> Line:
     fields = from_json(stored)
     kind, at = fields.pop("kind"), fields.pop("at")
     for message in (fields.get("message"), *(fields.get("kept") or fields.get("history") or ())):

@@ -6,8 +6,8 @@ from trunkline.bindings.errors import BindingError, nearest
 from trunkline.bindings.levels import Position
 from trunkline.bot.config.load import TERMINAL
 from trunkline.bot.errors import BadCommand
-from trunkline.bot.runtime.parts import Parts
-from trunkline.bot.sessions.stored import SUMMARIES
+from trunkline.bot.services.services import Services
+from trunkline.bot.services.sessions.stored import SUMMARIES
 
 _MAX_ID = 500
 _FORMS = "Write a session ID (slack:C01@2), a delivery ID (slack:C01) or a plain name (nightly)."
@@ -17,7 +17,7 @@ class NoSuchSession(BadCommand):
     """The ID is well formed, and nothing is stored under it."""
 
 
-async def find_session(parts: Parts, typed: str, *, must_exist: bool) -> SessionId:
+async def find_session(parts: Services, typed: str, *, must_exist: bool) -> SessionId:
     """A delivery ID or a plain name means that conversation's current session.
 
     A session exists once it has a log, or a message that waits for it. Without `must_exist`, a
@@ -47,11 +47,11 @@ async def find_session(parts: Parts, typed: str, *, must_exist: bool) -> Session
     raise NoSuchSession(f"There is no session {session}. {await _hint(parts, session)}")
 
 
-async def _has_waiting_turn(parts: Parts, conversation: str) -> bool:
+async def _has_waiting_turn(parts: Services, conversation: str) -> bool:
     return any(each.item.queue == "turn" for each in await parts.store.queued(conversation))
 
 
-async def _hint(parts: Parts, session: SessionId) -> str:
+async def _hint(parts: Services, session: SessionId) -> str:
     if keys := await parts.store.scan(f"{SUMMARIES}{session.delivery}@"):
         return nearest(str(session), (key.removeprefix(SUMMARIES) for key in keys))
     return "`trunkline session list` shows those there are. Letter case matters in an ID."

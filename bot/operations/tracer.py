@@ -8,7 +8,7 @@ from pydantic import JsonValue
 
 from trunkline.agents.log import entries as e
 from trunkline.agents.messages import ToolCall, Usage
-from trunkline.bot.operations.secrecy import Redact, conceal, conceal_json, read_arguments
+from trunkline.bot.engine.redaction import Redact, conceal, conceal_json, read_arguments
 from trunkline.bot.operations.spans import Attribute, Span, stable_id
 
 _FINISH_REASONS = {"done": "stop", "cut_off": "length", "refused": "content_filter"}

@@ -11,11 +11,11 @@ from trunkline.bot.operations.listing import is_within
 from trunkline.bot.operations.oplog import entries_backwards, stored_pages
 from trunkline.bot.operations.spans import Span
 from trunkline.bot.operations.tracer import Tracer
-from trunkline.bot.runtime.parts import Parts
+from trunkline.bot.services.services import Services
 from trunkline.bot.store.protocol import Logs
 
 
-async def trace(parts: Parts, session: SessionId, *, content: bool) -> AsyncGenerator[Span]:
+async def trace(parts: Services, session: SessionId, *, content: bool) -> AsyncGenerator[Span]:
     """The spans of a session and its subagents, each as it ends. Reverted work did happen too.
 
     `content` adds what was said, and tools' arguments and results.
@@ -25,7 +25,7 @@ async def trace(parts: Parts, session: SessionId, *, content: bool) -> AsyncGene
 
 
 async def trace_turn(
-    parts: Parts, session: str, end: int, *, content: bool
+    parts: Services, session: str, end: int, *, content: bool
 ) -> AsyncGenerator[Span]:
     """Those of the same spans that ended in the turn whose last entry has the index `end`.
 
@@ -43,7 +43,7 @@ async def trace_turn(
 
 @dataclass(frozen=True, slots=True)
 class _Walk:
-    parts: Parts
+    parts: Services
     wanted: str
     content: bool
     one_turn: bool = False

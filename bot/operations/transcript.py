@@ -7,16 +7,16 @@ from pydantic_core import from_json
 
 from trunkline.adapters.terminal.text import harmless
 from trunkline.bindings.delivery import SessionId
-from trunkline.bot.budgets.money import show
 from trunkline.bot.operations.listing import get_session
 from trunkline.bot.operations.oplog import Line, read_oplog, stored_pages, worth_reading
-from trunkline.bot.runtime.parts import Parts
+from trunkline.bot.services.budgets.money import show
+from trunkline.bot.services.services import Services
 from trunkline.bot.store.protocol import Logs
 
 _UNSAID = ("tool-start", "reasoning-dropped", "media-dropped")
 
 
-async def transcript(parts: Parts, session: SessionId) -> AsyncGenerator[str]:
+async def transcript(parts: Services, session: SessionId) -> AsyncGenerator[str]:
     """Pieces to be joined as they are. What was reverted is left out."""
     row = (await get_session(parts, session)).row
     title = f"{_code(row.title)}: " if row.title else ""

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from trunkline.bindings.delivery import DeliveryId
-from trunkline.bot.operations.secrecy import conceal
-from trunkline.bot.outbound.outbox import UNDELIVERED
-from trunkline.bot.outbound.posts import ADDRESSED
-from trunkline.bot.runtime.parts import Parts
+from trunkline.bot.engine.outbox import UNDELIVERED
+from trunkline.bot.engine.posts import ADDRESSED
+from trunkline.bot.engine.redaction import conceal
+from trunkline.bot.services.services import Services
 from trunkline.bot.store.protocol import all_records
 
 
@@ -22,7 +22,7 @@ class Undelivered:
     text: str
 
 
-async def undelivered(parts: Parts) -> AsyncGenerator[Undelivered]:
+async def undelivered(parts: Services) -> AsyncGenerator[Undelivered]:
     """In no particular order."""
     async for _, stored in all_records(parts.store, UNDELIVERED):
         kept = ADDRESSED.decode(stored)

@@ -7,10 +7,10 @@ from datetime import datetime
 from decimal import Decimal
 
 from trunkline.bindings.errors import nearest
-from trunkline.bot.budgets.ledger import Call, calls_since, settle_abandoned
-from trunkline.bot.budgets.money import show, to_dollars
 from trunkline.bot.errors import BadCommand
-from trunkline.bot.runtime.parts import Parts
+from trunkline.bot.services.budgets.ledger import Call, calls_since, settle_abandoned
+from trunkline.bot.services.budgets.money import show, to_dollars
+from trunkline.bot.services.services import Services
 
 
 @dataclass(slots=True)
@@ -48,7 +48,7 @@ class Sum:
         return f"{show(self.known_cost_usd)} + unknown" if partly else show(self.cost_usd)
 
 
-async def sum_usage(parts: Parts, by: str, since: float) -> tuple[list[tuple[str, Sum]], Sum]:
+async def sum_usage(parts: Services, by: str, since: float) -> tuple[list[tuple[str, Sum]], Sum]:
     """The rows, dearest first or else in the order of their days, and their total."""
     zone = parts.config.tables.bot.zone
     keys: dict[str, Callable[[Call], str]] = {

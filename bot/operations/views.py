@@ -9,8 +9,8 @@ from pydantic_core import to_jsonable_python
 from trunkline.agents.events import Event
 from trunkline.agents.log.entries import Responded
 from trunkline.agents.result import Result
+from trunkline.bot.engine.redaction import Redact, conceal_all
 from trunkline.bot.operations.listing import Details, Pending, QueuedWork, Row
-from trunkline.bot.operations.secrecy import Redact, conceal_all
 
 
 def record_view(record: Row | QueuedWork | Pending) -> dict[str, object]:

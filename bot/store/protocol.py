@@ -164,14 +164,14 @@ class Queues(Protocol):
 
 
 class Paces(Protocol):
-    async def take_turn(self, key: str, calls: int, seconds: float) -> float:
+    async def reserve_send(self, key: str, calls: int, seconds: float) -> float:
         """Book the earliest moment that keeps `key` within `calls` in any `seconds`.
 
         Returns the seconds until then. Bookings are shared by all processes, and need not
         survive a crash.
         """
 
-    async def recent_turns(self, windows: Mapping[str, float]) -> dict[str, int]:
+    async def recent_sends(self, windows: Mapping[str, float]) -> dict[str, int]:
         """For each key, how many bookings lie in its last so many seconds or in the future."""
 
 

@@ -11,7 +11,7 @@ import pytest_asyncio
 from trunkline.adapters.errors import MessageGone, Rejected
 from trunkline.adapters.messages import Incoming, MenuEntry, Outgoing, Place, Upload
 from trunkline.adapters.protocol import Adapter
-from trunkline.bot.runtime.tasks import alongside
+from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.testing.server import until
 
 

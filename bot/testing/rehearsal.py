@@ -16,14 +16,14 @@ from trunkline.adapters.protocol import Adapter, Inbox, Traits
 from trunkline.agents.models.installed import InstalledProviders
 from trunkline.agents.models.providers import BUILT_IN
 from trunkline.agents.models.settings import ModelSettings, ProviderSettings
-from trunkline.bot.bot import Bot
+from trunkline.bot.app.assembly import assemble
+from trunkline.bot.app.bot import Bot
+from trunkline.bot.app.service import Service
 from trunkline.bot.cli.setup.variables import STAND_IN
 from trunkline.bot.config.load import Config, load_config
 from trunkline.bot.config.tables import StoreTable
-from trunkline.bot.runtime.assembly import assemble
-from trunkline.bot.runtime.platforms import Platform
-from trunkline.bot.runtime.service import Service
-from trunkline.bot.runtime.tasks import alongside
+from trunkline.bot.engine.platforms import Platform
+from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.store.writes import SHARED
 from trunkline.bot.testing.model import ScriptedModel
 from trunkline.bot.testing.server import PATIENCE

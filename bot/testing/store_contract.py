@@ -273,15 +273,15 @@ class StoreContract:
 
     async def test_connections_share_one_pace(self, store, connect):
         async with connect() as other:
-            waits = [await each.take_turn("chat", 2, 100) for each in [store, other] * 3]
-            assert await other.recent_turns({"chat": 100, "quiet": 100}) == {"chat": 6, "quiet": 0}
+            waits = [await each.reserve_send("chat", 2, 100) for each in [store, other] * 3]
+            assert await other.recent_sends({"chat": 100, "quiet": 100}) == {"chat": 6, "quiet": 0}
         assert waits == pytest.approx([0, 0, 100, 100, 200, 200], abs=20)
 
     async def test_a_booking_stops_counting_when_its_window_has_passed(self, store):
-        await store.take_turn("chat", 1, 0.01)
+        await store.reserve_send("chat", 1, 0.01)
         await asyncio.sleep(0.02)
-        assert await store.recent_turns({"chat": 0.01}) == {"chat": 0}
-        assert await store.take_turn("chat", 1, 0.01) == 0
+        assert await store.recent_sends({"chat": 0.01}) == {"chat": 0}
+        assert await store.reserve_send("chat", 1, 0.01) == 0
 
     @pytest.mark.parametrize(
         ("amounts", "limit"),

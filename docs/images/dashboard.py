@@ -20,7 +20,7 @@ from playwright.async_api import async_playwright
 
 from trunkline.agents.messages import Usage
 from trunkline.bot import Bot
-from trunkline.bot.budgets import ledger
+from trunkline.bot.services.budgets import ledger
 from trunkline.bot.store.sqlite.store import SqliteStore
 from trunkline.bot.testing import Call, Fault, LoopbackSlack, Reply, ScriptedModel, until
 

@@ -12,17 +12,17 @@ from trunkline.agents.log.entries import Status
 from trunkline.bindings.delivery import SessionId
 from trunkline.bot.cli.operator import operator
 from trunkline.bot.cli.printing import print_json
-from trunkline.bot.cli.session.attending import attending, finished
+from trunkline.bot.cli.serve_inline import attending, finished
 from trunkline.bot.cli.session.watching import print_answer, shown
+from trunkline.bot.engine.tasks import alongside
+from trunkline.bot.engine.work import Message, Origin
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations import invoking
 from trunkline.bot.operations.following import Follower, of_message
 from trunkline.bot.operations.targets import find_session
 from trunkline.bot.operations.views import result_view
-from trunkline.bot.runtime.parts import Parts
-from trunkline.bot.runtime.tasks import alongside
-from trunkline.bot.sessions.stored import PAUSED
-from trunkline.bot.work import Message, Origin
+from trunkline.bot.services.services import Services
+from trunkline.bot.services.sessions.stored import PAUSED
 
 _CODES: dict[Status | None, int] = {"failed": 3, "cancelled": 4, "suspended": 5}
 
@@ -37,12 +37,12 @@ class Flags:
     as_json: bool
 
 
-async def invoke(parts: Parts, typed: str, text: str, flags: Flags) -> None:
+async def invoke(parts: Services, typed: str, text: str, flags: Flags) -> None:
     if code := await _invoke(parts, typed, text, flags):
         raise typer.Exit(code)
 
 
-async def _invoke(parts: Parts, typed: str, text: str, flags: Flags) -> int:
+async def _invoke(parts: Services, typed: str, text: str, flags: Flags) -> int:
     as_json = flags.as_json
     session = await find_session(parts, typed, must_exist=False)
     origin = invoking.collecting(operator(), session, flags.key)
@@ -81,13 +81,13 @@ async def _invoke(parts: Parts, typed: str, text: str, flags: Flags) -> int:
     return await _report(parts, origin, session, as_json, spoke=spoke)
 
 
-async def _set_when_finished(parts: Parts, origin: Origin, over: asyncio.Event) -> None:
+async def _set_when_finished(parts: Services, origin: Origin, over: asyncio.Event) -> None:
     await finished(parts, origin)
     over.set()
 
 
 async def _report(
-    parts: Parts, origin: Origin, session: SessionId, as_json: bool, *, spoke: bool
+    parts: Services, origin: Origin, session: SessionId, as_json: bool, *, spoke: bool
 ) -> int:
     assert origin.collect
     result, redact = await invoking.result_of(parts, origin), parts.kit.redact

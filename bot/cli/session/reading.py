@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from trunkline.adapters.terminal.text import harmless
-from trunkline.bot.budgets.money import show
 from trunkline.bot.cli.operator import administer
 from trunkline.bot.cli.printing import one_line, print_json
 from trunkline.bot.operations.filters import read_filter
@@ -18,14 +17,15 @@ from trunkline.bot.operations.targets import find_session
 from trunkline.bot.operations.tracing import trace
 from trunkline.bot.operations.transcript import transcript
 from trunkline.bot.operations.views import details_view, record_view
-from trunkline.bot.runtime.parts import Parts
+from trunkline.bot.services.budgets.money import show
+from trunkline.bot.services.services import Services
 
 _COLUMNS = ("id", "status", "agent", "revision", "model", "tokens", "cost", "updated", "title")
 _RIGHT = ("revision", "tokens", "cost")
 _ONE_WORD = re.compile(r"[\w.:/@-]{1,60}")
 
 
-def read(config: Path | None, act: Callable[[Parts], Awaitable[None]]) -> None:
+def read(config: Path | None, act: Callable[[Services], Awaitable[None]]) -> None:
     """A reader that has seen enough, such as `head`, is no failure."""
     try:
         administer(config, act)
@@ -34,7 +34,7 @@ def read(config: Path | None, act: Callable[[Parts], Awaitable[None]]) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-async def show_session(parts: Parts, typed: str, as_json: bool) -> None:
+async def show_session(parts: Services, typed: str, as_json: bool) -> None:
     details = await get_session(parts, await find_session(parts, typed, must_exist=True))
     if as_json:
         return print_json(details_view(details))
@@ -47,7 +47,7 @@ async def show_session(parts: Parts, typed: str, as_json: bool) -> None:
     _print(f"{name:<9} {one_line(text)}" for name, text in lines)
 
 
-async def show_sessions(parts: Parts, typed: Sequence[str], as_json: bool) -> None:
+async def show_sessions(parts: Services, typed: Sequence[str], as_json: bool) -> None:
     filters = [read_filter(each, parts.config.tables.bot.zone) for each in typed]
     widths: list[int] = []
     async for rows in list_sessions(parts, filters):
@@ -64,7 +64,9 @@ async def show_sessions(parts: Parts, typed: Sequence[str], as_json: bool) -> No
         print("No session matches." if filters else "There are no sessions.", file=sys.stderr)
 
 
-async def show_oplog(parts: Parts, typed: str, start: int, text: str | None, as_json: bool) -> None:
+async def show_oplog(
+    parts: Services, typed: str, start: int, text: str | None, as_json: bool
+) -> None:
     query = None if text is None else Query(text)
     session = await find_session(parts, typed, must_exist=True)
     async for lines in read_oplog(parts, session, start=start, query=query):
@@ -75,19 +77,19 @@ async def show_oplog(parts: Parts, typed: str, start: int, text: str | None, as_
             _print(row for line in lines for row in _readable(line))
 
 
-async def show_transcript(parts: Parts, typed: str) -> None:
+async def show_transcript(parts: Services, typed: str) -> None:
     async for piece in transcript(parts, await find_session(parts, typed, must_exist=True)):
         print(piece, end="", flush=True)
 
 
-async def show_trace(parts: Parts, typed: str, content: bool) -> None:
+async def show_trace(parts: Services, typed: str, content: bool) -> None:
     session = await find_session(parts, typed, must_exist=True)
     async for span in trace(parts, session, content=content):
         print_json(span.as_otlp())
 
 
-async def send_trace(parts: Parts, typed: str, content: bool, as_json: bool) -> None:
-    from trunkline.bot.monitoring.otlp import send_session  # it imports aiohttp
+async def send_trace(parts: Services, typed: str, content: bool, as_json: bool) -> None:
+    from trunkline.bot.features.monitoring.otlp import send_session  # it imports aiohttp
 
     session = await find_session(parts, typed, must_exist=True)
     sent = await send_session(parts, session, content=content)

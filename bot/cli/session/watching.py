@@ -9,14 +9,14 @@ from trunkline.adapters.terminal.text import harmless
 from trunkline.agents.events import Event, Retrying, TextDelta
 from trunkline.agents.log import entries as e
 from trunkline.bot.cli.printing import one_line, print_json
+from trunkline.bot.engine.redaction import conceal, conceal_json
 from trunkline.bot.operations.following import Follower
-from trunkline.bot.operations.secrecy import conceal, conceal_json
 from trunkline.bot.operations.targets import find_session
 from trunkline.bot.operations.views import event_view
-from trunkline.bot.runtime.parts import Parts
+from trunkline.bot.services.services import Services
 
 
-async def stream(parts: Parts, typed: str, as_json: bool) -> None:
+async def stream(parts: Services, typed: str, as_json: bool) -> None:
     session = str(await find_session(parts, typed, must_exist=False))
     follower, leaving = Follower(parts, session), asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -31,7 +31,7 @@ async def stream(parts: Parts, typed: str, as_json: bool) -> None:
 
 
 async def print_answer(
-    parts: Parts, session: str, events: AsyncIterator[tuple[str, Event]]
+    parts: Services, session: str, events: AsyncIterator[tuple[str, Event]]
 ) -> bool:
     """The session's own words on stdout and its calls on stderr. Returns whether it had words."""
     spoke = False
@@ -55,7 +55,7 @@ def shown(text: str) -> str:
     return harmless(text) if sys.stdout.isatty() else text.encode(errors="replace").decode()
 
 
-def _print_readable(parts: Parts, child: str, event: Event) -> None:
+def _print_readable(parts: Services, child: str, event: Event) -> None:
     tag, redact = f"[{child[1:]}] " if child else "", parts.kit.redact
     match event:
         case TextDelta(text) if not child:
@@ -91,5 +91,5 @@ def _print_readable(parts: Parts, child: str, event: Event) -> None:
     print(shown("\n".join(lines)), flush=True)
 
 
-def _call(parts: Parts, started: e.ToolStarted) -> str:
+def _call(parts: Services, started: e.ToolStarted) -> str:
     return one_line(f"{started.tool} {conceal_json(started.arguments, parts.kit.redact)}")

@@ -12,11 +12,11 @@ from trunkline.agents.models.catalog import Catalog
 from trunkline.agents.models.errors import ModelError
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.errors import TrunklineError
+from trunkline.bot.chat.commands.declared import all_commands
+from trunkline.bot.chat.declarations.plugins import Plugins, load_plugins
 from trunkline.bot.cli.setup import core, models, tools
-from trunkline.bot.commands.declared import all_commands
 from trunkline.bot.config.load import Config
-from trunkline.bot.declarations.plugins import Plugins, load_plugins
-from trunkline.bot.runtime.platforms import Platform
+from trunkline.bot.engine.platforms import Platform
 
 logger = logging.getLogger(__name__)
 

@@ -10,21 +10,21 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from trunkline.adapters.messages import Finding
-from trunkline.agents.turn import Kit
-from trunkline.bot.binding.choices import BINDINGS, read_binding
-from trunkline.bot.budgets.accounts import LIMITS, OFF
+from trunkline.agents.turn import Toolkit
+from trunkline.bot.app.assembly import assemble, has_several_workspaces, make_private
+from trunkline.bot.app.service import Service
 from trunkline.bot.cli.setup.ids import ANY_IDS, IDS
 from trunkline.bot.config.load import Config
+from trunkline.bot.config.tables import split_address
+from trunkline.bot.engine.heartbeat import is_served
+from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.errors import StoreError
-from trunkline.bot.runtime.assembly import assemble, has_several_workspaces, make_private
-from trunkline.bot.runtime.heartbeat import is_served
-from trunkline.bot.runtime.platforms import Platform
-from trunkline.bot.runtime.service import Service
+from trunkline.bot.features.schedules.configured import start_configured
+from trunkline.bot.services.binding_reader import BINDINGS, read_binding
+from trunkline.bot.services.budgets.accounts import LIMITS, OFF
 from trunkline.bot.store.open import SQLITE, open_store
 from trunkline.bot.store.protocol import Records, all_records
 from trunkline.bot.store.writes import Drop, Put
-from trunkline.bot.triggers.schedules.configured import start_configured
-from trunkline.bot.web.settings import split_address
 
 
 @dataclass(slots=True)
@@ -34,7 +34,7 @@ class InUse:
     models: list[str]
     has_budget: bool
     is_served: bool = False
-    kit: Kit | None = None
+    kit: Toolkit | None = None
     mcp_tools: dict[str, list[str]] = field(default_factory=dict)
     """The names of the tools of each server that answered."""
 

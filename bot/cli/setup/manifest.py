@@ -18,8 +18,8 @@ _TOKEN = DiscordSettings.environment["token"]
 
 
 def print_manifest(file: Path | None, url: str | None, *, pane: bool, as_json: bool) -> None:
-    from trunkline.bot.commands.declared import all_commands  # the invite link needs none
-    from trunkline.bot.declarations.plugins import load_plugins
+    from trunkline.bot.chat.commands.declared import all_commands  # the invite link needs none
+    from trunkline.bot.chat.declarations.plugins import load_plugins
 
     url = url and url.strip()
     if url is not None and not re.fullmatch(r"https://[^\s/@?#]+(/[^\s?#]*)?", url, re.IGNORECASE):

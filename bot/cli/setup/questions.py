@@ -19,12 +19,12 @@ from trunkline.agents.models.providers import BUILT_IN
 from trunkline.agents.models.settings import ProviderSettings
 from trunkline.bindings.delivery import platform_id
 from trunkline.bindings.errors import ConfigError
-from trunkline.bot.budgets.money import read_dollars
 from trunkline.bot.cli.setup.ids import IDS
 from trunkline.bot.cli.setup.models import can_be_budgeted
 from trunkline.bot.cli.setup.variables import TOKENS
 from trunkline.bot.config.tables import Tables
 from trunkline.bot.errors import BadCommand
+from trunkline.bot.services.budgets.money import read_dollars
 
 T = TypeVar("T")
 

@@ -13,9 +13,9 @@ from trunkline.agents.executors.remote import RemoteExecutor
 from trunkline.agents.executors.settings import ShellSettings, ToolserverSettings
 from trunkline.agents.mcp.names import wire_names
 from trunkline.agents.tools.tool import ToolError
+from trunkline.bot.app.assembly import rule_warnings
 from trunkline.bot.cli.setup.core import InUse
 from trunkline.bot.config.load import Config
-from trunkline.bot.runtime.assembly import rule_warnings
 
 
 async def check_sandbox(config: Config) -> list[Finding]:

@@ -8,18 +8,18 @@ from pathlib import Path
 from trunkline.adapters.terminal.text import harmless
 from trunkline.agents.threads import detached
 from trunkline.bindings.errors import TrunklineError
+from trunkline.bot.app.assembly import assemble
 from trunkline.bot.cli.operator import configure
 from trunkline.bot.cli.shell.commands import Commands
 from trunkline.bot.cli.shell.syntax import is_whole
 from trunkline.bot.cli.shell.waiting import Left, Signals
 from trunkline.bot.config.load import Config
+from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.errors import BadCommand
-from trunkline.bot.operations.scripting import MAX_SCRIPT, TOO_LONG
+from trunkline.bot.features.shell.ending import NOT_RUN, STOPPED
+from trunkline.bot.features.shell.script import Script
+from trunkline.bot.features.shell.scripting import MAX_SCRIPT, TOO_LONG
 from trunkline.bot.operations.targets import find_session
-from trunkline.bot.runtime.assembly import assemble
-from trunkline.bot.runtime.tasks import alongside
-from trunkline.bot.shell.ending import NOT_RUN, STOPPED
-from trunkline.bot.shell.script import Script
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -16,10 +16,10 @@ from trunkline.bot.cli.shell.commands import Commands
 from trunkline.bot.cli.shell.completion import Tab
 from trunkline.bot.cli.shell.spinner import Spinner
 from trunkline.bot.cli.shell.syntax import is_whole
+from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.errors import BadCommand
+from trunkline.bot.features.shell.history import history_file
 from trunkline.bot.operations.listing import get_session
-from trunkline.bot.runtime.tasks import alongside
-from trunkline.bot.shell.history import history_file
 
 HELP = """\
 Each command runs in a fresh bash, where this session's agent would run it, and is logged.

@@ -6,13 +6,13 @@ import signal
 import sys
 from collections.abc import Callable
 
-from trunkline.bot.cli.session.attending import attending
+from trunkline.bot.cli.serve_inline import attending
+from trunkline.bot.engine.tasks import alongside
+from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import StoreError
-from trunkline.bot.operations import scripting
-from trunkline.bot.runtime.parts import Parts
-from trunkline.bot.runtime.tasks import alongside
-from trunkline.bot.shell.ending import INCOMPLETE, Ending
-from trunkline.bot.work import Origin
+from trunkline.bot.features.shell import scripting
+from trunkline.bot.features.shell.ending import INCOMPLETE, Ending
+from trunkline.bot.services.services import Services
 
 
 class Left(Exception):
@@ -52,7 +52,7 @@ class _Withdrawn(Exception):
 
 
 async def wait_for(
-    parts: Parts, origin: Origin, session: str, signals: Signals, show: Callable[[Ending], None]
+    parts: Services, origin: Origin, session: str, signals: Signals, show: Callable[[Ending], None]
 ) -> Ending:
     """It is shown as soon as it has ended, though this process may have more to serve."""
     shown = None
@@ -79,6 +79,6 @@ async def wait_for(
     return shown
 
 
-def _fetching(parts: Parts, origin: Origin, session: str) -> str:
+def _fetching(parts: Services, origin: Origin, session: str) -> str:
     config = ["--config", str(parts.config.file)] if parts.config.file else []
     return shlex.join(["trunkline", "shell", session, "--lookup", origin.key, *config])

@@ -13,7 +13,7 @@ from trunkline.bot.cli.operator import configure, operator
 from trunkline.bot.cli.printing import one_line, print_json
 from trunkline.bot.config.load import Config
 from trunkline.bot.errors import BadCommand, StoreError
-from trunkline.bot.oversight.audit import audited
+from trunkline.bot.services.audit import audited
 from trunkline.bot.store.copy import KINDS, Progress, is_empty, transfer, verify
 from trunkline.bot.store.open import SQLITE, open_store
 from trunkline.bot.store.protocol import BackEnd

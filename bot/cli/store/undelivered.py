@@ -2,10 +2,10 @@
 
 from trunkline.bot.cli.printing import print_json, print_table
 from trunkline.bot.operations.undelivered import undelivered
-from trunkline.bot.runtime.parts import Parts
+from trunkline.bot.services.services import Services
 
 
-async def show_undelivered(parts: Parts, as_json: bool) -> None:
+async def show_undelivered(parts: Services, as_json: bool) -> None:
     table: list[list[object]] = [["at", "to", "why", "text"]]
     async for kept in undelivered(parts):
         at = kept.at.isoformat("T", "seconds")

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pydantic import JsonValue
 
+from trunkline.bot.engine.redaction import read_arguments
 from trunkline.bot.operations.query.parser import parse
 from trunkline.bot.operations.query.tree import And, BadQuery, Node, Not, Or, Path, Regex, Term
-from trunkline.bot.operations.secrecy import read_arguments
 
 REGEX_SECONDS = 1.0
 """The most time that regexes may have saved up. Each search earns a little, and spends its own."""

@@ -1,6 +1,6 @@
 -- Sliding windows of bookings.
 
-function steps.take_turn()
+function steps.reserve_send()
   local key, calls, span = take(3)
   local bookings = prefix .. 'pace:' .. key
   call('ZREMRANGEBYSCORE', bookings, '-inf', now - span)
@@ -11,7 +11,7 @@ function steps.take_turn()
   return at - now
 end
 
-function steps.recent_turns()
+function steps.recent_sends()
   local counts = {}
   while more_to_take() do
     local key, span = take(2)

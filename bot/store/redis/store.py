@@ -177,17 +177,17 @@ class RedisStore:
     async def is_held(self, number: int, token: int) -> bool:
         return bool(await self._database.step("is_held", number, token, access=Access.READ))
 
-    async def take_turn(self, key: str, calls: int, seconds: float) -> float:
+    async def reserve_send(self, key: str, calls: int, seconds: float) -> float:
         wait = await self._database.step(
-            "take_turn", key, calls, span(seconds), access=Access.UPKEEP, once=True
+            "reserve_send", key, calls, span(seconds), access=Access.UPKEEP, once=True
         )
         return int(wait) / 1e6
 
-    async def recent_turns(self, windows: Mapping[str, float]) -> dict[str, int]:
+    async def recent_sends(self, windows: Mapping[str, float]) -> dict[str, int]:
         pairs: list[Argument] = []
         for key, seconds in windows.items():
             pairs += key, span(seconds)
-        counts = await self._database.step("recent_turns", *pairs, access=Access.READ)
+        counts = await self._database.step("recent_sends", *pairs, access=Access.READ)
         return dict(zip(windows, counts, strict=True))
 
     async def is_served(self) -> bool:

@@ -1,4 +1,4 @@
-"""Hearing, by pub/sub, that another process has left something to claim."""
+"""ThreadCursor, by pub/sub, that another process has left something to claim."""
 
 import asyncio
 import logging

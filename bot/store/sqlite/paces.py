@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from sqlite3 import Connection
 
 
-def take_turn(db: Connection, key: str, calls: int, seconds: float) -> float:
+def reserve_send(db: Connection, key: str, calls: int, seconds: float) -> float:
     now = time.time()
     db.execute("DELETE FROM bookings WHERE expires <= ?", (now,))
     oldest_that_counts = db.execute(
@@ -16,7 +16,7 @@ def take_turn(db: Connection, key: str, calls: int, seconds: float) -> float:
     return at - now
 
 
-def recent_turns(db: Connection, windows: Mapping[str, float]) -> dict[str, int]:
+def recent_sends(db: Connection, windows: Mapping[str, float]) -> dict[str, int]:
     now = time.time()
     query = "SELECT count(*) FROM bookings WHERE key = ? AND at > ?"
     return {

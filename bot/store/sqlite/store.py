@@ -147,13 +147,13 @@ class SqliteStore:
     async def is_held(self, number: int, token: int) -> bool:
         return await self._database.step(lambda db: is_held(db, number, token), writes=False)
 
-    async def take_turn(self, key: str, calls: int, seconds: float) -> float:
+    async def reserve_send(self, key: str, calls: int, seconds: float) -> float:
         return await self._database.step(
-            lambda db: paces.take_turn(db, key, calls, seconds), writes=True, durable=False
+            lambda db: paces.reserve_send(db, key, calls, seconds), writes=True, durable=False
         )
 
-    async def recent_turns(self, windows: Mapping[str, float]) -> dict[str, int]:
-        return await self._database.step(lambda db: paces.recent_turns(db, windows), writes=False)
+    async def recent_sends(self, windows: Mapping[str, float]) -> dict[str, int]:
+        return await self._database.step(lambda db: paces.recent_sends(db, windows), writes=False)
 
     async def is_served(self) -> bool:
         return await self._database.step(

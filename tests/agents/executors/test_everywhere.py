@@ -11,7 +11,7 @@ from trunkline.agents.executors.scripts import MAX_STREAM, Execution
 from trunkline.agents.executors.server import serve_tools
 from trunkline.agents.executors.settings import ToolserverSettings
 from trunkline.agents.tools.tool import ToolError
-from trunkline.bot.runtime.tasks import alongside
+from trunkline.bot.engine.tasks import alongside
 
 
 @pytest.fixture(params=["here", "sandbox", "toolserver"])

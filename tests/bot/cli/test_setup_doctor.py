@@ -16,7 +16,7 @@ from trunkline.adapters.platforms import PLATFORMS
 from trunkline.agents.executors.local import LocalExecutor
 from trunkline.agents.executors.server import serve_tools
 from trunkline.bot import Bot
-from trunkline.bot.runtime.tasks import alongside
+from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.testing import Failure, LoopbackSlack, LoopbackTelegram, ScriptedModel, until
 
 MCP_SERVER = """

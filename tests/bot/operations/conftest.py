@@ -5,9 +5,9 @@ import json
 import pytest
 
 from trunkline.agents.log.entries import ENTRY
+from trunkline.bot.app.assembly import assemble
 from trunkline.bot.config.load import load_config
-from trunkline.bot.runtime.assembly import assemble
-from trunkline.bot.sessions.stored import SUMMARIES, SUMMARY, TITLES, Summary
+from trunkline.bot.services.sessions.stored import SUMMARIES, SUMMARY, TITLES, Summary
 from trunkline.bot.store.writes import Append, Put
 
 

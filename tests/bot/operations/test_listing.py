@@ -4,14 +4,14 @@ from decimal import Decimal
 import pytest
 
 from trunkline.bindings.errors import TrunklineError
+from trunkline.bot.chat.inbound.inbox import queue_up
+from trunkline.bot.engine.work import Message, Origin, Work
 from trunkline.bot.errors import BadCommand
-from trunkline.bot.inbound.inbox import queue_up
 from trunkline.bot.operations.filters import read_filter
 from trunkline.bot.operations.listing import get_session, list_sessions
 from trunkline.bot.operations.targets import find_session
-from trunkline.bot.sessions.stored import PAUSED, RESTARTS
+from trunkline.bot.services.sessions.stored import PAUSED, RESTARTS
 from trunkline.bot.store.writes import Add, Put
-from trunkline.bot.work import Message, Origin, Work
 
 DECEMBER_1 = 1796126400  # at noon, UTC
 

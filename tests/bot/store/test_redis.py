@@ -246,7 +246,7 @@ async def test_finished_and_expired_things_leave_nothing_behind(redis_server):
         (lease,) = await claim(store, holder)
         ending = [w.Signal("a", "stop", 9), w.Finish(), w.DropLog("log")]
         await store.commit(ending, Fence(lease.number, lease.token, 1))
-        await store.take_turn("chat", 1, 60)
+        await store.reserve_send("chat", 1, 60)
         await asyncio.sleep(1.05)
         await store.heartbeat(holder, 60)
         await store.leave(holder)

@@ -15,7 +15,7 @@ from pathlib import Path
 import redis
 
 from trunkline.adapters.messages import Upload
-from trunkline.bot.oversight.requests import EXPIRY_LANE, REQUEST, WAITING
+from trunkline.bot.services.approvals import EXPIRY_LANE, REQUEST, WAITING
 from trunkline.bot.store.copy import transfer
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.protocol import FORMAT

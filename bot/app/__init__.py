@@ -1,0 +1,1 @@
+"""Builds a bot from its config and its features, and runs it."""

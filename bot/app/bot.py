@@ -1,0 +1,204 @@
+"""A bot: what is declared on it, and starting and stopping it."""
+
+import asyncio
+import signal
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Self, TypeVar, overload
+
+from trunkline.adapters.terminal.text import harmless
+from trunkline.agents.tools.tool import Function, Tool, tool
+from trunkline.bindings.errors import ConfigError, TrunklineError
+from trunkline.bindings.roles import Role
+from trunkline.bot.app import process
+from trunkline.bot.app.assembly import assemble, platforms_of
+from trunkline.bot.app.process import log_to_stderr
+from trunkline.bot.app.service import Service
+from trunkline.bot.chat.declarations.command import declare_command
+from trunkline.bot.chat.declarations.guards import Check, Guard, PendingCall, PendingMessage
+from trunkline.bot.chat.declarations.plugins import Declarations, Declared
+from trunkline.bot.config.load import Config, adapters_from_environment, load_config
+
+D = TypeVar("D", bound=Declared)
+
+
+class Bot(Declarations):
+    """What `trunkline serve` runs. Call `run`, or use `async with` inside a program of your own."""
+
+    def __init__(self, config: str | Path | None = None, *, worker: bool = False) -> None:
+        """The config is read at the start. A `worker` holds no inbound connection."""
+        super().__init__()
+        self._file = Path(config) if config else None
+        self._listen = not worker
+        self._is_running = False
+
+    @overload
+    def tool(self, function: Function, /) -> Tool: ...
+    @overload
+    def tool(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        ask: bool = False,
+        read_only: bool = False,
+        idempotent: bool = False,
+    ) -> Callable[[Function], Tool]: ...
+    def tool(
+        self,
+        function: Function | None = None,
+        /,
+        *,
+        name: str | None = None,
+        ask: bool = False,
+        read_only: bool = False,
+        idempotent: bool = False,
+    ) -> Tool | Callable[[Function], Tool]:
+        """As `trunkline.agents.tool`. The tool joins the group `plugins`."""
+        declare = tool(name=name, ask=ask, read_only=read_only, idempotent=idempotent)
+        return self._add(declare(function)) if function else lambda f: self._add(declare(f))
+
+    @overload
+    def command(self, function: Function, /) -> Function: ...
+    @overload
+    def command(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        role: Role = "member",
+        private: bool = False,
+        timeout: float = 60,
+    ) -> Callable[[Function], Function]: ...
+    def command(
+        self,
+        function: Function | None = None,
+        /,
+        *,
+        name: str | None = None,
+        role: Role = "member",
+        private: bool = False,
+        timeout: float = 60,
+    ) -> Function | Callable[[Function], Function]:
+        """As `trunkline.bot.command`, for this bot."""
+        declare = partial(declare_command, name=name, role=role, private=private, timeout=timeout)
+        return self._add(declare(function)) if function else lambda f: self._add(declare(f))
+
+    def before_message(self, function: Check[PendingMessage], /) -> Check[PendingMessage]:
+        """As `trunkline.bot.before_message`, for this bot."""
+        return self._add(Guard(PendingMessage, function))
+
+    def before_tool(self, function: Check[PendingCall], /) -> Check[PendingCall]:
+        """As `trunkline.bot.before_tool`, for this bot."""
+        return self._add(Guard(PendingCall, function))
+
+    def run(self) -> None:
+        """Serve, logging to stderr, until SIGINT or SIGTERM. Then let turns finish.
+
+        A wrong set-up ends the program with a message that names the fix.
+        """
+        self._as_program(self._run)
+
+    def chat(self, *, model: str | None = None, agent: str | None = None) -> None:
+        """Talk to the bot in this terminal, as `trunkline chat` does. It needs no platform."""
+        from trunkline.bot.cli.chat import chat
+
+        self._as_program(
+            lambda: chat(self._file, model=model, agent=agent, declared=self._declared)
+        )
+
+    async def __aenter__(self) -> Self:
+        config = self._configure()
+        self._stopping, started = asyncio.Event(), asyncio.Event()
+        self._serving = asyncio.create_task(self._serve(config, started, self._stopping))
+        self._serving.add_done_callback(lambda _: started.set())
+        try:
+            await started.wait()
+        except asyncio.CancelledError:
+            self._serving.cancel()
+            raise
+        if self._serving.done():
+            self._serving.result()
+        self._body, self._body_cancelled = asyncio.current_task(), False
+        self._serving.add_done_callback(self._cancel_body)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        """If the bot has failed, the block was cancelled, and the failure is raised here."""
+        self._stopping.set()
+        if self._body and self._body_cancelled:
+            self._body.uncancel()
+        await self._serving
+
+    def _cancel_body(self, _: object) -> None:
+        if self._body and not self._stopping.is_set():
+            self._body_cancelled = self._body.cancel()
+
+    def _add(self, declared: D) -> D:
+        if self._is_running:  # a guard that came too late would otherwise guard nothing
+            raise ConfigError(f"Declare {declared.name} before the bot starts.")
+        self._declared.append(declared)
+        return declared
+
+    def _as_program(self, main: Callable[[], None]) -> None:
+        if asyncio._get_running_loop():
+            raise ConfigError(
+                'Put bot.run() and bot.chat() under `if __name__ == "__main__":`. '
+                "Inside an async program, use `async with bot:`."
+            )
+        try:
+            main()
+        except TrunklineError as error:
+            sys.exit(harmless(str(error)))
+
+    def _configure(self) -> Config:
+        if self._is_running:
+            raise ConfigError("This bot is already running.")
+        loaded = load_config(self._file)
+        config = replace(loaded, adapters=loaded.adapters or adapters_from_environment())
+        has_api = loaded.tables.http and loaded.tables.http.write_token
+        if not (config.adapters or has_api):
+            try_it = "bot.chat()" if self._declared else "`trunkline chat`"
+            raise loaded.error(
+                "adapters",
+                "there is no platform to serve. Set TELEGRAM_BOT_TOKEN, DISCORD_BOT_TOKEN or "
+                "SLACK_BOT_TOKEN, or add an [adapters.NAME] table to the config. "
+                f"To try it in this terminal, use {try_it}.",
+            )
+        return config
+
+    def _run(self) -> None:
+        config = self._configure()
+        log_to_stderr(config, service=True)
+        process.run(self._serve_until_signalled(config))
+
+    async def _serve(self, config: Config, started: asyncio.Event, stopping: asyncio.Event) -> None:
+        self._is_running, sandbox = True, config.tables.shell.sandbox
+        try:
+            platforms = await asyncio.to_thread(platforms_of, config)  # SDKs are slow to import
+            async with (
+                assemble(config, platforms, sandbox=sandbox, declared=self._declared) as parts,
+                Service(parts).serving(listen=self._listen),
+            ):
+                started.set()
+                await stopping.wait()
+        finally:
+            self._is_running = False
+
+    async def _serve_until_signalled(self, config: Config) -> None:
+        started, stopping = asyncio.Event(), asyncio.Event()
+        serving = asyncio.create_task(self._serve(config, started, stopping))
+
+        def stop() -> None:
+            if stopping.is_set() or not started.is_set():  # a second signal does not wait
+                serving.cancel()
+            stopping.set()
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop)
+        await asyncio.wait([serving])
+        if not serving.cancelled():
+            serving.result()

@@ -1,0 +1,106 @@
+"""The program's own log: on stderr, without secrets, and harmless to a terminal."""
+
+import asyncio
+import gc
+import json
+import logging
+import os
+import sys
+from collections.abc import Callable, Coroutine
+from datetime import UTC, datetime
+from typing import TextIO
+
+import uvloop
+
+from trunkline.adapters.terminal.text import harmless
+from trunkline.agents.result import Result
+from trunkline.bindings.errors import ConfigError
+from trunkline.bot.app.assembly import read_catalog, redactor
+from trunkline.bot.config.load import Config
+from trunkline.bot.engine import logs
+
+logger = logging.getLogger(__name__)
+
+
+_YOUNG_OBJECTS = 100_000
+"""Allocations between two collections. At Python's 700, a burst is walked again and again."""
+
+
+def run(main: Coroutine[object, object, None]) -> None:
+    gc.set_threshold(_YOUNG_OBJECTS)
+    # httpx does without its own command line if that will not load, which takes 0.1 s.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        runner.run(main)
+
+
+_LEVELS = ("debug", "info", "warning", "error")
+_FORMATS = ("text", "json")
+
+
+def log_to_stderr(config: Config, *, service: bool) -> None:
+    """A service logs what it does, with times. A command logs only what went wrong."""
+    level = _choice("TRUNKLINE_LOG", _LEVELS, "info" if service else "warning")
+    redact = redactor(config, read_catalog(config))
+    handler = _Handler()
+    handler.setFormatter(_Json(redact) if is_structured() else _Text(redact, service=service))
+    # Libraries stay at WARNING: below that they log addresses and bodies, tokens included.
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("trunkline").setLevel(level.upper())
+
+
+def is_structured() -> bool:
+    return _choice("TRUNKLINE_LOG_FORMAT", _FORMATS, "text") == "json"
+
+
+def log_turn(session: str, _: int, result: Result) -> None:
+    usage = result.usage
+    fields = {
+        "status": result.status,
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "cost_usd": None if usage.cost is None else float(usage.cost),
+    }
+    logger.info("%s: a turn ended as %s.", session, result.status, extra={"turn": fields})
+
+
+def _choice(variable: str, choices: tuple[str, ...], default: str) -> str:
+    chosen = os.environ.get(variable, "").strip().lower() or default
+    if chosen not in choices:
+        raise ConfigError(f"{variable} should be one of {', '.join(choices)}.")
+    return chosen
+
+
+class _Handler(logging.StreamHandler[TextIO]):
+    def emit(self, record: logging.LogRecord) -> None:
+        self.stream = sys.stderr  # `chat` swaps it, to print above what it is drawing
+        super().emit(record)
+
+
+class _Text(logging.Formatter):
+    def __init__(self, redact: Callable[[str], str], *, service: bool) -> None:
+        super().__init__("%(asctime)s %(levelname)s %(message)s" if service else None)
+        self._redact = redact
+
+    def format(self, record: logging.LogRecord) -> str:
+        return harmless(self._redact(super().format(record)))
+
+
+class _Json(logging.Formatter):
+    def __init__(self, redact: Callable[[str], str]) -> None:
+        super().__init__()
+        self._redact = redact
+
+    def format(self, record: logging.LogRecord) -> str:
+        """Texts are redacted first, since an escape could disguise a secret."""
+        texts = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            "conversation": logs.conversation.get(),
+            "session": logs.session.get(),
+            "exception": self.formatException(record.exc_info) if record.exc_info else "",
+        }
+        line = {name: self._redact(text) for name, text in texts.items() if text}
+        return json.dumps({**line, **getattr(record, "turn", {})})

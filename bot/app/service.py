@@ -1,0 +1,222 @@
+"""The tasks of a running bot: its worker, and under `serve` its adapters and housekeeping."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from itertools import count
+
+from trunkline.adapters.protocol import Route
+from trunkline.agents.models.catalog import STARTER, ready
+from trunkline.agents.models.pricing import rates_for
+from trunkline.bindings.backoff import Backoff
+from trunkline.bindings.errors import ConfigError
+from trunkline.bot.app.process import is_structured, log_turn
+from trunkline.bot.chat.commands.declared import all_commands
+from trunkline.bot.chat.inbound.intake import PlatformInbox
+from trunkline.bot.chat.inbound.listening import Listeners
+from trunkline.bot.chat.runner import Runner
+from trunkline.bot.engine.heartbeat import Heartbeat
+from trunkline.bot.engine.outbox import Outbox
+from trunkline.bot.engine.tasks import alongside
+from trunkline.bot.engine.unreadable import requeue_readable
+from trunkline.bot.engine.worker import Handler, Worker
+from trunkline.bot.errors import Conflict, StoreError
+from trunkline.bot.features.schedules.configured import start_configured
+from trunkline.bot.features.shell.history import prune_histories
+from trunkline.bot.services.approvals import EXPIRY_LANE
+from trunkline.bot.services.budgets.accounts import LIMITS, OFF
+from trunkline.bot.services.budgets.notices import no_price
+from trunkline.bot.services.services import Services
+from trunkline.bot.services.sessions.erasure import delete_old_sessions
+from trunkline.bot.store.writes import SHARED, Queue
+
+logger = logging.getLogger(__name__)
+
+
+async def keep_house(parts: Services) -> None:
+    days = parts.config.tables.store.retention_days
+    for tick in count():
+        if days and not tick % 240:
+            await _attempt(delete_old_sessions(parts.store, days))
+            await _attempt(prune_histories(parts.config, parts.store))
+        await asyncio.sleep(15 if tick else 1)  # first let the worker free dead leases
+        await _attempt(parts.budgets.sweep())
+        await _attempt(requeue_readable(parts.store))
+
+
+async def _attempt(chore: Awaitable[object]) -> None:
+    """Log a chore's failure. The others go on, and it has another try at its next time."""
+    try:
+        await chore
+    except Exception as error:
+        logger.error("A chore failed. %s", error, exc_info=not isinstance(error, StoreError))
+
+
+STARTER_NOTE = (
+    f"No model is configured, so this is {STARTER.rpartition('/')[2]}, a tiny starter: for a real "
+    "one, set ANTHROPIC_API_KEY or OPENAI_API_KEY, or bot.model in config.toml."
+)
+
+
+async def announce_model(parts: Services, name: str) -> None:
+    """A missing key is an error. The starter, or a missing price, is a warning."""
+    tables = parts.config.tables
+    if name == STARTER and not tables.bot.model:
+        logger.warning(STARTER_NOTE)
+    if variable := parts.catalog.missing_key(name):
+        raise ConfigError(f"The model {name} needs a key. Set {variable}, or choose another.")
+    model = (await ready(parts.catalog.get(name))).info
+    set_in_chat = (await parts.store.scan(LIMITS)).values()
+    limited = any(limit is not None for _, limit in tables.budgets)
+    limited = limited or any(limit != OFF for limit in set_in_chat)
+    if limited and not parts.budgets.reports_cost(model) and not await rates_for(model):
+        logger.warning("%s Until then its turns are refused.", no_price(name))
+
+
+_OTHER_SLOTS = 5000
+"""Commands and sends at once. Each waits on something else for most of its time."""
+
+
+class Service:
+    """Serves one pool: everything that is shared, or the conversation of `run` or `chat`."""
+
+    def __init__(self, parts: Services, pool: str = SHARED, *, only: str = "") -> None:
+        tables, registry = parts.config.tables, all_commands(parts.plugins)
+        self._parts = parts
+        self._pool = pool
+        self.inboxes = {
+            name: PlatformInbox(platform=platform, parts=parts, registry=registry, pool=pool)
+            for name, platform in parts.platforms.items()
+        }
+        self._listeners = Listeners(self.inboxes, parts.store)
+        runner = Runner(parts, registry)
+        self._serve_turn: Handler = runner.serve_turn
+        self._is_serving = False
+        outbox = Outbox(parts.platforms, parts.store, parts.kit.redact, parts.outages)
+        queues: dict[Queue, tuple[Handler, int]] = {
+            "outbox": (outbox.serve, _OTHER_SLOTS),
+            "control": (runner.serve_control, _OTHER_SLOTS),
+            "turn": (lambda job: self._serve_turn(job), tables.limits.concurrent_turns),
+            "listen": (self._listeners.serve, _OTHER_SLOTS),
+        }
+        self._worker = Worker(
+            parts.store,
+            queues,
+            pool=pool,
+            only=only,
+            lease_seconds=tables.store.lease_seconds,
+            complain=parts.outages,
+        )
+        self._heartbeat = Heartbeat(parts.store, tables.store.lease_seconds, parts.outages)
+
+    async def work(self) -> None:
+        """Serve the inbox and the outbox until cancelled."""
+        async with self._parts.mcp, self._tracing(), alongside(self._parts.drafts.run()):
+            await self._worker.run()
+
+    @asynccontextmanager
+    async def serving(self, *, listen: bool) -> AsyncIterator[None]:
+        """Serve every platform while the block runs, and then let turns finish."""
+        parts = self._parts
+        await announce_model(parts, parts.choices.default_model)
+        await start_configured(parts)
+        if is_structured():
+            parts.turn_watchers.append(log_turn)
+        async with AsyncExitStack() as stack:
+            connections = (platform.stay_connected() for platform in parts.platforms.values())
+            await stack.enter_async_context(alongside(*connections))
+            await stack.enter_async_context(self._http(listen=listen))
+            if listen:
+                await self._listeners.offer_roles()
+                await stack.enter_async_context(alongside(self._listeners.run()))
+            else:
+                self._worker.close("listen")
+            await stack.enter_async_context(
+                alongside(self.work(), keep_house(parts), self._restore(listen=listen))
+            )
+            try:
+                await stack.enter_async_context(self._heartbeat.beating())
+            finally:  # the worker must be able to leave, even if the start is cut short here
+                stack.callback(parts.store.stop_waiting)
+            self._is_serving = True
+            yield
+            self._is_serving = False
+            self._worker.close("listen", "turn")
+            self._listeners.close()
+            await self._worker.drain(parts.config.tables.limits.shutdown_seconds)
+
+    @asynccontextmanager
+    async def standing_in(self) -> AsyncIterator[None]:
+        """Serve while the block runs, and listen to nothing."""
+        connections = (platform.stay_connected() for platform in self._parts.platforms.values())
+        async with alongside(*connections), alongside(self.work()):
+            yield
+            self._worker.close("turn", "control")
+            await self._worker.drain(self._parts.config.tables.limits.shutdown_seconds)
+
+    async def _restore(self, *, listen: bool) -> None:
+        """Store again what the start stored, whenever the store may have come back without it."""
+        backoff = Backoff(longest=5)
+        while True:
+            await self._worker.rejoined.wait()
+            self._worker.rejoined.clear()
+            try:
+                if listen:
+                    await self._listeners.offer_roles()
+                await start_configured(self._parts)
+                await self._parts.definitions.store_again()
+            except (StoreError, Conflict) as error:
+                self._parts.outages(error)
+                self._worker.rejoined.set()
+                await backoff.wait()
+
+    def _http(self, *, listen: bool) -> AbstractAsyncContextManager[None]:
+        """A worker has the same config as the others, so it must keep off their address."""
+        parts, routes = self._parts, self._routes() if listen else None
+        http = parts.config.tables.http
+        if routes and not http:
+            fix = 'needs a port. Add [http] with listen = "127.0.0.1:8080".'
+            raise parts.config.error("http", f"{', '.join(routes)} {fix}")
+        if not http or not (address := http.listen if listen else http.worker_listen):
+            return nullcontext()
+        from trunkline.bot.app.http import serving_http
+        from trunkline.bot.features.monitoring.metrics import Metrics
+        from trunkline.bot.features.monitoring.probes import Probes
+
+        probes = Probes(
+            parts=parts,
+            metrics=Metrics(),
+            listens=self._listeners.holds,
+            can_write=lambda: self._heartbeat.can_write,
+            is_serving=lambda: self._is_serving,
+        )
+        self._serve_turn = probes.metrics.timing(self._serve_turn)
+        return serving_http(parts, address, probes, routes)
+
+    def _tracing(self) -> AbstractAsyncContextManager[None]:
+        if not (settings := self._parts.config.tables.tracing):
+            return nullcontext()
+        from trunkline.bot.features.monitoring.traces import exporting
+
+        return exporting(self._parts, settings)
+
+    def _routes(self) -> dict[str, Route]:
+        """Of adapters that offer the same path, the first gets it. Each needs one of its own."""
+        routes: dict[str, Route] = {}
+        for name, inbox in self.inboxes.items():
+            offered = inbox.platform.adapter.routes(inbox)
+            if offered and offered.keys() <= routes.keys():
+                taken = f"another one has {min(offered)}."
+                raise self._parts.config.error(f"adapters.{name}", taken)
+            routes = {**offered, **routes}
+        return routes
+
+    async def settled(self) -> None:
+        """Wait until this pool's conversation has nothing left to do but wait for people."""
+        while True:
+            queued = await self._parts.store.queued(self._pool)
+            waiting = any(not each.item.lane.startswith(EXPIRY_LANE) for each in queued)
+            if not (waiting or self._worker.busy):
+                return
+            await asyncio.sleep(0.02)

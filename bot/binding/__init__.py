@@ -1,1 +1,0 @@
-"""Bindings at work: reading what is in force, changing it, and saying it in words."""

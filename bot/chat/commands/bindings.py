@@ -1,0 +1,159 @@
+"""`/model`, `/agent`, `/cwd` and `/submodel`."""
+
+import re
+from functools import partial
+
+from trunkline.adapters.messages import Button
+from trunkline.bindings.errors import nearest
+from trunkline.bindings.kinds import AGENT, CWD, MODEL, Kind
+from trunkline.bindings.levels import Level
+from trunkline.bindings.roles import Role, reaches
+from trunkline.bot.errors import BadCommand
+from trunkline.bot.services.binding_editor import Change, explain
+from trunkline.bot.services.binding_reader import InForce
+from trunkline.bot.services.commands import Command, Invocation, Said
+from trunkline.bot.services.services import Services
+
+_LEVELS: dict[str, Level] = {
+    spelling: level
+    for level in ("session", "user", "thread", "channel", "global")
+    for spelling in (level, level[0])
+}
+_LOCKS = {"lock": True, "unlock": False}
+_FLAG = re.compile(r"[-\u2010-\u2015\u2212]+([a-z]+)", re.IGNORECASE)  # phones turn -- into a dash
+
+
+def read_change(kind: Kind, words: list[str]) -> Change:
+    names, levels, locks = [], set(), set()
+    for word in words:
+        flag = _FLAG.fullmatch(word)
+        if not flag:
+            names.append(word)
+        elif (name := flag[1].lower()) in _LEVELS:
+            levels.add(_LEVELS[name])
+        elif name in _LOCKS:
+            locks.add(_LOCKS[name])
+        else:
+            flags = [f"--{each}" for each in (*_LEVELS.values(), *_LOCKS)]
+            raise BadCommand(f"There is no flag {word}. {nearest(f'--{name}', flags)}")
+    if len(levels) > 1 or len(locks) > 1:
+        raise BadCommand("Give one level at most, and only one of --lock and --unlock.")
+    if len(names) > 1 and kind is not CWD:
+        raise BadCommand(f"Name one {kind.name}, as in /{kind.name} {names[0]} --channel.")
+    level = levels.pop() if levels else "session"
+    return Change(
+        kind=kind, level=level, typed=" ".join(names), lock=locks.pop() if locks else None
+    )
+
+
+async def _bind(kind: Kind, call: Invocation) -> Said | str:
+    parts, change = call.parts, read_change(kind, call.words)
+    now = await parts.choices.at(call.position, call.origin.options)
+    if not change.typed and change.lock is None:
+        return await _show(kind, call, now)
+    if not call.position.session and change.level not in ("channel", "global"):
+        everywhere = " or --global for all" if "global" in kind.levels else ""
+        raise BadCommand(
+            "Nothing changed: each thread here is its own conversation. Add --channel for this "
+            f"channel{everywhere}, or mention me with the command inside a thread."
+        )
+    planned = await parts.changes.plan(call.origin, now, change)
+    call.job.add(*planned.writes)
+    after = parts.choices.rebound(now, planned.bindings, call.origin.options)
+    summary = await call.signed(planned.summary)
+    if after.resolved[kind].level == change.level and not change.clears:
+        return summary
+    return f"{summary}\nIn force here: {_explained(kind, call, after)}."
+
+
+def _explained(kind: Kind, call: Invocation, now: InForce) -> str:
+    return explain(now.resolved[kind], partial(call.parts.choices.label, kind))
+
+
+async def _show(kind: Kind, call: Invocation, now: InForce) -> Said:
+    choices, lines = call.parts.choices, [f"{_explained(kind, call, now)}."]
+    if kind is CWD:
+        shared = ", ".join(map(str, call.parts.config.shared_dirs))
+        home = choices.home(call.position.delivery)
+        lines.append(
+            f"BindingReader: a directory inside {home}{f' or {shared}' if shared else ''}."
+        )
+        return Said("\n".join(lines))
+    role = await call.parts.access.role(call.origin)
+    permitted = _permitted(kind, call.parts, role)
+    lines.append(f"BindingReader: {', '.join(choices.label(kind, name) for name in permitted)}.")
+    flag = "" if call.position.session else " -c"
+    if now.resolved[kind].lock or (flag and not reaches(role, "admin")) or len(permitted) < 2:
+        permitted = []
+    short = [choices.label(kind, name).partition(" (")[0] for name in permitted]
+    buttons = [Button(name, f"/{kind.name} {name}{flag}") for name in short]
+    fitting = [button for button in buttons if len(button.command.encode()) <= 64]
+    return Said("\n".join(lines), tuple(fitting[:25]))
+
+
+def _permitted(kind: Kind, parts: Services, role: Role | None) -> list[str]:
+    names = parts.choices.models if kind is MODEL else parts.choices.main_agents
+    return [name for name in names if reaches(role, parts.choices.role(kind, name))]
+
+
+def _suggest(kind: Kind, parts: Services, role: Role) -> list[str]:
+    names = _permitted(kind, parts, role)
+    short = [parts.choices.label(kind, name).partition(" (")[0] for name in names]
+    return [*dict.fromkeys([*short, *names]), "reset"]
+
+
+async def _submodel(call: Invocation) -> str:
+    choices = call.parts.choices
+    match call.words:
+        case []:
+            parent = (await choices.at(call.position, call.origin.options)).agent
+            lines = []
+            for name in choices.subagents:
+                model, rule = await choices.subagent_model(name, parent)
+                lines.append(f"{name}: {choices.label(MODEL, model)}, from {rule}")
+            return "\n".join(lines) or "There are no subagents."
+        case [subagent, model]:
+            planned = await call.parts.changes.plan_submodel(call.origin, subagent, model)
+            call.job.add(*planned.writes)
+            summary = await call.signed(planned.summary)
+            agent = call.parts.kit.agents.get(subagent.lower())
+            if agent and agent.model:
+                return f"{summary}\nIts agent file names {agent.model}, which still wins."
+            return summary
+    raise BadCommand("Use /submodel NAME MODEL, /submodel * MODEL or /submodel NAME reset.")
+
+
+_LEVEL_FLAGS = "[-u|-t|-c|-g] [--lock|--unlock]"
+
+COMMANDS = (
+    Command(
+        name="model",
+        description="Show or set the model",
+        usage=f"[NAME|reset] {_LEVEL_FLAGS}",
+        run=partial(_bind, MODEL),
+        suggest=partial(_suggest, MODEL),
+        shows=True,
+    ),
+    Command(
+        name="agent",
+        description="Show or set the agent",
+        usage=f"[NAME|reset] {_LEVEL_FLAGS}",
+        run=partial(_bind, AGENT),
+        suggest=partial(_suggest, AGENT),
+        shows=True,
+    ),
+    Command(
+        name="cwd",
+        description="Show or set the working directory",
+        usage="[DIR|reset] [-c] [--lock|--unlock]",
+        run=partial(_bind, CWD),
+        shows=True,
+    ),
+    Command(
+        name="submodel",
+        description="Show or set the subagents' models",
+        usage="[NAME|* MODEL|reset]",
+        run=_submodel,
+        shows=True,
+    ),
+)

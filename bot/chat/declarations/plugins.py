@@ -1,0 +1,108 @@
+"""Loading `bot.plugins`: files or modules that declare tools, commands and guards."""
+
+import importlib
+import importlib.util
+import logging
+import sys
+import traceback
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from trunkline.agents.tools.tool import Tool
+from trunkline.bindings.errors import ConfigError
+from trunkline.bot.chat.declarations.command import DeclaredCommand
+from trunkline.bot.chat.declarations.guards import Guard, PendingCall, PendingMessage
+from trunkline.bot.config.load import Config
+
+logger = logging.getLogger(__name__)
+
+Declared = Tool | DeclaredCommand | Guard[Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Plugins:
+    """All that Python adds to a bot, each kind in the order in which it was declared."""
+
+    tools: Sequence[Tool] = ()
+    commands: Sequence[DeclaredCommand] = ()
+    before_message: Sequence[Guard[PendingMessage]] = ()
+    before_tool: Sequence[Guard[PendingCall]] = ()
+
+
+def load_plugins(
+    config: Config, taken: Collection[str] = (), own: Iterable[Declared] = ()
+) -> Plugins:
+    """`own` is what was declared on a `Bot`, and `taken` the names of the built-in tools."""
+    found = {id(each): ("", each) for each in own}  # one plugin may import from another
+    for name in config.tables.bot.plugins:
+        declared = _declared_in(_load(config, name))
+        if not declared:
+            fix = "Put @tool, @command, @before_message or @before_tool above a function."
+            logger.warning("The plugin %s declares no tools, commands or guards. %s", name, fix)
+        found |= {id(each): (name, each) for each in declared}
+    tools: dict[str, Tool] = {}
+    for name, each in found.values():
+        if isinstance(each, Tool) and (
+            each.name in taken or tools.setdefault(each.name, each) is not each
+        ):
+            fix = f"declares a tool {each.name}, and that name is taken. Rename it."
+            raise (
+                config.error("bot.plugins", f"{name} {fix}")
+                if name
+                else ConfigError(f"The bot {fix}")
+            )
+    guards = [each for _, each in found.values() if isinstance(each, Guard)]
+    return Plugins(
+        tools=list(tools.values()),
+        commands=[each for _, each in found.values() if isinstance(each, DeclaredCommand)],
+        before_message=[each for each in guards if each.sees is PendingMessage],
+        before_tool=[each for each in guards if each.sees is PendingCall],
+    )
+
+
+class Declarations:
+    """What decorators have been given. A `Bot` is one, so its file can be a plugin too."""
+
+    def __init__(self) -> None:
+        self._declared: list[Declared] = []
+
+
+def _declared_in(module: ModuleType) -> list[Declared]:
+    declared: list[Declared] = []
+    for value in vars(module).values():
+        if isinstance(value, Declarations):
+            declared += value._declared
+        elif isinstance(value, Tool | DeclaredCommand | Guard):
+            declared.append(value)
+    return declared
+
+
+def _load(config: Config, name: str) -> ModuleType:
+    path = config.folder / Path(name).expanduser()
+    if name.endswith(".py") and not path.is_file():
+        raise config.error("bot.plugins", f"there is no file {path}. Paths start at the config.")
+    program = sys.modules["__main__"]
+    if path.resolve() == Path(getattr(program, "__file__", None) or "").resolve():
+        return program  # `python bot.py`, with a config that names it for the other commands
+    if str(config.folder) not in sys.path:
+        sys.path.append(str(config.folder))  # last, so that a bot.py there shadows nothing
+    try:
+        if not name.endswith(".py"):
+            return importlib.import_module(name)
+        spec = importlib.util.spec_from_file_location(f"trunkline_plugin_{path.stem}", path)
+        assert spec
+        assert spec.loader
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    except (Exception, SystemExit) as error:
+        lines = [
+            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)
+        ]
+        at = f" at line {lines[-1]}" if lines else ""
+        raise config.error(
+            "bot.plugins", f"{name} failed to load{at}: {type(error).__name__}: {error}"
+        ) from error
+    return module

@@ -1,0 +1,138 @@
+"""A turn's answer in a chat: previews while it grows, and then its final form."""
+
+import asyncio
+import json
+import logging
+import time
+from contextlib import suppress
+
+from trunkline.adapters.errors import PlatformError
+from trunkline.adapters.markdown import escape
+from trunkline.agents.events import Event, ThinkingDelta
+from trunkline.agents.log.entries import ToolFinished, ToolStarted
+from trunkline.agents.log.fold import State
+from trunkline.agents.turn import Turn
+from trunkline.bot.engine.job import Job
+from trunkline.bot.engine.pacing import preview_seconds, until_room
+from trunkline.bot.engine.platforms import Platform
+from trunkline.bot.engine.posts import Post, plain, reply
+from trunkline.bot.engine.work import Origin
+from trunkline.bot.errors import LeaseLost
+from trunkline.bot.services.budgets.money import show
+from trunkline.bot.store.protocol import Paces
+
+logger = logging.getLogger(__name__)
+
+QUIET_SECONDS = 0.35
+"""An answer that is complete by then is a single send, with no call before it."""
+PREVIEW_CHARACTERS = 20_000
+"""Each preview is stored and rendered whole, so past this the rest comes with the final one."""
+_ACTIVITY_LINES = 500
+_BEHIND_SECONDS = 0.02
+_MOST_PAUSES = 10
+
+
+def final_text(state: State) -> str:
+    notes = [*state.progress.warnings, state.ended.reason if state.ended else ""]
+    return "\n\n".join([*map(_closed, state.progress.said), *(plain(n).text for n in notes if n)])
+
+
+def _closed(text: str) -> str:
+    """A text that was cut off inside a code block must not swallow what follows it."""
+    fences = sum(line.lstrip().startswith("```") for line in text.splitlines())
+    return f"{text}\n```" if fences % 2 else text
+
+
+class Answer:
+    def __init__(self, turn: Turn, job: Job, origin: Origin, platform: Platform) -> None:
+        self.title = ""
+        self._turn = turn
+        self._job = job
+        self._origin = origin
+        self._platform = platform
+        self._live = platform.adapter.traits.live
+        self._changed = asyncio.Event()
+        self._running: dict[tuple[str, str], str] = {}
+        self._activity: list[str] = []
+
+    def hear(self, session: str, event: Event) -> None:
+        match event:
+            case ThinkingDelta():
+                return
+            case ToolStarted():
+                self._running[session, event.call] = event.tool
+                if self._live and len(self._activity) < _ACTIVITY_LINES:
+                    self._activity.append("  " * session.count("/") + _call_line(event))
+            case ToolFinished():
+                self._running.pop((session, event.call), None)
+        self._changed.set()
+
+    def final(self) -> Post:
+        text = final_text(self._turn.state)
+        if not self._live:
+            return Post(text=text, title=self.title)
+        usage, answer = self._turn.usage, self._turn.state.progress.answer
+        model = answer.model if answer else self._turn.seat.models[0].info.name
+        ended = self._turn.state.ended
+        bound = "at most " if ended and ended.status == "cancelled" else ""  # it never heard
+        footer = f"{model} · {bound}{usage.input_tokens:,} in, {usage.output_tokens:,} out"
+        cost = "cost unknown" if usage.cost is None else show(usage.cost)
+        return Post(text=text, activity=tuple(self._activity), footer=f"{footer} · {cost}")
+
+    async def grow(self, paces: Paces) -> None:
+        """Post previews until cancelled."""
+        place = self._origin.place
+        assert place
+        if not self._live:
+            await _pause(QUIET_SECONDS)
+        shown = Post(text="", final=False)
+        async with asyncio.TaskGroup() as tasks:
+            gives_way = not (self._live or self._platform.adapter.traits.stop_button)
+            has_text = gives_way and self._platform.stream and self._preview().text
+            working = None if has_text else tasks.create_task(self._show_working())
+            while self._platform.stream:
+                await until_room(paces, self._platform, place, edit=bool(shown.text))
+                self._changed.clear()
+                preview = self._preview()
+                if preview != shown and (preview.text or preview.activity):
+                    shown = preview
+                    writes = reply(self._origin, self._job.lease.item.key, preview)
+                    with suppress(LeaseLost):  # the worker ends the turn, once its tools are done
+                        await self._job.commit(*writes)
+                    if working and gives_way:
+                        working.cancel()
+                    await _pause(preview_seconds(self._platform, place))
+                else:
+                    await self._changed.wait()
+
+    def _preview(self) -> Post:
+        texts = [*map(_closed, self._turn.state.progress.said), "".join(self._turn.draft)]
+        text = "\n\n".join(each for each in texts if each.strip())[:PREVIEW_CHARACTERS]
+        if self._running and not self._live:
+            names = ", ".join(dict.fromkeys(self._running.values()))
+            text = f"{_closed(text)}\n\n*Running {escape(names)}…*".lstrip()
+        return Post(text=text, final=False, activity=tuple(self._activity), title=self.title)
+
+    async def _show_working(self) -> None:
+        if self._origin.place and self._platform.connected.is_set():
+            try:
+                await self._platform.adapter.show_working(self._origin.place)
+            except PlatformError as error:
+                logger.warning("%s: %s", self._origin.conversation, error)
+
+
+async def _pause(seconds: float) -> None:
+    """Sleep, and again while the process is behind, since previews would only hold answers up."""
+    for _ in range(_MOST_PAUSES):
+        due = time.monotonic() + seconds
+        await asyncio.sleep(seconds)
+        if time.monotonic() - due < _BEHIND_SECONDS:
+            return
+
+
+def _call_line(started: ToolStarted) -> str:
+    shown = started.arguments
+    with suppress(ValueError, AttributeError):  # a call without arguments may have none at all
+        shown = " ".join(str(value) for value in json.loads(shown).values())
+    line = " ".join(f"{started.tool} {shown[:400]}".split())
+    return line if len(line) <= 100 else f"{line[:99]}…"

@@ -1,0 +1,1 @@
+"""Runs queued work under leases, and sends what is to be posted."""

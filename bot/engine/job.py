@@ -1,0 +1,210 @@
+"""One leased item, and the writes that will be committed under its lease."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+from trunkline.bindings.backoff import Backoff
+from trunkline.bindings.errors import Unavailable
+from trunkline.bot.errors import Conflict, LeaseLost, StoreError
+from trunkline.bot.store.protocol import Fence, Lease, Store
+from trunkline.bot.store.writes import STOP as STOP
+from trunkline.bot.store.writes import Finish, Mark, NotStopped, Postpone, Write
+
+T = TypeVar("T")
+
+PAUSE = "pause"
+CRASH = "crash"
+"""`PAUSE` and `CRASH` are meant for the current holder only: wrap them with `once`."""
+LOST = "lost"
+"""The worker's own signal, for a job whose lease is gone."""
+
+_LONGEST_PAUSE = 2
+
+
+class Stopped(Exception):
+    """The turn is to end, keeping what it has."""
+
+
+class Paused(Exception):
+    """The turn is to wait, and later carry on from its log."""
+
+
+class Crashed(Exception):
+    """The turn is to be dropped, as if its process had died."""
+
+
+_ENDINGS = {STOP: Stopped, PAUSE: Paused, CRASH: Crashed, LOST: LeaseLost}
+
+
+def once(word: str) -> str:
+    """A signal for the present holder alone. A later one finds it there, and takes no notice."""
+    return f"{word}:{secrets.token_hex(4)}"
+
+
+class Job:
+    """Gathers writes for one leased item. Those added with no `await` between go in together."""
+
+    def __init__(
+        self,
+        lease: Lease,
+        store: Store,
+        is_fresh: Callable[[], bool],
+        complain: Callable[[Exception], None],
+    ) -> None:
+        self.lease = lease
+        """Its `mark` follows the job's commits."""
+        self.sums: dict[str, int] = {}
+        """The newest values of the numbers that its commits changed."""
+        self.doomed = ""
+        """Why the item is being given up. Its handler is only to say this, and tidy up."""
+        self.ended = False
+        self._store = store
+        self._is_fresh = is_fresh
+        """Whether the last heartbeat still covers the lease."""
+        self._complain = complain
+        self._pending: list[Write] = []
+        self._step = 0
+        self._committing = asyncio.Lock()
+        self._heard = lease.signal
+        self._word = STOP if lease.signal == STOP else ""
+        self._pausable = True
+        self._scope: asyncio.Timeout | None = None
+
+    async def get(self, keys: Sequence[str]) -> dict[str, bytes]:
+        """Read records, waiting for as long as the store is down."""
+        return await self._when_store_is_up(lambda: self._store.get(keys))
+
+    async def confirm(self) -> None:
+        """Raise `LeaseLost` if another process has the item. Call it before an outside effect."""
+        number, token = self.lease.number, self.lease.token
+        if not self._is_fresh() and not await self._when_store_is_up(
+            lambda: self._store.is_held(number, token)
+        ):
+            raise LeaseLost("This process was silent for longer than store.lease_seconds.")
+
+    async def retry_while_unavailable(self, look_up: Callable[[], Awaitable[T]]) -> T:
+        """Wait out an outage in place. Starting the turn over would pay for its calls again."""
+        backoff = Backoff(_LONGEST_PAUSE)
+        while True:
+            try:
+                return await look_up()
+            except Unavailable as error:
+                self._complain(error)
+            await self.commit()  # or a settled call's reservation is held while we wait
+            await backoff.wait()
+
+    def add(self, *writes: Write) -> None:
+        self._pending += writes
+
+    def discard(self) -> None:
+        self._pending = []
+
+    async def commit(self, *conditional: Write) -> None:
+        """Store what was added, and these. After a `Conflict`, what was added is still pending.
+
+        A turn learns here of any stop that was stored earlier, so no call starts after one.
+        """
+        async with self._committing:
+            if self.ended or not (self._pending or conditional):
+                return None
+            if self.lease.item.queue == "turn" and self._word != STOP:
+                try:
+                    return await self._commit(NotStopped(), *conditional)
+                except Conflict as conflict:
+                    if conflict.write != NotStopped():
+                        raise
+                    self.signal(STOP)
+            await self._commit(*conditional)
+
+    async def finish(self, *writes: Write) -> None:
+        await self.commit(*writes, Finish())
+
+    async def postpone(self, seconds: float, *, attempted: bool) -> None:
+        await self.end_unless_stopped(Postpone(seconds, attempted))
+
+    async def end_unless_stopped(self, *writes: Write) -> None:
+        """Commit writes that end the lease, unless a stop has come since the item was claimed.
+
+        In that case they are dropped, and the item is served again to obey it.
+        """
+        try:
+            await self.commit(*([] if self.lease.signal == STOP else [NotStopped()]), *writes)
+        except Conflict as conflict:
+            if conflict.write != NotStopped():
+                raise
+            await self.commit(Postpone(0, attempted=False))
+
+    def signal(self, signal: str) -> None:
+        if signal and signal != self._heard and self._word != STOP:
+            self._heard, self._word = signal, signal.partition(":")[0]
+            self._react()
+
+    def allow_pause(self, allowed: bool) -> None:
+        """A pause and a lost lease wait for running tools, which must not be left half done."""
+        self._pausable = allowed
+        self._react()
+
+    @asynccontextmanager
+    async def until_stopped(self) -> AsyncIterator[None]:
+        """Cancel the block when a signal comes, or if one has, and raise what it stands for."""
+        if self._word:
+            raise _ENDINGS[self._word]
+        try:
+            async with asyncio.timeout(None) as scope:
+                self._scope = scope
+                yield
+        except TimeoutError:
+            if scope.expired():
+                raise _ENDINGS[self._word] from None
+            raise
+        finally:
+            self._scope = None
+
+    def _react(self) -> None:
+        if self._word and self._scope and not self._scope.expired():
+            waits = self._word in (PAUSE, LOST) and not self._pausable
+            self._scope.reschedule(None if waits else 0)
+
+    async def _when_store_is_up(self, step: Callable[[], Awaitable[T]]) -> T:
+        backoff = Backoff(_LONGEST_PAUSE, first=0.1)
+        while True:
+            try:
+                return await step()
+            except LeaseLost:
+                raise
+            except StoreError as error:
+                self._complain(error)
+            await backoff.wait()
+
+    async def _commit(self, *conditional: Write) -> None:
+        count, writes = len(self._pending), [*self._pending, *conditional]
+        self._step += 1
+        fence = Fence(self.lease.number, self.lease.token, self._step)
+        await self._when_store_is_up(lambda: self._send(writes, fence, count))
+        if not self.ended:  # it may have been frozen since, and a tool or a model is called next
+            await self.confirm()
+
+    async def _send(self, writes: list[Write], fence: Fence, count: int) -> None:
+        """A caller that is cancelled still learns the outcome, so that no write is made twice."""
+        sending = asyncio.ensure_future(self._store.commit(writes, fence))
+        cancelled = None
+        while not sending.done():
+            try:
+                await asyncio.shield(sending)
+            except asyncio.CancelledError as error:
+                cancelled = error
+            except Exception:  # it is raised below, unless a cancellation comes first
+                break
+        if not sending.exception():
+            del self._pending[:count]
+            self.sums |= sending.result()
+            self.ended = isinstance(writes[-1], (Finish, Postpone))
+            for write in writes:
+                if isinstance(write, Mark):
+                    self.lease.mark = write.text
+        if cancelled:
+            raise cancelled
+        sending.result()

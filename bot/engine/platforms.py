@@ -1,0 +1,58 @@
+"""The adapters of one bot, and keeping each connected."""
+
+import asyncio
+import logging
+from dataclasses import dataclass, field
+
+from trunkline.adapters.errors import OutcomeUnknown, TryLater
+from trunkline.adapters.protocol import Adapter, Inbox
+from trunkline.bindings.backoff import Backoff
+from trunkline.bindings.delivery import Scope
+from trunkline.bindings.errors import Unavailable
+from trunkline.bot.engine.tasks import alongside
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Platform:
+    """An adapter under its name in the config, with the settings that the bot applies for it."""
+
+    name: str
+    adapter: Adapter
+    allow: tuple[str, ...] | None = None
+    scope: Scope = "thread"
+    follow_threads: bool | None = None
+    stream: bool = True
+    rate_limit: bool = True
+    connected: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def stay_connected(self) -> None:
+        """Connect, waiting out an outage, until cancelled. Only a wrong set-up makes it fail."""
+        backoff = Backoff(longest=30, first=1)
+        while True:
+            try:
+                async with self.adapter.connect():
+                    logger.info("Connected to %s.", self.name)
+                    self.connected.set()
+                    await asyncio.Future()
+            except (TryLater, OutcomeUnknown) as error:
+                if not backoff.failures:
+                    logger.warning("%s It will be tried until it answers.", error)
+            finally:
+                self.connected.clear()
+            await backoff.wait()
+
+    async def until_connected(self) -> None:
+        """At the start it takes a moment. An outage is waited out elsewhere, holding no slot."""
+        if not self.connected.is_set():
+            try:
+                await asyncio.wait_for(self.connected.wait(), 5)
+            except TimeoutError:
+                raise Unavailable(f"{self.name} is not connected.") from None
+
+    async def listen(self, inbox: Inbox) -> None:
+        """Connect and receive, for an adapter that no other process shares."""
+        async with alongside(self.stay_connected()):
+            await self.connected.wait()
+            await self.adapter.listen(inbox)

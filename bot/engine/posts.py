@@ -1,0 +1,88 @@
+"""What waits in the outbox: a reply as it should stand, however many messages that takes."""
+
+import hashlib
+import time
+from dataclasses import dataclass, field
+
+from trunkline.adapters.markdown import escape
+from trunkline.adapters.messages import Button, Outgoing, Place
+from trunkline.agents.log.codec import Codec
+from trunkline.bot.engine.work import Origin
+from trunkline.bot.store.writes import Enqueue, Item
+
+
+@dataclass(slots=True, kw_only=True)
+class Post:
+    """A later post with the same key replaces it: in the outbox, or by edits once it is sent."""
+
+    text: str
+    """Markdown. If it is empty, what was posted under the key is removed."""
+    buttons: tuple[Button, ...] = ()
+    file: tuple[str, str] | None = None
+    """The name and text of a file that goes before it, or if it is refused, messages do."""
+    blob: tuple[str, str, str] | None = None
+    """Any file that goes before it: its name, and the log and name under which it waits in the
+    store. If it is refused, a sentence says so."""
+    private: bool = False
+    final: bool = True
+    activity: tuple[str, ...] = ()
+    footer: str = ""
+    title: str = ""
+
+
+@dataclass(slots=True)
+class Attempt:
+    """A call that may have had an effect which no receipt shows."""
+
+    post: str
+    """The post's key."""
+    message: Outgoing
+    at: float
+    message_id: str | None = None
+
+
+@dataclass(slots=True)
+class Addressed:
+    adapter: str
+    place: Place
+    post: Post
+    person: str
+    """Whom it answers."""
+    at: float = field(default_factory=time.time)
+    failure: str = ""
+    """Why it was set aside, if it was."""
+    stray: Attempt | None = None
+    """With this, the post is not to be sent. A call for it outlived its lease, and may have landed
+    after another process's."""
+
+
+ADDRESSED = Codec[Addressed](Addressed)
+
+
+def plain(text: str) -> Post:
+    """Lines of text that are to be read as they are written."""
+    return Post(text="\n".join(map(escape, text.splitlines())))
+
+
+def digest(*parts: object) -> str:
+    return hashlib.blake2b(repr(parts).encode(), digest_size=10).hexdigest()
+
+
+def reply(origin: Origin, key: str, post: Post, *, aside: bool = False) -> list[Enqueue]:
+    """The write that sends a post to where `origin` was said. None if that is no platform.
+
+    A conversation's posts go out in order. In a group, one that is `aside` keeps its order only
+    among that person's, and holds up nobody else. Posts that share a key must agree on it.
+    """
+    if not origin.place:
+        return []
+    own_lane = aside and not origin.place.direct
+    item = Item(
+        queue="outbox",
+        lane=f"{origin.conversation}/{origin.person}" if own_lane else origin.conversation,
+        key=digest(origin.conversation, key),
+        conversation=origin.conversation,
+        body=ADDRESSED.encode(Addressed(origin.adapter, origin.place, post, origin.person)),
+        pool=origin.pool,
+    )
+    return [Enqueue(item)]

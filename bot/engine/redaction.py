@@ -1,0 +1,96 @@
+"""Keeping configured secrets out of logs, replies and what models read."""
+
+import json
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from urllib.parse import quote, unquote, urlsplit
+
+from pydantic import BaseModel, JsonValue, SecretStr
+from pydantic_core import from_json
+
+from trunkline.adapters.terminal.text import COLOUR
+
+Redact = Callable[[str], str]
+
+
+def conceal(text: str, redact: Redact) -> str:
+    """Printing drops colours, which would join the halves of a secret that `grep` has coloured."""
+    if "\x1b" in text and redact(plain := COLOUR.sub("", text)) != plain:
+        text = plain
+    return redact(text)
+
+
+def conceal_json(text: str, redact: Redact) -> str:
+    """For a call's arguments. They stay as the model wrote them unless they hold a secret."""
+    if "\\" in text:
+        value = read_arguments(text)
+        if (concealed := conceal_all(value, redact)) != value:
+            text = json.dumps(concealed, ensure_ascii=False)
+    return conceal(text, redact)
+
+
+def conceal_all(value: JsonValue, redact: Redact, json_key: str | None = None) -> JsonValue:
+    """A string under `json_key` is JSON text itself."""
+    match value:
+        case str():
+            return conceal(value, redact)
+        case list():
+            return [conceal_all(each, redact, json_key) for each in value]
+        case dict():
+            return {
+                key: conceal_json(each, redact)
+                if key == json_key and isinstance(each, str)
+                else conceal_all(each, redact, json_key)
+                for key, each in value.items()
+            }
+    return value
+
+
+def read_arguments(text: str) -> JsonValue:
+    """None if the model wrote something that is not JSON, or that nests too deeply."""
+    try:
+        value: JsonValue = from_json(text, allow_inf_nan=False)
+    except ValueError:
+        return None
+    return value
+
+
+SHORTEST = 8
+"""A shorter value, such as the key "none" of a local server, is an ordinary word too."""
+
+
+class Redactor:
+    """Call it with a text to have each secret in it replaced."""
+
+    def __init__(self, secrets: Iterable[str], changing: Sequence[Collection[str]] = ()) -> None:
+        """`changing` holds keys that are fetched while the bot runs, and is read at each call."""
+        self._changing = changing
+        # "Bearer abc" is leaked by "abc" alone.
+        parts = {part for secret in secrets for part in (secret, secret.rpartition(" ")[2])}
+        forms = {form for p in parts if len(p) >= SHORTEST for form in (p, quote(p, safe=""))}
+        self._secrets = sorted(forms, key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        # A copy, since a thread may log while a key is added.
+        fetched = [key for keys in self._changing for key in tuple(keys) if len(key) >= SHORTEST]
+        encoded = [quote(key, safe="") for key in fetched if "%" in text]
+        for secret in (*fetched, *encoded, *self._secrets):
+            text = text.replace(secret, "[redacted]")
+        return text
+
+
+def secrets_in(value: object) -> Iterator[str]:
+    """Every secret anywhere in some settings."""
+    match value:
+        case SecretStr():
+            text = value.get_secret_value()
+            if not text.startswith(("sqlite:", "redis:", "rediss:", "redis+")):
+                yield text
+            elif password := urlsplit(text).password:  # the rest of a store's URL is worth reading
+                yield from (password, unquote(password))
+        case BaseModel():
+            yield from secrets_in(dict(value))
+        case Mapping():
+            yield from secrets_in(list(value.values()))
+        case list() | tuple():
+            for each in value:
+                yield from secrets_in(each)

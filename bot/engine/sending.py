@@ -1,0 +1,251 @@
+"""One attempt to make a platform show one post, by sends, edits and deletes."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+
+from trunkline.adapters.errors import MessageGone, Misconfigured, Rejected
+from trunkline.adapters.markdown import code_block, escape
+from trunkline.adapters.messages import Outgoing, Upload
+from trunkline.agents.log.codec import Codec
+from trunkline.bot.engine import pacing
+from trunkline.bot.engine.job import Job
+from trunkline.bot.engine.platforms import Platform
+from trunkline.bot.engine.posts import ADDRESSED, Addressed, Attempt, digest
+from trunkline.bot.engine.work import WEEK
+from trunkline.bot.store.protocol import Store
+from trunkline.bot.store.writes import Mark, Put, PutBlob
+
+logger = logging.getLogger(__name__)
+
+RECEIPTS = "receipt/"
+CONTESTED = "contested/"
+
+MAX_PARTS = 5
+"""A longer answer arrives as its beginning and a file."""
+
+_BEGINNING_PARTS = 2
+_BEGINNING_CHARACTERS = 100_000
+"""More than `MAX_PARTS` hold on any platform, so no more is rendered to find the beginning."""
+_WHOLE_ANSWER = "answer.md"
+_RENDER_IN_THREAD = 4000
+_UNSURE = ""
+"""The digest of a message that may show an earlier text."""
+
+
+@dataclass(slots=True)
+class Receipt:
+    """What the platform has of one post."""
+
+    parts: list[tuple[str, str]] = field(default_factory=list)
+    """Each message's ID, and a digest of what it shows."""
+    uploaded: bool = False
+    refusal: str = ""
+    """Why the platform would not take the file."""
+    stand_ins: int = 0
+    """How many of the parts take that file's place. Like a file, they outlast a new text."""
+    contested: bool = False
+    """Whether an attempt was cut short. Its call may yet arrive, so the post is kept to mend it."""
+
+
+RECEIPT = Codec[Receipt](Receipt)
+_ATTEMPT = Codec[Attempt](Attempt)
+
+
+class NoRoom(Exception):
+    """A preview would take a turn that an answer may need."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Sending:
+    job: Job
+    platform: Platform
+    store: Store
+    pacer: pacing.Pacer
+    redact: Callable[[str], str]
+    key: str
+    addressed: Addressed
+    receipt: Receipt
+    last_call: tuple[Attempt, asyncio.Future[str | None]] | None = None
+    """The newest send or edit, which goes on by itself if this is cancelled."""
+
+    @property
+    def _lane(self) -> str:
+        return self.job.lease.item.lane
+
+    async def converge(self) -> None:
+        if self.job.lease.attempt > 1 or self.receipt.contested:
+            self.receipt.contested = True
+            self.job.add(Put(CONTESTED + self.key, ADDRESSED.encode(self.addressed), 86400))
+            self._save()
+        stand_ins = await self._attach()
+        kept = 0 if stand_ins else min(self.receipt.stand_ins, len(self.receipt.parts))
+        self.receipt.stand_ins = kept + len(stand_ins)
+        messages = self._messages([*[""] * kept, *stand_ins, *await self._parts()])
+        if self.job.lease.attempt > 1:
+            await self._recover(messages)
+        for index in range(kept, len(messages)):
+            await self._show(index, messages[index])
+        while len(self.receipt.parts) > len(messages):
+            await self.remove(self.receipt.parts[-1][0])
+            self.receipt.parts.pop()
+            self._save()
+
+    def doubt(self, message_id: str) -> None:
+        """Have the next `converge` edit this message, whatever it was last told to show."""
+        parts = self.receipt.parts
+        parts[:] = [(each, _UNSURE if each == message_id else shown) for each, shown in parts]
+
+    async def remove(self, message_id: str) -> None:
+        await self._reserve_send(edit=True)
+        await self.platform.adapter.delete(self.addressed.place, message_id)
+
+    async def copies(self, attempt: Attempt) -> list[str]:
+        try:
+            return await self.platform.adapter.find(
+                self.addressed.place, attempt.message, attempt.at
+            )
+        except Rejected as error:  # with no right to read, a second copy beats none
+            logger.warning("%s: %s", self._lane, error)
+            return []
+
+    async def _attach(self) -> list[str]:
+        """Upload the post's file. If it is refused, returns the messages that take its place."""
+        post = self.addressed.post
+        if post.file:
+            name, text = post.file[0], self.redact(post.file[1])
+            if not await self._upload(Upload(name, text.encode())):
+                note = f"I cannot attach files here, so this is all of {escape(name)}:"
+                return await self._render(f"{note}\n{code_block(text)}")
+        elif post.blob:
+            name, log, blob = post.blob
+            if (data := await self.store.blob(log, blob)) is not None:
+                await self._upload(Upload(name, data))
+                self.job.add(PutBlob(log, blob, None))
+            if refusal := self.receipt.refusal:
+                return await self._render(escape(f"I could not send the file {name}. {refusal}"))
+        return []
+
+    async def _upload(self, file: Upload) -> bool:
+        """Upload it unless that is settled, and return whether the platform has it."""
+        if not (self.receipt.uploaded or self.receipt.refusal):
+            await self._reserve_send(edit=False)
+            try:
+                await self.platform.adapter.upload(self.addressed.place, file)
+                self.receipt.uploaded = True
+            except (Rejected, Misconfigured) as error:  # the latter, when it lacks a scope
+                logger.warning("%s: a file was refused. %s", self._lane, error)
+                self.receipt.refusal = self.redact(str(error)) or "It was refused."
+            self._save()
+        return self.receipt.uploaded
+
+    async def _parts(self) -> list[str]:
+        post = self.addressed.post
+        text = self.redact(post.text)
+        if post.private or self.platform.adapter.traits.live:  # everybody would see a file
+            return await self._render(text)
+        parts = await self._render(text[:_BEGINNING_CHARACTERS])
+        if len(parts) <= MAX_PARTS and len(text) <= _BEGINNING_CHARACTERS:
+            return parts
+        if not post.final:
+            return parts[:MAX_PARTS]
+        if not await self._upload(Upload(_WHOLE_ANSWER, text.encode())):
+            return await self._render(text)
+        note = f"*That is the beginning. The whole answer is in the file `{_WHOLE_ANSWER}`.*"
+        return [*parts[:_BEGINNING_PARTS], *await self._render(note)]
+
+    async def _render(self, text: str) -> list[str]:
+        if len(text) > _RENDER_IN_THREAD:
+            return await asyncio.to_thread(self.platform.adapter.render, text)
+        return self.platform.adapter.render(text) if text.strip() else []
+
+    def _messages(self, parts: list[str]) -> list[Outgoing]:
+        post = self.addressed.post
+        if post.activity and not parts:
+            parts = [""]
+        messages = [
+            Outgoing(
+                key=f"{self.key}{index}",
+                text=part,
+                first=not index,
+                private=post.private,
+                final=post.final,
+                title="" if index else post.title,
+            )
+            for index, part in enumerate(parts)
+        ]
+        if messages and (post.buttons or post.activity or post.footer):
+            activity = tuple(map(self.redact, post.activity))
+            last = replace(
+                messages[-1], buttons=post.buttons, activity=activity, footer=post.footer
+            )
+            messages[-1] = last
+        return messages
+
+    async def _recover(self, messages: list[Outgoing]) -> None:
+        """After a crash or a cut connection, the last call may have worked and left no receipt."""
+        parts, mark = self.receipt.parts, self.job.lease.mark
+        parts[:] = [(message_id, _UNSURE) for message_id, _ in parts]
+        self._save()
+        attempts = [_ATTEMPT.decode(mark.encode())] if mark else []
+        attempts += [
+            Attempt(self.key, each, self.addressed.at) for each in messages[len(parts) :][:1]
+        ]
+        for attempt in attempts:
+            if attempt.message.key != f"{self.key}{len(parts)}":
+                continue
+            known = [message_id for message_id, _ in parts]
+            if found := [each for each in await self.copies(attempt) if each not in known]:
+                parts.append((found[0], _UNSURE))
+                self._save()
+        if len(parts) < len(messages):
+            logger.info("%s: an earlier send left no trace, so it is made again.", self._lane)
+
+    async def _show(self, index: int, message: Outgoing) -> None:
+        adapter, place, parts = self.platform.adapter, self.addressed.place, self.receipt.parts
+        shown = digest(message.text, message.buttons, adapter.traits.live and message)
+        if index < len(parts):
+            message_id, before = parts[index]
+            if before == shown:
+                return None
+            await self._reserve_send(edit=True)
+            try:
+                await self._call(message, adapter.edit(place, message_id, message), message_id)
+            except MessageGone:
+                message = replace(message, key=digest(message.key, message_id))
+            else:
+                parts[index] = (message_id, shown)
+                return self._save()
+        if message.buttons or not message.final:
+            # A newer post may replace this one, and recovery must look for what was really sent.
+            self.job.add(Mark(_ATTEMPT.encode(Attempt(self.key, message, time.time())).decode()))
+        await self._reserve_send(edit=False)
+        sent = await self._call(message, adapter.send(place, message))
+        assert sent
+        parts[index : index + 1] = [(sent, shown)]
+        self._save()
+
+    async def _call(
+        self, message: Outgoing, call: Awaitable[str | None], message_id: str | None = None
+    ) -> str | None:
+        running = asyncio.ensure_future(call)
+        self.last_call = (Attempt(self.key, message, time.time(), message_id), running)
+        return await asyncio.shield(running)
+
+    async def _reserve_send(self, *, edit: bool) -> None:
+        place, person = self.addressed.place, self.addressed.person
+        limits = pacing.paces(self.platform, place, edit=edit)
+        if not self.addressed.post.final and not await pacing.has_room(self.store, limits):
+            raise NoRoom
+        await self.job.commit()  # so that at most one call is ever without its receipt
+        self.last_call = None
+        # Asides count apart, or a person's flood would stall the lane that they share with others.
+        aside = self._lane != self.job.lease.item.conversation
+        own = pacing.allowance(self.platform, place, f"{person}/aside" if aside else person)
+        await self.pacer.reserve_send(own | limits, person)
+        await self.job.confirm()
+
+    def _save(self) -> None:
+        self.job.add(Put(RECEIPTS + self.key, RECEIPT.encode(self.receipt), WEEK))

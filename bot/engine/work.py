@@ -1,0 +1,221 @@
+"""What waits in the inbox. It is stored, so a field may be added but never changed."""
+
+import time
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue
+
+from trunkline.adapters.messages import Attachment, Place, Quoted
+from trunkline.agents.log.codec import Codec
+from trunkline.agents.log.entries import Decided, TaskFinished
+from trunkline.agents.messages import Media
+from trunkline.agents.models.protocol import Thinking
+from trunkline.bindings.delivery import DeliveryId
+from trunkline.bot.features.hooks.notification import Notification
+from trunkline.bot.features.schedules.firing import Firing
+from trunkline.bot.features.shell.script import Script
+from trunkline.bot.store.writes import SHARED, Enqueue, Item, Queue
+
+WEEK = 7 * 86400
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Options:
+    """What `trunkline run` or a hook asks for beyond an answer."""
+
+    agent: str | None = None
+    """The agent when no level has one."""
+    cwd: str | None = None
+    """The directory when no level has one."""
+    thinking: Thinking | None = None
+    approve_all: bool = False
+    schema: dict[str, JsonValue] | None = None
+    until_exit: bool = False
+    max_cost: Decimal | None = None
+    tools: tuple[str, ...] | None = None
+    """Narrows the agent's tools, and its subagents'."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Origin:
+    """Who started some work, and where. Approvals and background tasks carry it along."""
+
+    conversation: str
+    person: str
+    key: str
+    """The first message's. All the work that follows from it shares one `turn` budget."""
+    adapter: str = ""
+    place: Place | None = None
+    """Where to answer. None if the caller collects the result."""
+    name: str = ""
+    operator: bool = False
+    """Whether the person runs the CLI."""
+    pool: str = SHARED
+    options: Options = Options()
+    collect: tuple[str, float | None] | None = None
+    """The key under which its caller fetches the result, and for how long that is kept."""
+    wakes: int = 0
+    """How many background results, one after another, led here."""
+    trigger: str = ""
+    """`hook:NAME` or `schedule:ID`, if no person's message started it."""
+
+    @property
+    def delivery(self) -> DeliveryId:
+        return DeliveryId.parse(self.conversation)
+
+    @property
+    def channel_id(self) -> str:
+        return ":".join(self.conversation.split(":")[:2])
+
+
+@dataclass(slots=True, kw_only=True)
+class Message:
+    """Words for the agent."""
+
+    kind: Literal["message"] = "message"
+    text: str
+    attachments: tuple[Attachment, ...] = ()
+    media: tuple[Media, ...] = ()
+    """Files that the session already has."""
+    session: str | None = None
+    """None means the conversation's current one."""
+    context: str = ""
+    """Quoted material from others, which the model reads before the text."""
+    title: str = ""
+    """What to name a session that it opens after, if not after the text."""
+    replied_to: Quoted | None = None
+    missed_after: str | None = None
+    """Its thread is to be read after this message or, if that is empty, from the start."""
+    album: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CommandLine:
+    """A command or a click."""
+
+    kind: Literal["command"] = "command"
+    name: str
+    arguments: str = ""
+    private: bool = False
+    outside: bool = False
+    """Whether it was typed in a channel where only threads are conversations."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Refusal:
+    """A message was past a limit, and its sender is to be told."""
+
+    kind: Literal["refusal"] = "refusal"
+    text: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Task:
+    """A subagent's work in the background."""
+
+    kind: Literal["task"] = "task"
+    session: str
+    agent: str
+    parent: str
+    cwd: str
+    prompt: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Resume:
+    """A decision for a session that waits."""
+
+    kind: Literal["resume"] = "resume"
+    session: str
+    decision: Decided
+    task: Task | None = None
+    stop: bool = False
+    """Whether to end the turn instead of carrying it on."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Wake:
+    """A background task's result, for its parent."""
+
+    kind: Literal["wake"] = "wake"
+    session: str
+    result: TaskFinished
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Expiry:
+    """The time for a decision has run out."""
+
+    kind: Literal["expiry"] = "expiry"
+    ask: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Title:
+    """A session needs a title from a model."""
+
+    kind: Literal["title"] = "title"
+    session: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Revert:
+    """An operator takes a session back: to an index, or else by so many messages."""
+
+    kind: Literal["revert"] = "revert"
+    session: str
+    to: int | None = None
+    invocations: int = 1
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Delete:
+    """An operator deletes a session."""
+
+    kind: Literal["delete"] = "delete"
+    session: str
+
+
+What = (
+    (Message | CommandLine | Refusal)
+    | (Task | Resume | Wake | Expiry | Title)
+    | (Revert | Delete | Script)
+    | (Notification | Firing)
+)
+
+
+@dataclass(slots=True)
+class Work:
+    """One inbox item."""
+
+    origin: Origin
+    what: Annotated[What, Field(discriminator="kind")]
+    at: float = field(default_factory=time.time)
+
+    def enqueue(
+        self,
+        queue: Queue,
+        lane: str,
+        key: str,
+        *,
+        gate: str = "",
+        delay: float = 0,
+        cap: int | None = None,
+    ) -> Enqueue:
+        item = Item(
+            queue=queue,
+            lane=lane,
+            key=key,
+            conversation=self.origin.conversation,
+            body=WORK.encode(self),
+            pool=self.origin.pool,
+            gate=gate,
+            delay=delay,
+        )
+        return Enqueue(item, cap)
+
+
+WORK = Codec[Work](Work)

@@ -1,0 +1,1 @@
+"""Holds each thing that a bot could do without, in one file or folder."""

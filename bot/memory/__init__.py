@@ -1,1 +1,0 @@
-"""Short notes that outlast a session, kept for each channel or direct chat."""

@@ -1,1 +1,0 @@
-"""From a stored post to a platform: the one way to send."""

@@ -1,1 +1,0 @@
-"""Who may do what, who must agree, and the record of it."""

@@ -1,1 +1,0 @@
-"""Building a bot's parts, and keeping its process running."""

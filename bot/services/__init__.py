@@ -1,0 +1,1 @@
+"""Keeps the rules and the state that all turns share: access, approvals, bindings, money."""

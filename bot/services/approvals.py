@@ -1,0 +1,266 @@
+"""A request that waits for a person, and the writes that end it once."""
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from typing import Annotated
+
+from pydantic import Field, ValidationError
+
+from trunkline.adapters.messages import Place
+from trunkline.agents.log.codec import Codec
+from trunkline.agents.log.entries import Ask, Decided
+from trunkline.agents.tools.tool import ToolError
+from trunkline.agents.tools.workspace import WORKSPACE_TOOLS
+from trunkline.bindings.delivery import DeliveryId
+from trunkline.bot.config.tables import ApprovalsTable, Approver
+from trunkline.bot.engine.platforms import Platform
+from trunkline.bot.engine.posts import plain, reply
+from trunkline.bot.engine.work import WEEK, Expiry, Origin, Resume, Task, Work
+from trunkline.bot.errors import BadCommand, Refused
+from trunkline.bot.services.access import Access
+from trunkline.bot.services.audit import audited
+from trunkline.bot.services.cards import DECIDERS, closed_card, is_confirmation, open_card
+from trunkline.bot.store.protocol import Records, all_records
+from trunkline.bot.store.writes import Drop, Enqueue, Expect, Put, Withdraw, Write
+
+logger = logging.getLogger(__name__)
+
+
+WAITING = "waiting/"
+SETTLED = "settled/"
+EXPIRY_LANE = "expiry/"
+_CLOSERS = "closer/"
+"""Who ended the last request of each type in each conversation."""
+_DAY = 86400
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request:
+    """An `Ask`, with all that it takes to resume its turn after a restart."""
+
+    ask: Ask
+    origin: Origin
+    asked_in: Origin
+    """`origin` with the card's place, if that is another."""
+    session: str
+    """The session to resume: the conversation's own, or a background task's."""
+    task: Task | None
+    expires: float
+    at: float = field(default_factory=time.time)
+    stored: Annotated[bytes, Field(exclude=True)] = b""
+    """The bytes that it was read from. Another version may encode the same request differently."""
+
+    @property
+    def requester(self) -> str:
+        return named(self.origin.name, self.origin.person)
+
+    def is_asked_in(self, there: Origin) -> bool:
+        """Whether its card is in that channel. One that was sent to a person is in their chat."""
+        theirs = there.person if there.place and there.place.direct else None
+        return self.asked_in.channel_id in (there.channel_id, theirs)
+
+
+REQUEST = Codec[Request](Request)
+
+
+def read_request(stored: bytes) -> Request:
+    return replace(REQUEST.decode(stored), stored=stored)
+
+
+def close(
+    request: Request, decided: Decided, who: Origin, verb: str, outcome: str, shown: str = ""
+) -> list[Write]:
+    """Settle a request, if nobody else has: update its card, and hand the decision to its turn."""
+    ask = request.ask
+    resume = Resume(
+        session=request.session, decision=decided, task=request.task, stop=verb == "cancelled"
+    )
+    lane = request.session if request.task else request.origin.conversation
+    return [
+        Expect(WAITING + ask.id, request.stored),
+        Drop(WAITING + ask.id),
+        Put(SETTLED + ask.id, outcome.encode(errors="replace"), WEEK),
+        Put(closer_key(request), who.person.encode(), _DAY),
+        Withdraw("control", EXPIRY_LANE + ask.id, ask.id),
+        Work(request.origin, resume).enqueue("turn", lane, f"resume/{ask.id}"),
+        *reply(request.asked_in, ask.id, closed_card(ask, request.requester, shown or outcome)),
+        audited(who, ask.type, f"{ask.tool} {ask.id} for {ask.person}", "waiting", verb),
+    ]
+
+
+def expire(request: Request) -> list[Write]:
+    decided = Decided(ask=request.ask.id, approved=False, text="Nobody decided in time.")
+    nobody = replace(request.origin, person="trunkline")
+    return close(request, decided, nobody, "expired", "It expired, which counts as a denial.")
+
+
+def cancel(request: Request, who: Origin) -> list[Write]:
+    decided = Decided(ask=request.ask.id, approved=False, text="It was stopped.", person=who.person)
+    return close(request, decided, who, "cancelled", f"Stopped by {named(who.name, who.person)}.")
+
+
+def void(request: Request, who: Origin) -> list[Write]:
+    """As `cancel`, for a turn that is gone and so is not to be told."""
+    writes = cancel(request, who)
+    return [w for w in writes if not (isinstance(w, Enqueue) and w.item.queue == "turn")]
+
+
+def closer_key(request: Request) -> str:
+    return f"{_CLOSERS}{request.ask.type}/{request.asked_in.conversation}"
+
+
+def named(name: str, person: str) -> str:
+    """People choose their own names, so the ID is always given."""
+    return person if name in ("", person) else f"{name} ({person})"
+
+
+@dataclass(frozen=True, slots=True)
+class Approvals:
+    table: ApprovalsTable
+    access: Access
+    platforms: Mapping[str, Platform]
+    records: Records
+
+    async def route(self, origin: Origin, ask: Ask) -> Origin:
+        """Where to put the card. With nobody to ask, the `ToolError` tells the model why."""
+        by = self._rule(ask)
+        if origin.operator or await self._has_approver(origin, by):
+            return origin
+        if not self.table.to:
+            raise ToolError(
+                f"This call was denied at once: it needs the approval of {DECIDERS[by]}, and there "
+                "is none to ask here. An owner can set `to` under [approvals] in the config."
+            )
+        to = DeliveryId.parse(self.table.to)
+        place = Place(channel=to.channel, thread=to.thread, user=to.user, direct=bool(to.user))
+        return replace(origin, conversation=self.table.to, adapter=to.adapter, place=place)
+
+    async def open(
+        self, origin: Origin, asks: Sequence[Ask], session: str, task: Task | None
+    ) -> list[Write]:
+        """Store and post those of a session's asks that nobody has been asked yet."""
+        known = await self.records.get([p + ask.id for ask in asks for p in (WAITING, SETTLED)])
+        writes: list[Write] = []
+        for ask in asks:
+            if WAITING + ask.id in known or SETTLED + ask.id in known:
+                continue
+            try:
+                asked_in = await self.route(origin, ask)
+            except ToolError:
+                asked_in = origin  # the last approver has just gone, so it will expire
+            seconds = self.table.expire_seconds
+            request = Request(
+                ask=ask,
+                origin=replace(origin, name=await self.access.name(origin)),
+                asked_in=asked_in,
+                session=session,
+                task=task,
+                expires=time.time() + seconds,
+            )
+            direct = bool(asked_in.place and asked_in.place.direct)
+            card = open_card(ask, request.requester, self._rule(ask), direct=direct)
+            expiry = Work(origin, Expiry(ask=ask.id))
+            writes += [
+                Put(WAITING + ask.id, REQUEST.encode(request)),
+                expiry.enqueue("control", EXPIRY_LANE + ask.id, ask.id, delay=seconds),
+                *reply(asked_in, ask.id, card),
+            ]
+            if asked_in is not origin:
+                note = (
+                    f"I have asked for approval to run {ask.tool}, and will carry on if I get it."
+                )
+                writes += reply(origin, f"{ask.id}/note", plain(note))
+        return writes
+
+    async def get(self, id: str) -> Request:
+        found = await self.records.get([WAITING + id, SETTLED + id])
+        if WAITING + id in found:
+            return read_request(found[WAITING + id])
+        if SETTLED + id in found:
+            raise BadCommand(f"That request is closed. {found[SETTLED + id].decode()}")
+        raise BadCommand(f"No request {id} is waiting. It may have expired.")
+
+    async def waiting(self) -> list[Request]:
+        """Oldest first. One that this version cannot read is left to a replica that can."""
+        found = []
+        async for id, stored in all_records(self.records, WAITING):
+            try:
+                found.append(read_request(stored))
+            except ValidationError:
+                logger.warning("This version cannot read the request %s, and passes it over.", id)
+        return sorted(found, key=lambda request: request.at)
+
+    async def may_mistake(self, person: str, request: Request) -> bool:
+        """Whether the request before this one has lately ended without that person's doing."""
+        closers = await self.records.get([closer_key(request)])
+        return any(closer.decode() != person for closer in closers.values())
+
+    async def decide(
+        self, decider: Origin, request: Request, *, approved: bool, text: str = ""
+    ) -> list[Write]:
+        """The one check, for a button and a typed command alike."""
+        if time.time() > request.expires:
+            raise BadCommand("That request has expired.")
+        await self._check(decider, request)
+        verb = "Denied"
+        if approved:
+            verb = "Answered" if request.ask.type == "question" else "Approved"
+        outcome = f"{verb} by {named(await self.access.name(decider), decider.person)}"
+        decided = Decided(ask=request.ask.id, approved=approved, text=text, person=decider.person)
+        shown = f"{outcome}: {text[:300]}" if text else f"{outcome}."
+        return close(request, decided, decider, verb.lower(), f"{outcome}.", shown)
+
+    def _rule(self, ask: Ask) -> Approver:
+        """Keys rank as in `[permissions]`: the tool's name, its group, then the longest glob."""
+        if ask.type == "question":
+            return "requester"
+        name, by = ask.tool.lower(), {key.lower(): who for key, who in self.table.by.items()}
+        groups = [tool.permission for tool in WORKSPACE_TOOLS if tool.name == name]
+        globs = sorted((key for key in by if fnmatchcase(name, key)), key=len, reverse=True)
+        return next((by[key] for key in (name, *groups, *globs) if key and key in by), "admin")
+
+    async def _has_approver(self, origin: Origin, by: Approver) -> bool:
+        place, platform = origin.place, self.platforms.get(origin.adapter)
+        if not place or not platform:
+            return False
+        if by == "requester":
+            return True
+        if by != "second_admin" and await self.access.has(origin, by):
+            return True
+        if place.direct:
+            return False
+        people = set(self.access.owners)
+        if by != "owner":
+            if place.group in (platform.allow or ()):
+                return True
+            people |= {who for who, g in (await self.access.grants()).items() if g == "admin"}
+        others = people - {origin.person}
+        here = any(person.startswith(f"{platform.name}:") for person in others)
+        return here or platform.adapter.traits.workspace
+
+    async def _check(self, decider: Origin, request: Request) -> None:
+        if decider.operator:
+            return
+        # An admin of one group has no say in another's requests.
+        if not request.is_asked_in(decider):
+            raise Refused("That request can be decided only where its card is.")
+        own = decider.person == request.origin.person
+        if request.ask.type == "question":
+            if not own and is_confirmation(request.ask):
+                raise Refused("Only the person who asked may confirm this. It is still waiting.")
+            if not own:
+                await self.access.require(decider, "admin", "answer a question put to someone else")
+            return
+        by = self._rule(request.ask)
+        match by:
+            case "requester":
+                allowed = own
+            case "second_admin":
+                allowed = not own and await self.access.has(decider, "admin")
+            case role:
+                allowed = await self.access.has(decider, role)
+        if not allowed:
+            raise Refused(f"Only {DECIDERS[by]} may decide this. It is still waiting.")

@@ -1,0 +1,245 @@
+"""Setting, clearing and locking a binding: one set of rules for chat and the command line."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from trunkline.bindings.errors import BindingError, nearest
+from trunkline.bindings.kinds import CWD, EVERY_AGENT, MODEL, Binding, Kind, submodel_slot
+from trunkline.bindings.levels import LEVELS, Level, Position
+from trunkline.bindings.resolver import Bindings, Hit, Resolution
+from trunkline.bindings.roles import Role, reaches
+from trunkline.bot.config.load import Config
+from trunkline.bot.engine.work import Origin
+from trunkline.bot.errors import Refused
+from trunkline.bot.services.access import Access
+from trunkline.bot.services.audit import audited
+from trunkline.bot.services.binding_reader import (
+    BINDING,
+    BINDINGS,
+    BindingReader,
+    InForce,
+    read_binding,
+)
+from trunkline.bot.store.protocol import Records
+from trunkline.bot.store.writes import Drop, Expect, Put, Write
+
+Label = Callable[[str], str]
+
+
+def where(level: Level) -> str:
+    return "globally" if level == "global" else f"for this {level}"
+
+
+def locked_by(hit: Hit) -> str:
+    return f"locked {where(hit.level)} by {hit.binding.by or 'the config'}"
+
+
+def explain(resolution: Resolution, label: Label) -> str:
+    """Such as "fast (acme/small), set for this channel; hides the global acme/large"."""
+    winner = resolution.winner
+    if winner is None:
+        clauses = [f"{label(resolution.value)}, the default"]
+    else:
+        how = locked_by(winner) if winner.binding.locked else f"set {where(winner.level)}"
+        stale = ", and stale: it no longer exists" if winner.stale else ""
+        clauses = [f"{label(resolution.value)}, {how}{stale}"]
+    others = [hit for hit in resolution.hits if hit is not winner]
+    hidden = [_named(hit, label) for hit in others if not hit.stale]
+    if winner and not any(hit.level == "global" and not hit.stale for hit in resolution.hits):
+        hidden.append(f"the default {label(resolution.default)}")
+    if hidden:
+        clauses.append(f"hides {', '.join(hidden)}")
+    clauses += [f"skips {_named(hit, label)}, which is stale" for hit in others if hit.stale]
+    return "; ".join(clauses)
+
+
+def _named(hit: Hit, label: Label) -> str:
+    whose = "the global" if hit.level == "global" else f"this {hit.level}'s"
+    return f"{whose} {label(hit.binding.value)}"
+
+
+def needs_key(variable: str) -> str:
+    return f"It cannot answer unless the bot is started with {variable} set."
+
+
+RESET = "reset"
+
+_LEVEL_ROLES: dict[Level, Role] = {"global": "owner", "channel": "admin"}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Change:
+    kind: Kind
+    level: Level
+    typed: str = ""
+    """A name or a path, `reset`, or nothing, to lock or unlock what is there."""
+    lock: bool | None = None
+
+    @property
+    def clears(self) -> bool:
+        return self.typed.lower() == RESET
+
+
+@dataclass(frozen=True, slots=True)
+class Planned:
+    """A change that is allowed, and not yet committed."""
+
+    writes: list[Write]
+    summary: str
+    bindings: Bindings
+    """As they will be."""
+
+
+@dataclass(frozen=True, slots=True)
+class BindingEditor:
+    config: Config
+    choices: BindingReader
+    access: Access
+    records: Records
+
+    async def plan(self, origin: Origin, now: InForce, change: Change) -> Planned:
+        kind, level, resolution = change.kind, change.level, now.resolved[change.kind]
+        open_slot = kind.slot(now.position, level, now.agent)
+        await self._check_role(origin, change)
+        await self._check_locks(origin, change, resolution)
+        here = [hit for hit in resolution.hits if hit.level == level]
+        held = next((hit for hit in here if hit.binding.locked), None)
+        if change.clears:
+            slot = held.slot if held else open_slot
+            if slot not in now.bindings.stored:
+                why = ", apart from the config's" if here else ""
+                raise BindingError(f"No {kind.name} is set {where(level)}{why}.")
+            summary = f"Cleared the {kind.name} {where(level)}."
+            return _planned(origin, now.bindings, now.records, {slot: None}, summary)
+        if change.lock is False and not held:
+            raise BindingError(f"The {kind.name} is not locked {where(level)}.")
+        own = held or next((hit for hit in here if not hit.stale), None)
+        if own and not change.typed:
+            binding = replace(own.binding, by=origin.person)
+        else:
+            value = await self._value(origin, now.position, kind, change.typed or resolution.value)
+            binding = self.choices.binding(kind, value, origin.person)
+        locked = bool(held) if change.lock is None else change.lock
+        # Locking or unlocking a global model moves it between its agent's slot and everyone's.
+        updates: dict[str, Binding | None] = {held.slot: None} if held else {}
+        slot = kind.slot(now.position, level, now.agent, locked=locked)
+        updates[slot] = replace(binding, locked=locked)
+        verb = "Locked" if locked else "Unlocked" if held else "Set"
+        whose = f" of {now.agent}" if kind.per_agent and level == "global" and not locked else ""
+        summary = f"{verb} the {kind.name}{whose} {where(level)}: {self._said(kind, binding)}"
+        return _planned(origin, now.bindings, now.records, updates, summary)
+
+    async def plan_submodel(self, origin: Origin, subagent: str, typed: str) -> Planned:
+        await self.access.require_owner_of(origin, None, "set a subagent's model")
+        name = subagent.lower()
+        slot = submodel_slot(name)
+        found = await self.records.get([BINDINGS + slot])
+        before = Bindings({}, {slot: read_binding(found[BINDINGS + slot])} if found else {})
+        if name not in (EVERY_AGENT, *self.choices.subagents) and not found:
+            hint = nearest(name, self.choices.subagents)
+            raise BindingError(f"There is no subagent {subagent}. {hint}")
+        whose = "every subagent" if name == EVERY_AGENT else name
+        if typed.lower() == RESET:
+            if not found:
+                raise BindingError(f"No model is set for {whose}.")
+            return _planned(origin, before, found, {slot: None}, f"Cleared the model of {whose}.")
+        binding = self.choices.binding(MODEL, self.choices.canonical(MODEL, typed), origin.person)
+        summary = f"Set the model of {whose}: {self._said(MODEL, binding)}"
+        return _planned(origin, before, found, {slot: binding}, summary)
+
+    def _said(self, kind: Kind, binding: Binding) -> str:
+        """An owner may name any model, so a slip of the finger is pointed out instead."""
+        label = self.choices.label(kind, binding.value)
+        if kind is not MODEL:
+            return f"{label}."
+        if binding.value not in self.choices.models:
+            label += ", which the config does not list"
+        if variable := self.choices.missing_key(binding.value):
+            return f"{label}. {needs_key(variable)}"
+        return f"{label}."
+
+    async def _check_role(self, origin: Origin, change: Change) -> None:
+        kind, level = change.kind, change.level
+        role = _LEVEL_ROLES.get(level, "member")
+        if level == "channel" and origin.place and origin.place.direct:
+            role = "member"
+        if not reaches(role, kind.role):
+            role = kind.role
+        if change.lock is not None:
+            await self.access.require(origin, "owner", "lock or unlock a binding")
+        deed = f"set the {kind.name} {where(level)}"
+        await self.access.require(origin, role, deed)
+        if level == "global":
+            await self.access.require_owner_of(origin, None, deed)
+
+    async def _check_locks(self, origin: Origin, change: Change, resolution: Resolution) -> None:
+        tidying = change.clears or change.lock is False
+        for hit in reversed(resolution.hits):
+            if not hit.binding.locked or LEVELS.index(hit.level) > LEVELS.index(change.level):
+                continue
+            same = hit.level == change.level
+            may = (hit.binding.by is not None) if same else tidying
+            if not (may and await self.access.has(origin, "owner")):
+                label = self.choices.label(change.kind, hit.binding.value)
+                raise Refused(f"The {change.kind.name} is {locked_by(hit)}, to {label}.")
+
+    async def _value(self, origin: Origin, position: Position, kind: Kind, typed: str) -> str:
+        if kind is CWD:
+            return await self._directory(origin, position, typed)
+        value = self.choices.canonical(kind, typed)
+        listed = kind is not MODEL or value in self.choices.models
+        if not listed and not await self.access.has(origin, "owner"):
+            hint = self.choices.nearest_model(typed)
+            raise Refused(f"Only an owner may name a model that the config does not list. {hint}")
+        deed = f"use the {kind.name} {self.choices.label(kind, value)}"
+        await self.access.require(origin, self.choices.role(kind, value), deed)
+        return value
+
+    async def _directory(self, origin: Origin, position: Position, typed: str) -> str:
+        config, home = self.config, self.choices.home(position.delivery)
+        roots = [home, *config.shared_dirs]
+        if await self.access.has(origin, "owner"):
+            roots.append(config.workspace if self.access.counts_for(origin, None) else home.parent)
+        bases = [*roots, *(shared.parent for shared in config.shared_dirs)]
+        if not Path(typed).name.strip("."):  # it would be found in every base, so it means home
+            bases = [home]
+        return str(await asyncio.to_thread(_find_directory, typed, bases, roots))
+
+
+def _find_directory(typed: str, bases: list[Path], roots: list[Path]) -> Path:
+    try:
+        paths = [(base / typed).resolve() for base in bases]
+        allowed = [path for path in paths if any(map(path.is_relative_to, roots))]
+        found = next((path for path in allowed if path.is_dir()), None)
+    except (OSError, ValueError, RuntimeError):
+        raise BindingError("That is not a usable path.") from None
+    if not allowed:  # said whether or not it exists, so that nobody can probe the disk
+        raise Refused(f"You may bind a directory only inside {', '.join(map(str, roots))}.")
+    if not found:
+        raise BindingError(f"There is no directory {allowed[0]}. Binding never creates one.")
+    return found
+
+
+def _planned(
+    origin: Origin,
+    before: Bindings,
+    records: Mapping[str, bytes],
+    updates: dict[str, Binding | None],
+    summary: str,
+) -> Planned:
+    writes: list[Write] = []
+    for slot, new in updates.items():
+        key, old = BINDINGS + slot, before.stored.get(slot)
+        writes += [
+            Expect(key, records.get(key)),
+            Put(key, BINDING.encode(new)) if new else Drop(key),
+            audited(origin, "bind", slot, _shown(old or before.configured.get(slot)), _shown(new)),
+        ]
+    stored = {slot: binding for slot, binding in {**before.stored, **updates}.items() if binding}
+    return Planned(writes, summary, Bindings(before.configured, stored))
+
+
+def _shown(binding: Binding | None) -> str | None:
+    return f"{binding.value}{' (locked)' if binding.locked else ''}" if binding else None

@@ -1,0 +1,143 @@
+"""What a command is. One registry drives parsing, role checks, `/help` and the native menus."""
+
+import re
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+
+from trunkline.adapters.messages import Button, MenuEntry
+from trunkline.agents.messages import NO_USAGE, Usage
+from trunkline.agents.result import Result
+from trunkline.bindings.levels import Position
+from trunkline.bindings.roles import Role
+from trunkline.bot.engine.job import Job
+from trunkline.bot.engine.posts import Post, plain
+from trunkline.bot.engine.work import CommandLine, Origin
+from trunkline.bot.errors import BadCommand
+from trunkline.bot.services.services import Services
+
+# Phones add full stops, odd spaces, direction marks and curly quotes, and some type a wide slash.
+_LINE = re.compile(
+    r"\s*[/!\uff0f]([A-Za-z][A-Za-z0-9_-]{0,31})(?:@\w+)?(?:[.!?]*\s*|\s+(.*))", re.S
+)
+_INVISIBLE = re.compile(r"[\ufeff\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069]")
+_FOLDERS = re.compile(
+    r"boot|data|dev|etc|home|lib|media|mnt|opt|proc|root|run|s?bin|srv|sys|tmp|usr|var"
+)
+QUOTES = "\"'`\u201c\u201d\u201e\u2018\u2019\u201a\u00ab\u00bb"
+
+
+def parse(text: str) -> CommandLine | None:
+    """The command that a text has the form of, whether or not there is one of that name."""
+    found = _LINE.fullmatch(_INVISIBLE.sub("", text).replace("\xa0", " "))
+    return found and CommandLine(name=found[1].lower(), arguments=(found[2] or "").strip())
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Invocation:
+    """One use of a command. What it adds to `job` is committed with its reply, or not at all."""
+
+    parts: Services
+    registry: "Registry"
+    job: Job
+    origin: Origin
+    arguments: str
+    position: Position
+    """It has no session if the command was given outside any conversation."""
+
+    @property
+    def words(self) -> list[str]:
+        return [bare for word in self.arguments.split() if (bare := word.strip(QUOTES))]
+
+    @property
+    def session(self) -> str:
+        if session := self.position.key("session"):
+            return session
+        raise BadCommand(
+            "Each thread here is its own conversation, and this command is outside them all. "
+            "Mention me with it inside a thread."
+        )
+
+    async def signed(self, text: str) -> str:
+        """In a shared conversation, a change is announced with who made it."""
+        if self.origin.place and self.origin.place.direct:
+            return text
+        return f"{text} (by {await self.parts.access.name(self.origin)})"
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    """A reply in plain text, with the choices that it offers and what it cost."""
+
+    text: str
+    buttons: tuple[Button, ...] = ()
+    usage: Usage = NO_USAGE
+
+
+def outcome_of(answer: Post | Said | str) -> tuple[Post, Result]:
+    """A command's reply as a chat gets it, and as a script does."""
+    if isinstance(answer, Post):
+        return answer, Result(status="completed", text=answer.text)
+    said = Said(answer) if isinstance(answer, str) else answer
+    post = replace(plain(said.text), buttons=said.buttons)
+    return post, Result(status="completed", text=said.text, usage=said.usage)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Command:
+    name: str
+    description: str
+    run: Callable[[Invocation], Awaitable[Post | Said | str]]
+    """Returns the reply: a `Post` in Markdown, or plain text."""
+    usage: str = ""
+    role: Role = "member"
+    aliases: tuple[str, ...] = ()
+    queued: bool = False
+    """Whether it writes to the session's log, and so waits its turn as a message does."""
+    shows: bool = False
+    """Whether, with no arguments, it only shows something. A native one then answers privately."""
+    secret: bool = False
+    """Whether it always answers privately, where the platform can."""
+    suggest: Callable[[Services, Role], Iterable[str]] | None = None
+    """The arguments to offer someone with this role while they type."""
+
+
+class Registry:
+    def __init__(self, commands: Iterable[Command]) -> None:
+        self.commands = list(commands)
+        self._by_name = {name: c for c in self.commands for name in (c.name, *c.aliases)}
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._by_name)
+
+    @property
+    def menu(self) -> list[MenuEntry]:
+        return [
+            MenuEntry(name, c.description, c.usage, suggests=bool(c.suggest))
+            for name, c in self._by_name.items()
+        ]
+
+    def find(self, name: str) -> Command | None:
+        return self._by_name.get(name)
+
+    def read(self, text: str) -> CommandLine | None:
+        """The command that a typed text means, even if it is misspelt. None if it is a message.
+
+        A sentence can open with a path. So an unknown /name makes a message if it is a well-known
+        folder, or if it resembles no command and several words follow it.
+        """
+        line = parse(text)
+        if not line or self.find(line.name) or text.lstrip().startswith("!"):
+            return line
+        if _FOLDERS.fullmatch(line.name):
+            return None
+        is_sentence = len(line.arguments.split(maxsplit=1)) > 1
+        is_slip = get_close_matches(line.name, self._by_name, cutoff=0.7)
+        return None if is_sentence and not is_slip else line
+
+    def is_private(self, line: CommandLine, *, native: bool) -> bool:
+        command = self.find(line.name)
+        return bool(
+            command and (command.secret or (native and command.shows and not line.arguments))
+        )

@@ -1,0 +1,191 @@
+"""Agent and skill files as they are now, and every text that they have had."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from trunkline.agents.agent import Agent
+from trunkline.agents.files import BUILT_IN, markdown_files, read_agent
+from trunkline.agents.foreign import Installed
+from trunkline.agents.frontmatter import read_text
+from trunkline.agents.skills import Skill, parse_skill, skill_files
+from trunkline.bindings.backoff import Backoff
+from trunkline.bindings.errors import ConfigError
+from trunkline.bot.config.load import Config
+from trunkline.bot.engine.posts import digest
+from trunkline.bot.errors import BadCommand, Conflict
+from trunkline.bot.store.protocol import Store
+from trunkline.bot.store.writes import Expect, Put
+
+logger = logging.getLogger(__name__)
+
+_ATTEMPTS = 10
+
+_Stamp = tuple[Path, int, int]
+"""A file, when it changed, and its size."""
+
+
+class Definitions:
+    """`agents` and `skills` are updated in place, so whoever holds them sees each reload."""
+
+    def __init__(
+        self,
+        config: Config,
+        store: Store,
+        check: Callable[[Agent, Path], None],
+        installed: Installed | None = None,
+    ) -> None:
+        self.agents: dict[str, Agent] = {}
+        self.skills: dict[str, Skill] = {}
+        # Without a config, the current directory's agents/ and skills/ are some other project's.
+        self._folder = config.folder if config.file else None
+        self._default = config.tables.bot.agent
+        self._store = store
+        self._check = check
+        self._installed = installed or Installed()
+        self._warnings: dict[str, str] = {}
+        self._built_in = {("agent", path.stem): (path, 0, 0) for path in markdown_files(BUILT_IN)}
+        self._loaded: dict[tuple[str, str], _Stamp] = {}
+        self._scanning = asyncio.Lock()
+        self._next_scan: asyncio.Task[None] | None = None
+        self._scanned = False
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is passed over in files that were written for other programs."""
+        return [warning for name in self.agents if (warning := self._warnings.get(name))]
+
+    def read(self) -> bool:
+        """Read the agents' files without the store. False if one needs its last good revision."""
+        try:
+            for (kind, name), (path, *_) in self._scan().items():
+                if kind == "agent":
+                    self.agents[name] = self._parse(path, read_text(path))[0]
+        except ConfigError:
+            self.agents.clear()
+        return bool(self.agents)
+
+    def refresh(self) -> Awaitable[None]:
+        """Start taking in what has changed. At first, a file with no good text is an error."""
+        if not self._next_scan:  # all who ask before a scan begins can share it
+            self._next_scan = asyncio.create_task(self._rescan())
+        return asyncio.shield(self._next_scan)
+
+    async def store_again(self) -> None:
+        """Number and store every file again, for a store that may have lost them."""
+        async with self._scanning:
+            self._loaded = {key: (path, -1, -1) for key, (path, *_) in self._loaded.items()}
+        await self.refresh()
+
+    async def _rescan(self) -> None:
+        async with self._scanning:
+            self._next_scan = None
+            found = await asyncio.to_thread(self._scan)
+            for (kind, name), stamp in found.items():
+                if self._loaded.get((kind, name)) != stamp:
+                    await self._load(kind, name, stamp[0])
+                    self._loaded[kind, name] = stamp
+            for kind, name in self._loaded.keys() - found.keys():
+                del self._loaded[kind, name]
+                if kind == "skill":
+                    self.skills.pop(name, None)
+                elif name != self._default:
+                    self.agents.pop(name, None)
+            self._scanned = True
+
+    async def revision(self, name: str, number: int) -> Agent:
+        text = await self._text(f"revision/agent/{name}", number)
+        if text is None:
+            key = f"revision/agent/{name}/count"
+            count = int((await self._store.get([key])).get(key, 0))
+            raise BadCommand(f"The agent {name} has revisions 1 to {count}, and no {number}.")
+        agent, _ = self._parse(Path(f"revision {number}", f"{name}.md"), text)
+        return replace(agent, revision=number)
+
+    def _scan(self) -> dict[tuple[str, str], _Stamp]:
+        files: dict[tuple[str, str], Path] = {}
+        if self._folder:
+            own = markdown_files(self._folder / "agents")
+            files |= {("agent", path.stem.lower()): path for path in own}
+            try:
+                skills = skill_files(self._folder / "skills")
+                files |= {("skill", name): path for name, path in skills.items()}
+            except ConfigError:
+                if not self._scanned:
+                    raise
+                files |= {key: s[0] for key, s in self._loaded.items() if key[0] == "skill"}
+        stamps = dict(self._built_in)
+        for key, path in files.items():
+            try:
+                status = path.stat()
+                stamps[key] = (path, status.st_ctime_ns, status.st_size)
+            except OSError:  # reading it will say what is wrong
+                stamps[key] = (path, 0, 0)
+        return stamps
+
+    async def _load(self, kind: str, name: str, path: Path) -> None:
+        try:
+            await self._take(kind, name, path, await asyncio.to_thread(read_text, path))
+        except ConfigError as error:
+            if not self._scanned and not await self._fall_back(kind, name, path):
+                raise
+            known = name in (self.skills if kind == "skill" else self.agents)
+            then = "Its last good revision stays in force." if known else "It is left out."
+            logger.error("%s %s", error, then)
+
+    async def _take(self, kind: str, name: str, path: Path, text: str) -> None:
+        file = f"revision/{kind}/{name}"
+        if kind == "skill":
+            self.skills[name] = parse_skill(name, path, text)
+            await self._number(file, text)
+        else:
+            agent, self._warnings[name] = self._parse(path, text)
+            if self._warnings[name]:
+                logger.warning("%s", self._warnings[name])
+            self.agents[name] = replace(agent, revision=await self._number(file, text))
+
+    async def _fall_back(self, kind: str, name: str, path: Path) -> bool:
+        file = f"revision/{kind}/{name}"
+        for number in (await self._store.get([f"{file}/last"])).values():
+            with suppress(ConfigError):  # the config that it fitted may have changed too
+                await self._take(kind, name, path, await self._text(file, int(number)) or "")
+                return True
+        return False
+
+    async def _text(self, file: str, number: int) -> str | None:
+        found = await self._store.get([f"{file}/{number}"])
+        return next((text.decode() for text in found.values()), None)
+
+    def _parse(self, path: Path, text: str) -> tuple[Agent, str]:
+        agent, warning = read_agent(path, text, self._installed)
+        self._check(agent, path)
+        return agent, warning
+
+    async def _number(self, file: str, text: str) -> int:
+        """The revision that has this text, stored now if it is new."""
+        keys = [f"{file}/{part}" for part in (f"text-{digest(text)}", "count", "last")]
+        by_text, count, last = keys
+        backoff = Backoff(1, first=0.02)
+        while True:
+            found = await self._store.get(keys)
+            number = found.get(by_text) or b"%d" % (int(found.get(count, 0)) + 1)
+            writes: list[Expect | Put] = [] if found.get(last) == number else [Put(last, number)]
+            if by_text not in found:
+                writes += [
+                    Expect(count, found.get(count)),
+                    Put(count, number),
+                    Put(by_text, number),
+                ]
+                writes.append(Put(f"{file}/{number.decode()}", text.encode()))
+            try:
+                if writes:
+                    await self._store.commit(writes)
+            except Conflict:
+                if backoff.failures == _ATTEMPTS:
+                    raise
+                await backoff.wait()  # another process has just numbered one
+                continue
+            return int(number)

@@ -1,0 +1,59 @@
+"""The parts of a running bot, which turns and commands are served with."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from trunkline.agents.events import Event
+from trunkline.agents.executors.protocol import BotExecutor
+from trunkline.agents.mcp.servers import McpServers
+from trunkline.agents.models.catalog import Catalog
+from trunkline.agents.result import Result
+from trunkline.agents.turn import Toolkit
+from trunkline.bot.chat.declarations.plugins import Plugins
+from trunkline.bot.chat.turns.drafts import Drafts
+from trunkline.bot.config.load import Config
+from trunkline.bot.engine.logs import OutageLog
+from trunkline.bot.engine.platforms import Platform
+from trunkline.bot.services.access import Access
+from trunkline.bot.services.approvals import Approvals
+from trunkline.bot.services.binding_editor import BindingEditor
+from trunkline.bot.services.binding_reader import BindingReader
+from trunkline.bot.services.budgets.meter import Budgets
+from trunkline.bot.services.definitions import Definitions
+from trunkline.bot.services.sessions.stored import Sessions
+from trunkline.bot.store.protocol import BackEnd
+
+Watcher = Callable[[str, Event | Result], None]
+"""Hears each event of this process's sessions, and each turn's result once it is stored."""
+TurnWatcher = Callable[[str, int, Result], None]
+"""Hears of each turn once it is stored: its session, the index of its last entry, its result."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Services:
+    config: Config
+    store: BackEnd
+    platforms: dict[str, Platform]
+    catalog: Catalog
+    kit: Toolkit
+    plugins: Plugins
+    definitions: Definitions
+    drafts: Drafts
+    mcp: McpServers
+    executors: Mapping[str | None, BotExecutor]
+    """By toolserver. None is this machine."""
+    sessions: Sessions
+    access: Access
+    choices: BindingReader
+    changes: BindingEditor
+    budgets: Budgets
+    approvals: Approvals
+    outages: OutageLog
+    watchers: list[Watcher] = field(default_factory=list)
+    turn_watchers: list[TurnWatcher] = field(default_factory=list)
+    compact_watchers: list[Callable[[str, int], None]] = field(default_factory=list)
+    """Likewise for `/compact`, which is no turn and has no result."""
+
+    def tell(self, session: str, news: Event | Result) -> None:
+        for watcher in self.watchers:
+            watcher(session, news)

@@ -1,1 +1,0 @@
-"""What starts a turn when nobody has written: webhooks and schedules."""

@@ -1,0 +1,152 @@
+"""Traces, as a collector gets them."""
+
+import json
+
+import pytest
+from aiohttp import web
+
+from trunkline.bindings.delivery import SessionId
+from trunkline.bindings.errors import ConfigError, TrunklineError
+from trunkline.bot.app.assembly import assemble
+from trunkline.bot.config.load import load_config
+from trunkline.bot.features.monitoring.otlp import send_session
+from trunkline.bot.testing import Call, Failure, Reply, until
+
+OPS = '''
+from trunkline.agents import tool
+
+@tool(ask=True)
+def deploy(service: str) -> str:
+    """Deploy."""
+    return f"deployed {service}"
+'''
+
+
+def tree(spans, parent=None):
+    below = (span for span in spans if span.get("parentSpanId") == parent)
+    in_order = sorted(below, key=lambda span: int(span["startTimeUnixNano"]))
+    return [(span["name"], *tree(spans, span["spanId"])) for span in in_order]
+
+
+async def test_a_turn_is_a_trace_with_no_content(rig, slack, model, collector):
+    headers = {"Authorization": "Basic c2VjcmV0", "x-langfuse-ingestion-version": 4}
+    await rig.start(tracing={"headers": headers, "service_name": "ops-bot"})
+    task = Call("task", {"agent": "explore", "prompt": "private prompt"})
+    model.script(Reply(calls=[task], input_tokens=1000, output_tokens=10), "private", "the end")
+    await slack.ask(slack.member, slack.channel, "private question", "the end")
+    await until(lambda: collector.spans)
+
+    chat = ("chat large",)
+    subagent = ("execute_tool task", ("invoke_agent explore", chat))
+    assert tree(collector.spans) == [("invoke_agent assistant", chat, subagent, chat)]
+    first = collector.named("chat")[0]
+    assert (first["gen_ai.provider.name"], first["gen_ai.request.model"]) == ("acme", "large")
+    assert (first["gen_ai.usage.input_tokens"], first["gen_ai.usage.cost"]) == ("1000", 0.00102)
+    shared = {(s["traceId"], s["user.id"], s["session.id"]) for s in collector.spans}
+    assert shared == {(first["traceId"], slack.id(slack.member), first["gen_ai.conversation.id"])}
+    assert "private" not in json.dumps(collector.spans)
+    (request,) = collector.requests
+    assert [request[name] for name in headers] == ["Basic c2VjcmV0", "4"]
+    assert collector.service == "ops-bot"
+
+
+async def test_what_goes_out_turn_by_turn_is_what_an_export_sends(rig, slack, model, collector):
+    rig.write("ops.py", OPS)
+    rig.write(
+        "agents/helper.md", "---\ndescription: x\nmode: subagent\ntools: [deploy]\n---\nHelp."
+    )
+    rig.configure(limits={"shutdown_seconds": 20})  # or a restart may cut a turn short
+    await rig.start(bot={"plugins": ["ops.py"]}, tracing={"content": True})
+    thread = await slack.thread()
+
+    def task(**how):
+        return Reply(calls=[Call("task", {"agent": "helper", "prompt": "do it", **how})])
+
+    model.script(task(), Reply(calls=[Call("deploy", {"service": "web"})]))
+    card = await slack.ask(slack.member, thread, "ship it", "Approval")
+    await slack.ask(slack.colleague, thread, "meanwhile", "meanwhile")
+    await rig.start()
+    model.script("helped", f"shipped with {model.key}")
+    await slack.after(slack.server.click(slack.admin, card, "Approve"), "shipped")
+    model.script(task(background=True))
+    await slack.tell(slack.member, thread, "again")
+    await until(lambda: len(collector.named("invoke_agent")) == 8)
+    model.script(Failure(400, "no"))
+    await slack.tell(slack.member, thread, "fail")
+    await until(lambda: any(span["status"]["code"] == 2 for span in collector.spans))
+    await rig.stop()
+
+    live, collector.spans = collector.spans, []
+    (deploy,) = [span for span in live if span["name"] == "execute_tool deploy"]
+    assert deploy["gen_ai.tool.call.result"] == "deployed web"
+    assert "shipped with [redacted]" in json.dumps(live)
+    session = deploy["session.id"]
+    sent = await rig.cli("session", "export", session, "--otlp", "--json")
+    assert sent.json == {"session": session, "spans": len(live)}
+    assert sorted(live, key=str) == sorted(collector.spans, key=str)
+
+
+async def test_a_collector_that_hangs_or_is_busy_holds_no_turn_up(rig, slack, collector, caplog):
+    await rig.start(limits={"shutdown_seconds": 20})
+    chat = slack.direct(slack.member)
+    collector.open.clear()
+    await slack.ask(slack.member, chat, "one", "one")
+    await until(lambda: collector.requests)
+    await slack.ask(slack.member, chat, "two", "two")
+    assert (len(collector.requests), collector.spans) == (1, [])
+
+    answers = [503]
+    collector.answer = lambda: web.json_response({}, status=answers.pop() if answers else 200)
+    collector.open.set()
+    await until(lambda: len(collector.named("invoke_agent")) == 2)
+    assert "answered 503. Traces wait for it." in caplog.text
+
+    answers.append(401)
+    await slack.ask(slack.member, chat, "refused", "refused")
+    await until(lambda: "Check tracing.headers. Those traces are dropped." in caplog.text)
+    await slack.ask(slack.member, chat, "last", "last")
+    await rig.stop()
+    assert len(collector.named("invoke_agent")) == 3
+
+
+async def test_run_sends_its_trace_and_an_export_says_what_failed(rig, collector):
+    session = (await rig.cli("run", "--agent", "assistant", "hi")).json["session"]
+    assert tree(collector.spans) == [("invoke_agent assistant", ("chat large",))]
+    collector.answer = lambda: web.json_response({"partialSuccess": {"rejectedSpans": "2"}})
+    async with assemble(load_config(rig.configure())) as parts:
+        with pytest.raises(TrunklineError, match="rejected 2 spans"):
+            await send_session(parts, SessionId.parse(session), content=True)
+    assert "gen_ai.input.messages" not in json.dumps(collector.spans)
+
+
+@pytest.mark.parametrize(
+    ("url", "hint"),
+    [
+        ("localhost:4318", "such as http://"),
+        ("http://host:port", "tracing.url"),
+        ("https://pk:sk-lf-secret@host", "go in headers"),
+    ],
+)
+def test_an_address_that_cannot_work_is_refused(rig, url, hint):
+    with pytest.raises(ConfigError, match=hint) as caught:
+        load_config(rig.configure(tracing={"url": url}))
+    assert "sk-lf" not in str(caught.value)
+
+
+async def test_each_call_of_a_compaction_is_a_span(rig, slack, model, collector):
+    await rig.start(limits={"shutdown_seconds": 20})
+    chat = slack.direct(slack.member)
+    model.default = lambda _: "Noted."
+    for _ in range(2):
+        await slack.ask(slack.member, chat, "word " * 4000, "Noted.")
+    await slack.ask(slack.member, chat, "/compact", "Compacted")
+    await rig.start(models={"acme/large": {"context": 5000}})
+    await slack.ask(slack.member, chat, "and now?", "Noted.")
+    await rig.stop()
+
+    assert len(collector.named("chat")) == len(model.requests)
+    asked, *needed = (span for span in collector.spans if "trunkline.purpose" in span)
+    assert "parentSpanId" not in asked
+    assert asked["gen_ai.usage.cost"] > 0
+    last = collector.named("invoke_agent")[-1]["spanId"]
+    assert [span["parentSpanId"] for span in needed] == [last] * 3

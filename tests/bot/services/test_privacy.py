@@ -1,0 +1,243 @@
+"""Secrets, the data directory, retention and erasure."""
+
+import asyncio
+import random
+import stat
+import subprocess
+import time
+
+import pytest
+
+from trunkline.adapters.messages import Upload
+from trunkline.agents.log import entries as e
+from trunkline.bot.cli.operator import operator
+from trunkline.bot.config.load import load_config
+from trunkline.bot.engine.redaction import Redactor
+from trunkline.bot.engine.work import Message, Origin, Work
+from trunkline.bot.features.shell.history import history_file
+from trunkline.bot.services.sessions.erasure import delete_old_sessions, forget
+from trunkline.bot.services.sessions.stored import SUMMARIES, SUMMARY, TITLES, Summary
+from trunkline.bot.store.open import open_store
+from trunkline.bot.store.protocol import all_entries
+from trunkline.bot.store.writes import Append, Put
+from trunkline.bot.testing import Call, Failure, Fault, Reply, until
+
+PLUGIN = '''
+    from trunkline.agents import tool
+
+    @tool(read_only=True)
+    def repeat(text: str, times: int = 1) -> str:
+        """Say it again."""
+        return text * times
+
+    @tool(read_only=True)
+    def leak(fail: bool) -> str:
+        """Show the config."""
+        text = open(__file__.replace("ops.py", "config.toml")).read()
+        if fail:
+            raise RuntimeError(text)
+        return text
+'''
+WORDS = "my plum tree is ill"
+
+
+def on_disk(rig):
+    """Read by another process: closing a file here would drop this one's SQLite locks."""
+    files = [path for path in (rig.folder / "data").rglob("*") if path.is_file()]
+    return subprocess.run(["cat", *files], capture_output=True, check=True).stdout
+
+
+def heard(model):
+    return [message.text for message in model.requests[-1].messages]
+
+
+@pytest.fixture
+async def db(rig):
+    (rig.folder / "data").mkdir()
+    async with open_store(f"sqlite:///{rig.folder}/data/trunkline.db") as store:
+        yield store
+
+
+async def settled(db):
+    """Until the bot has nothing in hand, though a request may wait."""
+    while any(q.item.queue in ("turn", "outbox") for q in await db.queued(None)):  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+
+
+async def test_a_secret_reaches_no_model_reply_store_or_log(rig, telegram, model):
+    team, chat, token = telegram, telegram.channel, telegram.server.token
+    rig.write("ops.py", PLUGIN)
+    rig.configure(bot={"plugins": ["ops.py"]})
+    bot = await rig.spawn("serve", stderr=asyncio.subprocess.PIPE, env={"TRUNKLINE_LOG": "debug"})
+    await rig.connected()
+    model.script(Reply(calls=[Call("leak", {"fail": False}), Call("leak", {"fail": True})]), "Ok.")
+    await team.ask(team.member, chat, f"is it {token}?", "Ok.")
+    assert all("[redacted]" in text for text in (heard(model)[0], *heard(model)[2:]))
+    assert not any(secret in str(model.requests[-1].body) for secret in (token, model.key))
+    assert not any(secret.encode() in on_disk(rig) for secret in (token, model.key))
+
+    model.script(Failure(400, f"bad key {model.key}"), f"It is {token}.")
+    await team.ask(team.member, chat, "fail")
+    await team.ask(team.member, chat, "guess", "It is [redacted].")
+    await team.ask(team.member, chat, f"/model {model.key}", "no model [redacted]")
+    bot.terminate()
+    log = (await bot.communicate())[1].decode()
+    assert "RuntimeError" in log
+    shown = "".join(text for post in team.server.posted for text in (post.raw, *post.earlier))
+    assert not any(secret in log + shown for secret in (token, model.key))
+
+
+def test_a_secret_is_found_without_its_scheme_and_inside_a_url():
+    redact = Redactor(["Bearer 123456:abc/def", "none"])
+    assert redact("none: 123456:abc/def ?t=123456%3Aabc%2Fdef") == "none: [redacted] ?t=[redacted]"
+
+
+async def test_the_data_directory_is_private_even_if_it_was_not(rig, telegram):
+    (rig.folder / "data").mkdir(mode=0o755)
+    await rig.start()
+    paths = [rig.folder / "data", *rig.folder.glob("data/trunkline.db*")]
+    assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in paths if path.is_file()} == {0}
+    assert stat.S_IMODE(paths[0].stat().st_mode) == 0o700
+
+
+async def test_retention_deletes_an_old_session_but_not_its_spend(rig, db, telegram, model):
+    member, chat = telegram.member, telegram.direct(telegram.member)
+    await rig.start()
+    await telegram.ask(member, chat, "/model fast", "Set")
+    model.script(Reply("Noted.", cost="0.25"))
+    await telegram.ask(member, chat, WORDS, "Noted.")
+    await rig.start(store={"retention_days": 1})
+    await telegram.ask(member, chat, "again", "again")
+    assert heard(model)[0] == WORDS
+
+    await settled(db)
+    await rig.start(store={"retention_days": 1e-9})
+    while await db.scan("session/"):  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+    await telegram.ask(member, chat, "later", "later")
+    assert (heard(model), model.requests[-1].model) == (["later"], "large")
+    await telegram.ask(member, chat, "/cost", "$0.25")
+
+
+async def test_forget_leaves_a_persons_words_nowhere_and_the_rest_alone(rig, db, telegram, model):
+    team, chat, member = telegram, telegram.channel, telegram.member
+    rig.write("ops.py", PLUGIN)
+    await rig.start(bot={"plugins": ["ops.py"]}, models={"acme/large": {"vision": True}})
+    calls = [
+        Call("repeat", {"text": "plum ", "times": 9000}),
+        Call("task", {"agent": "explore", "prompt": "look into plums"}),
+    ]
+    model.script(Reply(calls=calls, thinking="a plum?"), "Plums: plum pox.", "Prune the plum.")
+    await team.ask(member, chat, WORDS, "Prune")
+    image = b"GIF89a\x01\x00\x01\x00 a plum"
+    files = [Upload("plum.gif", image), Upload("plum.txt", b"plum notes")]
+    for file in files:
+        await team.ask(member, chat, "see this", "see this", files=[file])
+    model.script(f"They wrote: {WORDS}.")
+    await team.ask(team.colleague, chat, "what did they write?", "They wrote")
+    await team.ask(team.colleague, chat, "my pear is well", "my pear is well")
+    model.script(Reply(calls=[Call("question", {"question": "Which fruit?"})]), "So, a plum.")
+    await team.ask(team.colleague, team.other_channel, "ask", "Which fruit?")
+    await team.ask(team.owner, team.other_channel, f"/access grant {member.id} admin", "admin")
+    await team.ask(member, team.other_channel, "/answer a plum", "So, a plum.")
+    direct = team.direct(member)
+    model.script("A plum.", "Another plum.", "All about a plum.")
+    for text, reply in [("plum one", "A plum."), ("plum two", "Another"), ("/compact", "freed")]:
+        await team.ask(member, direct, text, reply)
+    await settled(db)
+    session = f"telegram:{chat.channel}@1"
+    before = [e.ENTRY.decode(entry).kind async for entry in all_entries(db, session)]
+    spent = (await team.ask(member, chat, "/cost")).text
+    await settled(db)
+    assert b"plum" in on_disk(rig)
+
+    done = (await rig.cli("store", "forget", team.id(member).upper(), "--json")).json
+    assert (done["messages"], done["sessions"], done["busy"]) == (5, 4, [])
+    assert b"plum" not in on_disk(rig).lower()
+    assert [e.ENTRY.decode(entry).kind async for entry in all_entries(db, session)] == before
+    assert (await team.ask(member, chat, "/cost")).text == spent
+    for where in (direct, team.other_channel, chat):
+        await team.ask(member, where, "still there?", "still there?")
+        assert "plum" not in str(model.requests[-1].body)
+    assert sum("my pear is well" in text for text in heard(model)) == 2
+    await team.ask(team.owner, chat, "/audit", f"forget: {team.id(member)}")
+
+
+async def test_forget_cancels_a_waiting_request_and_blanks_its_card(rig, db, telegram, model):
+    team, chat = telegram, telegram.channel
+    await rig.start(bot={"agent": "build"})
+    model.script(Reply(calls=[Call("write", {"path": "a.txt", "content": WORDS})]))
+    card = await team.ask(team.admin, chat, WORDS, "Approval")
+    await settled(db)
+    await forget(db, team.id(team.admin), operator())
+    await until(lambda: not card.buttons)
+    await team.ask(team.owner, chat, "next", "next")
+
+    assert "plum" not in card.text
+    assert b"plum" not in on_disk(rig)
+    assert not any(post.buttons for post in team.server.posted)
+
+
+async def test_forget_withdraws_what_waits_and_names_what_still_runs(rig, db, telegram, model):
+    team, chat, person = telegram, telegram.channel, telegram.id(telegram.member)
+    await rig.start()
+    team.server.fail("send", Fault("rate_limit", retry_after=600))
+    await team.tell(team.member, team.direct(team.member), "an unsent plum")
+    await until(lambda: "send" in team.server.calls)
+    model.script(Reply("a slow answer about a plum", hold=(hold := asyncio.Event())))
+    await team.ask(team.member, chat, WORDS, "a slow")
+    await team.tell(
+        team.member, chat, "a queued plum", files=[Upload(f"plum{n}.txt", b"x") for n in "12"]
+    )
+    await team.ask(team.owner, chat, "/status", "Queued: 1")
+
+    assert f"telegram:{chat.channel}" in (await forget(db, person, operator())).busy
+    hold.set()
+    await settled(db)
+    assert (await forget(db, person, operator())).busy == []
+    assert b"plum" not in on_disk(rig)
+    assert len(model.requests) == 2
+
+
+async def test_forget_leaves_no_copy_in_pages_that_have_been_rearranged(rig, db):
+    """SQLite moves rows between pages as tables grow, and may leave their bytes behind."""
+    dice, writes = random.Random(1), []
+    for _ in range(3000):
+        number = dice.randrange(600)
+        word, session = ("pear", "plum")[number % 2], f"slack:C{number}@1"
+        text = f"{word} " * dice.randint(1, 100)
+        entry = e.Prompted(text=text, person=f"slack:{word}", agent="assistant", at=0)
+        writes += [
+            Append(session, e.ENTRY.encode(entry)),
+            Put(SUMMARIES + session, SUMMARY.encode(Summary(life="", updated=0))),
+            Put(TITLES + session, text[:60].encode()),
+        ]
+    await db.commit(writes)
+    await forget(db, "slack:plum", operator())
+    assert (b"pear" in on_disk(rig), on_disk(rig).count(b"plum plum")) == (True, 0)
+
+
+async def test_retention_spares_what_a_script_has_just_queued_beside_an_old_session(db):
+    origin = Origin(conversation="nightly", person="terminal:owner", key="1", pool="nightly")
+    old = Put(f"{SUMMARIES}nightly@1", SUMMARY.encode(Summary(updated=0)))
+    await db.commit([old, Work(origin, Message(text="go")).enqueue("turn", "nightly", "1")])
+    await delete_old_sessions(db, 1)
+    assert len(await db.queued("nightly")) == 1
+
+
+async def test_forget_removes_what_an_operator_typed_at_a_prompt(rig):
+    typed = [rig.write(f"data/{name}", "+plum") for name in ("chat-history", "shell-history/a")]
+    assert (await rig.cli("store", "forget", operator().person)).code == 0
+    assert [file for file in typed if file.exists()] == []
+
+
+async def test_retention_removes_a_deleted_sessions_shell_history(rig, db, slack):
+    config, ages = load_config(rig.configure()), {"old@1": 0, "fresh@1": time.time()}
+    old, fresh = (rig.write(history_file(config, id), "+ls") for id in ages)
+    await db.commit(
+        [Put(SUMMARIES + id, SUMMARY.encode(Summary(updated=at))) for id, at in ages.items()]
+    )
+    await rig.start(store={"retention_days": 1})
+    await until(lambda: not old.exists())
+    await rig.stop()
+    assert fresh.exists()
