@@ -1,9 +1,10 @@
 """What waits in the inbox. It is stored, so a field may be added but never changed."""
 
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Annotated, Generic, Literal, TypeVar
 
 from pydantic import Field, JsonValue
 
@@ -13,6 +14,7 @@ from trunkline.agents.log.entries import Decided, TaskFinished
 from trunkline.agents.messages import Media
 from trunkline.agents.models.protocol import Thinking
 from trunkline.bindings.delivery import DeliveryId
+from trunkline.bot.engine.job import Job
 from trunkline.bot.features.hooks.notification import Notification
 from trunkline.bot.features.schedules.firing import Firing
 from trunkline.bot.features.shell.script import Script
@@ -185,6 +187,21 @@ What = (
     | (Revert | Delete | Script)
     | (Notification | Firing)
 )
+
+
+P = TypeVar("P")
+
+
+@dataclass(frozen=True, slots=True)
+class WorkKind(Generic[P]):
+    """Pairs a feature's kind of payload with the function that serves it."""
+
+    payload: type[P]
+    """A dataclass whose field `kind` has a default, under which it is stored."""
+    serve: Callable[[Job, Origin, P], Awaitable[None]]
+    """It ends by finishing or postponing the job."""
+    pauses: bool = True
+    """Whether it waits while an operator has interrupted its conversation."""
 
 
 @dataclass(slots=True)

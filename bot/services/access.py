@@ -4,7 +4,8 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Literal
 
 from trunkline.adapters.errors import PlatformError, Rejected
@@ -29,6 +30,21 @@ GRANTS = "grant/"
 PROFILE_SECONDS = 60
 _PROFILES = 10_000
 WITH_ARTICLE: dict[Role, str] = {"member": "a member", "admin": "an admin", "owner": "an owner"}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Program:
+    """Describes a person who is no human, and whose role the config alone gives."""
+
+    id: str
+    """Such as `hook:alerts`."""
+    role: Role
+    table: str
+    """Where the config names it, such as `hooks.alerts`."""
+    to: str = ""
+    """The delivery ID of the place where it posts."""
+    budget: Decimal | None = None
+    """Dollars a day of its own, in place of the limits that people share."""
 
 
 def role_of(

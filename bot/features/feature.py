@@ -1,0 +1,62 @@
+"""Defines what a feature can add to a bot.
+
+A feature is a module in this package with a function `feature(services) -> Feature`, and a line in
+`app/features.py`. If it has keys in the config, the module also lists them in `TABLES`.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from aiohttp import web
+
+    from trunkline.agents.log.fold import State
+    from trunkline.agents.result import Result
+    from trunkline.agents.tools.tool import Tool
+    from trunkline.bot.engine.job import Job
+    from trunkline.bot.engine.work import Origin, WorkKind
+    from trunkline.bot.services.access import Program
+    from trunkline.bot.services.commands import Command
+    from trunkline.bot.services.events import Listener
+    from trunkline.bot.store.record import Record
+    from trunkline.bot.store.writes import Write
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Feature:
+    """Lists what one feature adds. Every field may be left out."""
+
+    commands: "Sequence[Command]" = ()
+    tools: "Mapping[str, Sequence[Tool]]" = field(default_factory=dict)
+    """By the group under which an agent file can name them."""
+    work: "Sequence[WorkKind[Any]]" = ()
+    """What it puts in the inbox, and the function that serves each kind."""
+    records: "Sequence[Record[Any]]" = ()
+    """What it stores, so that erasure and retention reach it."""
+    programs: "Sequence[Program]" = ()
+    """People of its own, such as `hook:NAME`."""
+
+    context: "Callable[[Job, Origin, State], Awaitable[str]] | None" = None
+    """Gives text for the model to read before a new message."""
+    on_first_message: "Callable[[Job, Origin, str, str], str] | None" = None
+    """Gets a new session's ID and its first words. It returns a name for the thread, or ""."""
+    on_result: "Callable[[Origin, Result], Sequence[Write]] | None" = None
+    """Gives writes to commit with the result of a turn or a command."""
+    listener: "Listener | None" = None
+    session_labels: "Mapping[str, Record[str]]" = field(default_factory=dict)
+    """Records that are shown beside a session wherever it is listed, by their label."""
+
+    check: Callable[[], None] | None = None
+    """Raises `ConfigError` at the start, once the agents and tools are known."""
+    prepare: Callable[[], Awaitable[None]] | None = None
+    """Stores what `serve` needs. It runs again if the store may have lost that."""
+    running: Callable[[], AbstractAsyncContextManager[object]] | None = None
+    """Is entered for as long as this process serves turns."""
+    chores: Sequence[Callable[[], Awaitable[None]]] = ()
+    """`serve` runs each of them once an hour."""
+    routes: "Callable[[web.Application], None] | None" = None
+    """Adds its addresses to the port of `[http]`."""
+    worker_routes: "Callable[[web.Application], None] | None" = None
+    """The same, for those that `serve --worker` has too."""

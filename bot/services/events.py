@@ -1,0 +1,71 @@
+"""Tells whoever listens what happens in this process, as one stream of typed events."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from trunkline.agents.events import Event
+from trunkline.agents.messages import Usage
+from trunkline.agents.result import Result
+from trunkline.bot.engine.work import Work
+from trunkline.bot.services.budgets.ledger import Call
+
+
+@dataclass(slots=True)
+class TurnTaken:
+    """A worker is about to serve an item of the queue of turns, in the task that emits this."""
+
+    lane: str
+    work: Work
+    begun: bool
+    """Whether an earlier attempt has put it in the log."""
+
+
+@dataclass(slots=True)
+class InSession:
+    """Something has happened in a running turn, or its result has been stored."""
+
+    session: str
+    event: Event | Result
+
+
+@dataclass(slots=True)
+class LogStored:
+    """A turn has ended or `/compact` has, and its entries are stored."""
+
+    session: str
+    length: int
+    """The index of its last entry."""
+    result: Result | None
+    """None for `/compact`."""
+
+
+@dataclass(slots=True)
+class CallSettled:
+    """A model call has been charged."""
+
+    call: Call
+    """As it was reserved."""
+    usage: Usage
+
+
+BotEvent = TurnTaken | InSession | LogStored | CallSettled
+Listener = Callable[[BotEvent], None]
+"""It is called on a turn's own path, so it must not wait."""
+
+
+class Events:
+    def __init__(self) -> None:
+        self._listeners: list[Listener] = []
+
+    def emit(self, event: BotEvent) -> None:
+        for listener in self._listeners:
+            listener(event)
+
+    @contextmanager
+    def listening(self, listener: Listener) -> Iterator[None]:
+        self._listeners.append(listener)
+        try:
+            yield
+        finally:
+            self._listeners.remove(listener)

@@ -1,0 +1,127 @@
+"""Gives each kind of stored record its keys, its codec, its compare-and-set and its erasure."""
+
+import logging
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from trunkline.agents.log.codec import Codec
+from trunkline.bot.store.protocol import Lookup, Records, all_records
+from trunkline.bot.store.writes import Add, Drop, Expect, Put, Write
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Erase(Generic[T]):
+    """Says what happens to a kind of record when a person is erased."""
+
+    remove: "Callable[[Stored[T], str], tuple[Sequence[Write], int]] | None" = None
+    """Takes a record and a person's ID. It returns the writes that remove what is theirs, and how
+    many things that is."""
+    counted_as: str = ""
+    """What the report of an erasure calls those things, such as `notes`."""
+    sweep: bool = True
+    """Whether the person's messages and name are then cut out of whatever is left."""
+
+
+SWEEP: Erase[Any] = Erase()
+"""For a record that can quote anybody."""
+KEEP: Erase[Any] = Erase(sweep=False)
+"""For a record that holds only IDs, numbers or an operator's text."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stored(Generic[T]):
+    """One record as it was read. Its writes conflict if it has changed since."""
+
+    record: "Record[T]"
+    name: str
+    value: T | None
+    """None if it does not exist."""
+    data: bytes | None
+    """Another version may encode the same value differently, so these bytes are compared."""
+
+    def unchanged(self) -> Expect:
+        return Expect(self.record.key(self.name), self.data)
+
+    def put(self, value: T) -> list[Write]:
+        return [self.unchanged(), self.record.put(self.name, value)]
+
+    def drop(self) -> list[Write]:
+        return [self.unchanged(), self.record.drop(self.name)]
+
+
+class Record(Generic[T]):
+    """Declares one kind of record: those whose keys start with `prefix`, each holding a `kind`.
+
+    Bytes, text and numbers are stored as they are, and any other type as JSON. A value that this
+    version cannot decode raises `ValueError`.
+    """
+
+    def __init__(
+        self,
+        prefix: str,
+        kind: type[T],
+        *,
+        erase: Erase[T],
+        ttl: float | None = None,
+        per_session: bool = False,
+    ) -> None:
+        """It lasts `ttl` seconds. One that is `per_session` is named by one, and goes with it."""
+        self.prefix = prefix
+        self.erase = erase
+        self.ttl = ttl
+        self.per_session = per_session
+        self.encode: Callable[[T], bytes]
+        self.decode: Callable[[bytes], T]
+        json = Codec[T](kind)
+        self.encode, self.decode = _PLAIN.get(kind, (json.encode, json.decode))
+
+    def key(self, name: str = "") -> str:
+        return self.prefix + name
+
+    def find(self, found: Mapping[str, bytes], name: str = "") -> Stored[T]:
+        """Pick one out of what a single read of several keys returned."""
+        data = found.get(self.key(name))
+        return Stored(self, name, None if data is None else self.decode(data), data)
+
+    async def read(self, store: Lookup, name: str = "") -> Stored[T]:
+        return self.find(await store.get([self.key(name)]), name)
+
+    async def get(self, store: Lookup, name: str = "") -> T | None:
+        return (await self.read(store, name)).value
+
+    async def scan(self, store: Records, within: str = "") -> AsyncIterator[Stored[T]]:
+        """Read all whose names start with `within`. One that cannot be decoded is left out."""
+        async for rest, data in all_records(store, self.key(within)):
+            try:
+                value = self.decode(data)
+            except ValueError:  # its text would quote what is stored
+                logger.warning("This version cannot read the record %s.", self.key(within + rest))
+            else:
+                yield Stored(self, within + rest, value, data)
+
+    def put(self, name: str, value: T, ttl: float | None = None) -> Put:
+        return Put(self.key(name), self.encode(value), self.ttl if ttl is None else ttl)
+
+    def drop(self, name: str = "") -> Drop:
+        return Drop(self.key(name))
+
+    def absent(self, name: str = "") -> Expect:
+        """The write that conflicts if it exists."""
+        return Expect(self.key(name), None)
+
+    def add(self: "Record[int]", name: str, amount: int, limit: int | None = None) -> Add:
+        """The write that adds to a count, and conflicts if that would pass `limit`."""
+        return Add(self.key(name), amount, limit, self.ttl)
+
+
+_PLAIN: dict[type, tuple[Callable[[Any], bytes], Callable[[bytes], Any]]] = {
+    bytes: (bytes, bytes),
+    str: (lambda text: text.encode(errors="replace"), bytes.decode),
+    int: (lambda number: b"%d" % number, int),
+    float: (lambda number: repr(number).encode(), float),
+}
