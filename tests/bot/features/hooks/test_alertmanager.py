@@ -12,7 +12,7 @@ import httpx
 import pytest
 import yaml
 
-EXAMPLE = Path(__file__).parents[3] / "examples" / "oncall" / "alertmanager.yml"
+EXAMPLE = Path(__file__).parents[4] / "examples" / "oncall" / "alertmanager.yml"
 
 
 @pytest.fixture

@@ -138,7 +138,7 @@ async def test_promtool_accepts_the_metrics_and_the_manuals_queries(rig, slack, 
     await rig.start(http={"listen": port.address}, mcp={"gone": {"command": "./absent"}})
     await slack.ask(slack.member, slack.channel, "hi", "You said")
     text = await (await port.get("/metrics")).text()
-    manual = (Path(__file__).parents[3] / "docs/monitoring.md").read_text()
+    manual = (Path(__file__).parents[4] / "docs/monitoring.md").read_text()
     queries = re.search(r"(?s)```promql\n(.*?)```", manual)[1].splitlines()
     assert set(re.findall(r"trunkline_\w+", " ".join(queries))) <= set(re.findall(r"\w+", text))
     rules = [{"alert": f"query{n}", "expr": query} for n, query in enumerate(queries)]
