@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from trunkline.bot.app.bot import Bot
-    from trunkline.bot.chat.declarations.command import CommandContext, command
-    from trunkline.bot.chat.declarations.guards import (
+    from trunkline.bot.chat.declarations.decorators import (
+        CommandContext,
         PendingCall,
         PendingMessage,
         before_message,
         before_tool,
+        command,
     )
     from trunkline.bot.errors import Refused
 

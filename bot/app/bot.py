@@ -17,8 +17,13 @@ from trunkline.bot.app import process
 from trunkline.bot.app.assembly import assemble, platforms_of
 from trunkline.bot.app.process import log_to_stderr
 from trunkline.bot.app.service import Service
-from trunkline.bot.chat.declarations.command import declare_command
-from trunkline.bot.chat.declarations.guards import Check, Guard, PendingCall, PendingMessage
+from trunkline.bot.chat.declarations.decorators import (
+    Check,
+    Guard,
+    PendingCall,
+    PendingMessage,
+    declare_command,
+)
 from trunkline.bot.chat.declarations.plugins import Declarations, Declared
 from trunkline.bot.config.load import Config, adapters_from_environment, load_config
 

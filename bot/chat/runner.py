@@ -9,7 +9,7 @@ from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.errors import TrunklineError, Unavailable, nearest
 from trunkline.bindings.levels import Position
 from trunkline.bot.chat.inbound.threads import rewind_cursor
-from trunkline.bot.chat.turns.serve import TurnJob
+from trunkline.bot.chat.turns.turn import TurnJob
 from trunkline.bot.engine.job import STOP, Crashed, Job, Paused
 from trunkline.bot.engine.logs import log_failed
 from trunkline.bot.engine.posts import plain, reply
@@ -40,7 +40,7 @@ from trunkline.bot.features.shell.serve import run_script
 from trunkline.bot.features.titles import write_title
 from trunkline.bot.services.approvals import expire
 from trunkline.bot.services.audit import audited
-from trunkline.bot.services.commands import Invocation, Registry, outcome_of
+from trunkline.bot.services.commands import CommandCall, Registry, outcome_of
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions.deletion import delete
 from trunkline.bot.services.sessions.results import keep
@@ -199,7 +199,7 @@ class Runner:
         if command.role != "member":
             await parts.access.require(origin, command.role, f"use /{command.name}")
         session = None if line.outside else await parts.sessions.current(origin.conversation)
-        call = Invocation(
+        call = CommandCall(
             parts=parts,
             registry=self._registry,
             job=job,

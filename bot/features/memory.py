@@ -13,14 +13,14 @@ from trunkline.agents.log.fold import State
 from trunkline.agents.messages import UserMessage
 from trunkline.agents.tools.tool import Tool, ToolError, tool
 from trunkline.agents.turn import CallContext
-from trunkline.bot.chat.turns.chat_tools import commit_afresh, for_a_person
+from trunkline.bot.chat.tools import commit_afresh, for_a_person
 from trunkline.bot.chat.turns.quoting import quote
 from trunkline.bot.engine.posts import digest
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.services.access import Access
 from trunkline.bot.services.audit import audited
-from trunkline.bot.services.commands import Command, Invocation
+from trunkline.bot.services.commands import Command, CommandCall
 from trunkline.bot.store.protocol import Lookup, Records
 from trunkline.bot.store.writes import Drop, Expect, Put, Write
 
@@ -155,7 +155,7 @@ async def remember(
 TOOLS: tuple[Tool, ...] = (remember,)
 
 
-async def _memory(call: Invocation) -> str:
+async def _memory(call: CommandCall) -> str:
     parts, origin = call.parts, call.origin
     match [word.lower().strip(".,") for word in call.words]:
         case [] | ["list"]:

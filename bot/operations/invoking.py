@@ -8,7 +8,7 @@ from trunkline.adapters.messages import Place
 from trunkline.agents.result import Result
 from trunkline.bindings.delivery import SessionId
 from trunkline.bot.chat.commands.declared import all_commands
-from trunkline.bot.chat.inbound.inbox import (
+from trunkline.bot.chat.inbound.admission import (
     MAX_TEXT,
     QUEUE_FULL,
     TOO_LONG,

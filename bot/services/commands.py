@@ -34,7 +34,7 @@ def parse(text: str) -> CommandLine | None:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Invocation:
+class CommandCall:
     """One use of a command. What it adds to `job` is committed with its reply, or not at all."""
 
     parts: Services
@@ -87,7 +87,7 @@ def outcome_of(answer: Post | Said | str) -> tuple[Post, Result]:
 class Command:
     name: str
     description: str
-    run: Callable[[Invocation], Awaitable[Post | Said | str]]
+    run: Callable[[CommandCall], Awaitable[Post | Said | str]]
     """Returns the reply: a `Post` in Markdown, or plain text."""
     usage: str = ""
     role: Role = "member"

@@ -2,10 +2,10 @@
 
 from trunkline.bindings.roles import reaches
 from trunkline.bot.engine.posts import Post
-from trunkline.bot.services.commands import Command, Invocation
+from trunkline.bot.services.commands import Command, CommandCall
 
 
-async def _help(call: Invocation) -> Post:
+async def _help(call: CommandCall) -> Post:
     role = await call.parts.access.role(call.origin)
     lines = [
         f"- `{f'/{command.name} {command.usage}'.strip()}`: {command.description}"
@@ -17,7 +17,7 @@ async def _help(call: Invocation) -> Post:
     return Post(text="\n".join([*lines, "", f"Levels: {levels}", mention]))
 
 
-async def _whoami(call: Invocation) -> str:
+async def _whoami(call: CommandCall) -> str:
     origin = call.origin
     role = await call.parts.access.role(origin)
     lines = [f"You: {origin.person}", f"Role here: {role}", f"Conversation: {origin.conversation}"]

@@ -11,7 +11,7 @@ from trunkline.bindings.roles import Role, reaches
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.services.binding_editor import Change, explain
 from trunkline.bot.services.binding_reader import InForce
-from trunkline.bot.services.commands import Command, Invocation, Said
+from trunkline.bot.services.commands import Command, CommandCall, Said
 from trunkline.bot.services.services import Services
 
 _LEVELS: dict[str, Level] = {
@@ -46,7 +46,7 @@ def read_change(kind: Kind, words: list[str]) -> Change:
     )
 
 
-async def _bind(kind: Kind, call: Invocation) -> Said | str:
+async def _bind(kind: Kind, call: CommandCall) -> Said | str:
     parts, change = call.parts, read_change(kind, call.words)
     now = await parts.choices.at(call.position, call.origin.options)
     if not change.typed and change.lock is None:
@@ -66,11 +66,11 @@ async def _bind(kind: Kind, call: Invocation) -> Said | str:
     return f"{summary}\nIn force here: {_explained(kind, call, after)}."
 
 
-def _explained(kind: Kind, call: Invocation, now: InForce) -> str:
+def _explained(kind: Kind, call: CommandCall, now: InForce) -> str:
     return explain(now.resolved[kind], partial(call.parts.choices.label, kind))
 
 
-async def _show(kind: Kind, call: Invocation, now: InForce) -> Said:
+async def _show(kind: Kind, call: CommandCall, now: InForce) -> Said:
     choices, lines = call.parts.choices, [f"{_explained(kind, call, now)}."]
     if kind is CWD:
         shared = ", ".join(map(str, call.parts.config.shared_dirs))
@@ -102,7 +102,7 @@ def _suggest(kind: Kind, parts: Services, role: Role) -> list[str]:
     return [*dict.fromkeys([*short, *names]), "reset"]
 
 
-async def _submodel(call: Invocation) -> str:
+async def _submodel(call: CommandCall) -> str:
     choices = call.parts.choices
     match call.words:
         case []:

@@ -7,13 +7,13 @@ from pydantic import ValidationError
 
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.services.approvals import Request
-from trunkline.bot.services.commands import Command, Invocation
+from trunkline.bot.services.commands import Command, CommandCall
 
 _ID = re.compile(r"\W?([0-9a-f]{8})[^\w\s]{0,2}(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
 """An ID, with the quotes or the full stop that copying picks up, and what follows it."""
 
 
-async def _target(call: Invocation, type: str) -> tuple[Request, str]:
+async def _target(call: CommandCall, type: str) -> tuple[Request, str]:
     """The request that is meant, and the words after its ID."""
     approvals, origin = call.parts.approvals, call.origin
     if named := _ID.fullmatch(call.arguments):
@@ -39,7 +39,7 @@ async def _target(call: Invocation, type: str) -> tuple[Request, str]:
     raise BadCommand(f"Say which one, by its ID: {listed}.")
 
 
-async def _decide(approved: bool, call: Invocation) -> str:
+async def _decide(approved: bool, call: CommandCall) -> str:
     request, reason = await _target(call, "approval")
     if approved and request.ask.type == "question":
         raise BadCommand(f"That is a question. Use /answer {request.ask.id} and your answer.")
@@ -51,7 +51,7 @@ async def _decide(approved: bool, call: Invocation) -> str:
     return _receipt(call, "Approved." if approved else "Denied.")
 
 
-async def _answer(call: Invocation) -> str:
+async def _answer(call: CommandCall) -> str:
     request, text = await _target(call, "question")
     if request.ask.type != "question":
         raise BadCommand("That is an approval. Use /approve or /deny.")
@@ -63,7 +63,7 @@ async def _answer(call: Invocation) -> str:
     return _receipt(call, "Answered.")
 
 
-def _receipt(call: Invocation, text: str) -> str:
+def _receipt(call: CommandCall, text: str) -> str:
     """The card shows the outcome, but a slash command stays pending until it has its own reply."""
     place = call.origin.place
     return text if place and place.ticket and not place.message else ""

@@ -12,13 +12,18 @@ from trunkline.adapters.markdown import code_block
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot.chat.commands.builtin import BUILT_IN
 from trunkline.bot.chat.declarations.arguments import read_arguments
-from trunkline.bot.chat.declarations.calling import Broke, call_within
-from trunkline.bot.chat.declarations.command import YIELDS, CommandContext, DeclaredCommand
+from trunkline.bot.chat.declarations.decorators import (
+    YIELDS,
+    Broke,
+    CommandContext,
+    DeclaredCommand,
+    call_within,
+)
 from trunkline.bot.chat.declarations.plugins import Plugins
 from trunkline.bot.engine.posts import Post
 from trunkline.bot.engine.work import WORK
 from trunkline.bot.errors import BadCommand
-from trunkline.bot.services.commands import Command, Invocation, Registry
+from trunkline.bot.services.commands import Command, CommandCall, Registry
 from trunkline.bot.store.writes import Mark
 
 _ELSEWHERE = ("trunkline", "exit", "quit")
@@ -48,7 +53,7 @@ def _command(declared: DeclaredCommand) -> Command:
     )
 
 
-async def _run(declared: DeclaredCommand, call: Invocation) -> Post | str:
+async def _run(declared: DeclaredCommand, call: CommandCall) -> Post | str:
     job, origin, name = call.job, call.origin, f"/{declared.name}"
     if job.lease.mark:
         raise BadCommand(

@@ -13,7 +13,7 @@ from trunkline.bot.engine.work import WORK
 from trunkline.bot.errors import BadCommand, Refused
 from trunkline.bot.services.access import GRANTS, WITH_ARTICLE, Grant, program_roles, stand_in
 from trunkline.bot.services.audit import audit_trail, audited
-from trunkline.bot.services.commands import Command, Invocation
+from trunkline.bot.services.commands import Command, CommandCall
 from trunkline.bot.store.writes import Drop, Expect, Put, Signal
 
 _USAGE = "Use /access grant @person member|admin, /access revoke @person or /access block @person."
@@ -21,7 +21,7 @@ _AUDIT_ROWS = 100
 _UNGRANTED = "now has only what the config or the platform gives"
 
 
-def find_person(call: Invocation, typed: str) -> str | None:
+def find_person(call: CommandCall, typed: str) -> str | None:
     """A mention, an ID such as slack:U01, or a program: `api`, `hook:NAME` or `schedule:NAME`."""
     programs = {name.lower(): name for name in program_roles(call.parts.config.tables)}
     if typed.lower() in programs:
@@ -35,7 +35,7 @@ def find_person(call: Invocation, typed: str) -> str | None:
     return parse_person(typed, adapters) if known and user and " " not in user else None
 
 
-async def _access(call: Invocation) -> str:
+async def _access(call: CommandCall) -> str:
     words = call.words
     match [word.lower() for word in words]:
         case [] | ["list"]:
@@ -53,7 +53,7 @@ async def _access(call: Invocation) -> str:
     raise BadCommand(_USAGE)
 
 
-async def _list(call: Invocation) -> str:
+async def _list(call: CommandCall) -> str:
     parts = call.parts
     people = [(owner, "owner, by the config") for owner in sorted(parts.access.owners)]
     people += (await parts.access.grants()).items()
@@ -67,7 +67,7 @@ async def _list(call: Invocation) -> str:
     return "\n".join(lines) or "Nobody has been given access."
 
 
-async def _change(call: Invocation, typed: str, grant: Grant | None) -> str:
+async def _change(call: CommandCall, typed: str, grant: Grant | None) -> str:
     access, person = call.parts.access, find_person(call, typed)
     if person is None:
         raise BadCommand(
@@ -101,7 +101,7 @@ async def _change(call: Invocation, typed: str, grant: Grant | None) -> str:
     return await call.signed(f"{person} {outcome}")
 
 
-async def _outcome(call: Invocation, person: str, grant: Grant | None) -> str:
+async def _outcome(call: CommandCall, person: str, grant: Grant | None) -> str:
     """The role that will be in force. A grant only adds to what the config and platform give."""
     if grant == "blocked":
         return "is now blocked."
@@ -127,7 +127,7 @@ async def _outcome(call: Invocation, person: str, grant: Grant | None) -> str:
     return text
 
 
-async def _stop_turns_of(call: Invocation, person: str) -> list[Signal]:
+async def _stop_turns_of(call: CommandCall, person: str) -> list[Signal]:
     """What waits is judged when it starts. What has started would keep the rights that it had."""
     signals = []
     for each in await call.parts.store.queued(None):
@@ -139,7 +139,7 @@ async def _stop_turns_of(call: Invocation, person: str) -> list[Signal]:
     return signals
 
 
-async def _audit(call: Invocation) -> str:
+async def _audit(call: CommandCall) -> str:
     await call.parts.access.require_owner_of(call.origin, None, "read the audit trail")
     typed = call.arguments or "20"
     if not (

@@ -11,12 +11,12 @@ from trunkline.bot.chat.turns.host import TurnHost
 from trunkline.bot.engine.job import STOP, Stopped
 from trunkline.bot.services.approvals import cancel
 from trunkline.bot.services.budgets.meter import BudgetMeter
-from trunkline.bot.services.commands import Command, Invocation, Said
+from trunkline.bot.services.commands import Command, CommandCall, Said
 from trunkline.bot.services.sessions.stored import PAUSED, RESTARTS, TITLES, StoredLog, status_of
 from trunkline.bot.store.writes import Add, Mark, Signal, Write
 
 
-async def _compact(call: Invocation) -> Said:
+async def _compact(call: CommandCall) -> Said:
     parts, job, origin = call.parts, call.job, call.origin
     journal = await Journal.open(StoredLog(call.session, parts.sessions, job))
     host = TurnHost(parts, job, origin, BudgetMeter(parts.budgets, job, origin, call.session))
@@ -35,14 +35,14 @@ async def _compact(call: Invocation) -> Said:
     return Said(text, usage=turn.usage) if turn else Said(text)
 
 
-async def _announce(call: Invocation, done: Compacted, journal: Journal) -> str:
+async def _announce(call: CommandCall, done: Compacted, journal: Journal) -> str:
     await call.job.commit()
     for hear in call.parts.compact_watchers:
         hear(call.session, journal.state.length)
     return await call.signed(f"Compacted: about {done.freed_tokens:,} tokens freed.")
 
 
-async def _halt(call: Invocation, *also: Write) -> bool:
+async def _halt(call: CommandCall, *also: Write) -> bool:
     """Stop what runs, and void what waits for a decision. False if there was neither.
 
     `also` is committed with the stop, and so before any message that was queued can start.
@@ -65,16 +65,16 @@ async def _halt(call: Invocation, *also: Write) -> bool:
     return bool(requests) or job.lease.mark == str(True)
 
 
-async def _stop(call: Invocation) -> str:
+async def _stop(call: CommandCall) -> str:
     return await call.signed("Stopping.") if await _halt(call) else "Nothing is running."
 
 
-async def _new(call: Invocation) -> str:
+async def _new(call: CommandCall) -> str:
     await _halt(call, Add(RESTARTS + call.origin.conversation, 1))
     return await call.signed("Started a new session.")
 
 
-async def _status(call: Invocation) -> str:
+async def _status(call: CommandCall) -> str:
     parts, session = call.parts, call.position.key("session")
     now = await parts.choices.at(call.position, call.origin.options)
     lines = [

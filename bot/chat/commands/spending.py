@@ -23,14 +23,14 @@ from trunkline.bot.services.budgets.accounts import (
 )
 from trunkline.bot.services.budgets.money import read_dollars, show_nanos, to_nanos
 from trunkline.bot.services.budgets.notices import COVERS
-from trunkline.bot.services.commands import Command, Invocation
+from trunkline.bot.services.commands import Command, CommandCall
 from trunkline.bot.services.sessions.stored import LAST_TURNS
 from trunkline.bot.store.writes import Drop, Expect, Put
 
 _USAGE = "Use /budget bot 100, /budget channel 20 or /budget @person 5. Also: 0, off or reset."
 
 
-async def _balances(call: Invocation) -> list[Balance]:
+async def _balances(call: CommandCall) -> list[Balance]:
     """The `turn` account is that of the session's newest turn. Hooks show where they post."""
     store, session = call.parts.store, call.position.key("session")
     last = await store.get([LAST_TURNS + session]) if session else {}
@@ -49,7 +49,7 @@ async def _balances(call: Invocation) -> list[Balance]:
     return [balance_of(account, found) for account in accounts]
 
 
-async def _cost(call: Invocation) -> str:
+async def _cost(call: CommandCall) -> str:
     balances = await _balances(call)
     if not call.position.key("session"):
         balances = [each for each in balances if each.account.name != "turn"]
@@ -79,7 +79,7 @@ def _standing(balance: Balance) -> str:
     return f"{heading}: {show_nanos(max(limit - balance.spent, 0))} left of {show_nanos(limit)}"
 
 
-async def _budget(call: Invocation) -> str:
+async def _budget(call: CommandCall) -> str:
     parts, tables = call.parts, call.parts.config.tables
     words = [word for word in call.words if word.lower() not in ("set", "to", "$", "usd")]
     if not words:
@@ -106,7 +106,7 @@ async def _budget(call: Invocation) -> str:
     return await call.signed(f"The {name} budget{of_whom} is now {now}; it was {was}.")
 
 
-def _target(call: Invocation, words: list[str]) -> tuple[str, str]:
+def _target(call: CommandCall, words: list[str]) -> tuple[str, str]:
     """A limit's name, and whose it is, unless it is everyone's."""
     named = {name: (name, "") for name in BudgetsTable.model_fields}
     named |= {"bot": ("bot_day", ""), "channel": ("channel_day", call.origin.channel_id)}

@@ -6,12 +6,12 @@ from textwrap import shorten
 from trunkline.agents.log.entries import Prompted
 from trunkline.bot.engine.work import Message, Work
 from trunkline.bot.features.memory import without_notes
-from trunkline.bot.services.commands import Command, Invocation
+from trunkline.bot.services.commands import Command, CommandCall
 from trunkline.bot.services.sessions.reverting import NOT_UNDONE, invocation, losers, revert
 from trunkline.bot.services.sessions.stored import read_log
 
 
-async def _take_back(call: Invocation, deed: str) -> Prompted:
+async def _take_back(call: CommandCall, deed: str) -> Prompted:
     entries = await read_log(call.parts.store, call.session)
     index, message = invocation(entries, 1)
     if message.person != call.origin.person:
@@ -23,13 +23,13 @@ async def _take_back(call: Invocation, deed: str) -> Prompted:
     return message
 
 
-async def _undo(call: Invocation) -> str:
+async def _undo(call: CommandCall) -> str:
     taken = await _take_back(call, "undo")
     words = shorten(taken.text[:400], 60, placeholder="…")
     return await call.signed(f'Took back "{words}" and its answer. {NOT_UNDONE}')
 
 
-async def _retry(call: Invocation) -> str:
+async def _retry(call: CommandCall) -> str:
     """The message is sent again as the retrier's own, so it has their rights and their budget."""
     taken = await _take_back(call, "retry")
     place = call.origin.place and replace(call.origin.place, ticket=None)

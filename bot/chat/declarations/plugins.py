@@ -13,8 +13,12 @@ from typing import Any
 
 from trunkline.agents.tools.tool import Tool
 from trunkline.bindings.errors import ConfigError
-from trunkline.bot.chat.declarations.command import DeclaredCommand
-from trunkline.bot.chat.declarations.guards import Guard, PendingCall, PendingMessage
+from trunkline.bot.chat.declarations.decorators import (
+    DeclaredCommand,
+    Guard,
+    PendingCall,
+    PendingMessage,
+)
 from trunkline.bot.config.load import Config
 
 logger = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ The first part to be served takes them all.
 from dataclasses import replace
 
 from trunkline.agents.log.codec import Codec
-from trunkline.bot.chat.turns.context import quote_forwards
+from trunkline.bot.chat.turns.quoting import quote_forwards
 from trunkline.bot.engine.work import WEEK, Message, Origin
 from trunkline.bot.store.protocol import Records, all_records
 from trunkline.bot.store.writes import Drop, Expect, Put, Write

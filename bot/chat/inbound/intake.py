@@ -9,11 +9,17 @@ from dataclasses import dataclass, field, replace
 from trunkline.adapters.messages import Incoming, MenuEntry, Place
 from trunkline.bindings.delivery import deliver, person_id
 from trunkline.bindings.errors import Unavailable
+from trunkline.bot.chat.inbound.admission import MAX_TEXT, SEEN, revise, store_arrival
 from trunkline.bot.chat.inbound.albums import keep_part
 from trunkline.bot.chat.inbound.backfill import Backfill
-from trunkline.bot.chat.inbound.inbox import MAX_TEXT, SEEN, revise, store_arrival
-from trunkline.bot.chat.inbound.moves import note_move, with_former
-from trunkline.bot.chat.inbound.threads import FOLLOW_SECONDS, ThreadCursor, company_key, follow
+from trunkline.bot.chat.inbound.threads import (
+    FOLLOW_SECONDS,
+    ThreadCursor,
+    company_key,
+    follow,
+    note_move,
+    with_former,
+)
 from trunkline.bot.engine.heartbeat import SERVING
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.tasks import KeyedLocks

@@ -5,7 +5,7 @@ from functools import partial
 
 from trunkline.agents.models.protocol import JsonObject
 from trunkline.agents.tools.tool import ToolError
-from trunkline.bot.chat.declarations.guards import PendingCall, PendingMessage, pass_guards
+from trunkline.bot.chat.declarations.decorators import PendingCall, PendingMessage, pass_guards
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.work import Message, Origin
 from trunkline.bot.errors import Refused

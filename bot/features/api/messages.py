@@ -12,7 +12,7 @@ from pydantic_core import from_json
 
 from trunkline.bindings.delivery import DeliveryId, SessionId
 from trunkline.bindings.settings import Settings, read_settings
-from trunkline.bot.chat.inbound.inbox import count_arrival
+from trunkline.bot.chat.inbound.admission import count_arrival
 from trunkline.bot.config.tables import API_PERSON
 from trunkline.bot.engine.work import Origin, Work
 from trunkline.bot.errors import BadCommand, Conflict, Refused

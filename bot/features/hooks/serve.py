@@ -8,9 +8,8 @@ from trunkline.adapters.errors import OutcomeUnknown, PlatformError, TryLater
 from trunkline.adapters.messages import Place
 from trunkline.agents.log.codec import Codec
 from trunkline.bindings.delivery import DeliveryId, deliver
-from trunkline.bot.chat.inbound.inbox import MAX_QUEUE, queue_up
-from trunkline.bot.chat.inbound.moves import with_former
-from trunkline.bot.chat.inbound.threads import FOLLOW_SECONDS, never_alone
+from trunkline.bot.chat.inbound.admission import MAX_QUEUE, queue_up
+from trunkline.bot.chat.inbound.threads import FOLLOW_SECONDS, never_alone, with_former
 from trunkline.bot.chat.turns.quoting import quote
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.outbox import GIVE_UP_SECONDS, pause_since, posted_as

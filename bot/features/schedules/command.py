@@ -5,7 +5,7 @@ import re
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.features.schedules import changes
 from trunkline.bot.features.schedules.timing import read_timing
-from trunkline.bot.services.commands import QUOTES, Command, Invocation
+from trunkline.bot.services.commands import QUOTES, Command, CommandCall
 
 _USAGE = (
     'Use /schedule add "0 9 * * 1-5" PROMPT, /schedule add "2030-01-31 09:00" PROMPT, '
@@ -20,7 +20,7 @@ _WHEN = (
 _ADD = re.compile(rf"\S+\s+(?:{_ZONE})?(?:{_WHEN})\s*(?:{_ZONE})?(.*)", re.I | re.S)
 
 
-async def _schedule(call: Invocation) -> str:
+async def _schedule(call: CommandCall) -> str:
     parts, origin = call.parts, call.origin
     match [word.lower().strip(".,") for word in call.words]:
         case [] | ["list"]:
@@ -38,7 +38,7 @@ async def _schedule(call: Invocation) -> str:
     raise BadCommand(_USAGE)
 
 
-async def _add(call: Invocation, when: str, zone: str, prompt: str) -> str:
+async def _add(call: CommandCall, when: str, zone: str, prompt: str) -> str:
     parts, origin = call.parts, call.origin
     if re.search(rf"\s{_ZONE}$", prompt[-100:], re.I):
         raise BadCommand("Put --tz and its zone before the prompt.")

@@ -8,7 +8,7 @@ from trunkline.adapters.messages import Place
 from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.errors import nearest
-from trunkline.bot.chat.inbound.moves import with_former
+from trunkline.bot.chat.inbound.threads import with_former
 from trunkline.bot.engine.work import Options, Origin
 from trunkline.bot.errors import Conflict
 from trunkline.bot.features.schedules.book import Book, Schedule, all_books

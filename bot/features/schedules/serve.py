@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from trunkline.adapters.errors import OutcomeUnknown, TryLater
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.errors import Unavailable
-from trunkline.bot.chat.inbound.inbox import queue_up
+from trunkline.bot.chat.inbound.admission import queue_up
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.outbox import pause_since, posted_as
 from trunkline.bot.engine.posts import digest, plain, reply

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from trunkline.agents.mcp.servers import McpServers
-from trunkline.bot.chat.inbound.inbox import queue_up
+from trunkline.bot.chat.inbound.admission import queue_up
 from trunkline.bot.engine.heartbeat import is_served
 from trunkline.bot.engine.work import WEEK, Origin, Work
 from trunkline.bot.errors import BadCommand, Conflict

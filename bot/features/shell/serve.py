@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from trunkline.agents.log.entries import ShellRan
 from trunkline.agents.log.journal import Journal
-from trunkline.bot.chat.inbound.inbox import control_lane
+from trunkline.bot.chat.inbound.admission import control_lane
 from trunkline.bot.engine.job import STOP, Job, Stopped
 from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.engine.work import Origin, Work

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from trunkline.bindings.errors import TrunklineError
-from trunkline.bot.chat.inbound.inbox import queue_up
+from trunkline.bot.chat.inbound.admission import queue_up
 from trunkline.bot.engine.work import Message, Origin, Work
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.filters import read_filter

@@ -19,10 +19,9 @@ from trunkline.bindings.backoff import pause_after
 from trunkline.bindings.delivery import SessionId
 from trunkline.bot.chat.inbound import albums
 from trunkline.bot.chat.turns.answer import Answer, final_text
-from trunkline.bot.chat.turns.attachments import weigh
 from trunkline.bot.chat.turns.guarding import guard_message
 from trunkline.bot.chat.turns.host import TurnHost
-from trunkline.bot.chat.turns.opening import open_turn
+from trunkline.bot.chat.turns.prompt import open_turn, weigh
 from trunkline.bot.engine import logs
 from trunkline.bot.engine.job import Job, Stopped
 from trunkline.bot.engine.posts import Post, plain, reply
