@@ -9,13 +9,21 @@ from trunkline.bot.engine.logs import OutageLog
 from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.errors import StoreError
 from trunkline.bot.store.protocol import Records, Writer
+from trunkline.bot.store.record import KEEP, Record
 from trunkline.bot.store.writes import Drop, Put
 
-SERVING = "serving/"
+_SERVING = Record("serving/", bytes, erase=KEEP)
+RECORDS = (_SERVING,)
+SERVING = _SERVING.prefix  # transitional
+
+
+async def count_serving(records: Records) -> int:
+    """Count the `serve` processes that are running on a store."""
+    return len([each async for each in _SERVING.scan(records)])
 
 
 async def is_served(records: Records) -> bool:
-    return bool(await records.scan(SERVING, limit=1))
+    return bool(await count_serving(records))
 
 
 class Heartbeat:
@@ -24,20 +32,20 @@ class Heartbeat:
         """Whether the store took the last beat."""
         self._store = store
         self._seconds = min(lease_seconds, 15)
-        self._key = SERVING + secrets.token_hex(8)
+        self._name = secrets.token_hex(8)
         self._complain = complain
 
     @asynccontextmanager
     async def beating(self) -> AsyncIterator[None]:
-        await self._commit(Put(self._key, b"", self._seconds))
+        await self._commit(_SERVING.put(self._name, b"", self._seconds))
         async with alongside(self._renew()):
             yield
-        await self._commit(Drop(self._key))
+        await self._commit(_SERVING.drop(self._name))
 
     async def _renew(self) -> None:
         while True:
             await asyncio.sleep(self._seconds / 3)
-            await self._commit(Put(self._key, b"", self._seconds))
+            await self._commit(_SERVING.put(self._name, b"", self._seconds))
 
     async def _commit(self, write: Put | Drop) -> None:
         try:

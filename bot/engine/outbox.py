@@ -12,16 +12,23 @@ from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.logs import OutageLog
 from trunkline.bot.engine.pacing import Pacer
 from trunkline.bot.engine.platforms import Platform
-from trunkline.bot.engine.posts import ADDRESSED, Addressed, Attempt
-from trunkline.bot.engine.sending import CONTESTED, RECEIPT, RECEIPTS, NoRoom, Receipt, Sending
-from trunkline.bot.engine.work import WEEK
+from trunkline.bot.engine.posts import (
+    ADDRESSED,
+    CONTESTED_POSTS,
+    RECEIPTS,
+    UNDELIVERED_POSTS,
+    Addressed,
+    Attempt,
+    Receipt,
+)
+from trunkline.bot.engine.sending import NoRoom, Sending
 from trunkline.bot.errors import LeaseLost, StoreError
 from trunkline.bot.store.protocol import Store
-from trunkline.bot.store.writes import Enqueue, Put
+from trunkline.bot.store.writes import Enqueue
 
 logger = logging.getLogger(__name__)
 
-UNDELIVERED = "undelivered/"
+UNDELIVERED = UNDELIVERED_POSTS.prefix  # transitional
 GIVE_UP_SECONDS = 86400
 
 _SURPRISE_ATTEMPTS = 3
@@ -75,7 +82,6 @@ class Outbox:
             raise Rejected(f"The adapter {addressed.adapter} is no longer configured.")
         if not platform.connected.is_set():
             raise TryLater(f"{platform.name} is not connected.", retry_after=0)
-        stored = await self._store.get([RECEIPTS + key])
         return Sending(
             job=job,
             platform=platform,
@@ -84,7 +90,7 @@ class Outbox:
             redact=self._redact,
             key=key,
             addressed=addressed,
-            receipt=RECEIPT.decode(stored[RECEIPTS + key]) if stored else Receipt(),
+            receipt=await RECEIPTS.get(self._store, key) or Receipt(),
         )
 
     async def _failed(self, job: Job, addressed: Addressed, error: Exception) -> None:
@@ -118,7 +124,7 @@ class Outbox:
         logger.error(message, item.lane, reason, exc_info=surprise, extra=counted)
         if addressed.post.final and not addressed.stray:
             kept = replace(addressed, failure=self._redact(reason))
-            job.add(Put(UNDELIVERED + item.key, ADDRESSED.encode(kept), WEEK))
+            job.add(UNDELIVERED_POSTS.put(item.key, kept))
         await job.finish()
 
     async def _own_up(self, sending: Sending) -> None:
@@ -146,13 +152,13 @@ class Outbox:
         ours = [message_id for message_id, _ in sending.receipt.parts]
         if not ours:
             return  # nothing else was delivered
-        kept = await self._store.get([CONTESTED + sending.key])
+        kept = await CONTESTED_POSTS.get(self._store, sending.key)
         landed = [attempt.message_id] if attempt.message_id else await sending.copies(attempt)
         for message_id in landed:
             if message_id not in ours:
                 await sending.remove(message_id)
             elif kept:
-                sending.addressed = ADDRESSED.decode(kept[CONTESTED + sending.key])
+                sending.addressed = kept
                 sending.doubt(message_id)
                 await sending.converge()
 
@@ -166,8 +172,7 @@ async def receipt_of(store: Store, conversation: str, key: str) -> Receipt | Non
     """What the platform has of a post, or None while it waits."""
     if any(each.item.key == key for each in await store.queued(conversation)):
         return None
-    found = await store.get([RECEIPTS + key])
-    return RECEIPT.decode(found[RECEIPTS + key]) if found else Receipt()
+    return await RECEIPTS.get(store, key) or Receipt()
 
 
 async def posted_as(store: Store, conversation: str, key: str) -> list[str] | None:

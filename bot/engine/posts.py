@@ -2,13 +2,15 @@
 
 import hashlib
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from trunkline.adapters.markdown import escape
 from trunkline.adapters.messages import Button, Outgoing, Place
 from trunkline.agents.log.codec import Codec
-from trunkline.bot.engine.work import Origin
-from trunkline.bot.store.writes import Enqueue, Item
+from trunkline.bot.engine.work import WEEK, Origin
+from trunkline.bot.store.record import SWEEP, Erase, Record, Stored
+from trunkline.bot.store.writes import Enqueue, Item, PutBlob, Write
 
 
 @dataclass(slots=True, kw_only=True)
@@ -57,6 +59,36 @@ class Addressed:
 
 
 ADDRESSED = Codec[Addressed](Addressed)
+
+
+@dataclass(slots=True)
+class Receipt:
+    """Records what the platform has of one post."""
+
+    parts: list[tuple[str, str]] = field(default_factory=list)
+    """Each message's ID, and a digest of what it shows."""
+    uploaded: bool = False
+    refusal: str = ""
+    """Why the platform would not take the file."""
+    stand_ins: int = 0
+    """How many of the parts take that file's place. Like a file, they outlast a new text."""
+    contested: bool = False
+    """Whether an attempt was cut short. Its call may yet arrive, so the post is kept to mend it."""
+
+
+def _drop_if_theirs(stored: Stored[Addressed], person: str) -> tuple[Sequence[Write], int]:
+    if not stored.value or stored.value.person != person:
+        return [], 0
+    blob = stored.value.post.blob
+    return [*stored.drop(), *([PutBlob(*blob[1:], None)] if blob else [])], 1
+
+
+_THEIRS = Erase(remove=_drop_if_theirs)
+RECEIPTS = Record("receipt/", Receipt, ttl=WEEK, erase=SWEEP)
+CONTESTED_POSTS = Record("contested/", Addressed, ttl=86400, erase=_THEIRS)
+"""The newest form of each post that an earlier attempt's call may still overwrite."""
+UNDELIVERED_POSTS = Record("undelivered/", Addressed, ttl=WEEK, erase=_THEIRS)
+RECORDS = (RECEIPTS, CONTESTED_POSTS, UNDELIVERED_POSTS)
 
 
 def plain(text: str) -> Post:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from trunkline.adapters.errors import MessageGone, Misconfigured, Rejected
 from trunkline.adapters.markdown import code_block, escape
@@ -13,15 +13,20 @@ from trunkline.agents.log.codec import Codec
 from trunkline.bot.engine import pacing
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.platforms import Platform
-from trunkline.bot.engine.posts import ADDRESSED, Addressed, Attempt, digest
-from trunkline.bot.engine.work import WEEK
+from trunkline.bot.engine.posts import (
+    CONTESTED_POSTS,
+    RECEIPTS,
+    Addressed,
+    Attempt,
+    Receipt,
+    digest,
+)
 from trunkline.bot.store.protocol import Store
-from trunkline.bot.store.writes import Mark, Put, PutBlob
+from trunkline.bot.store.writes import Mark, PutBlob
 
 logger = logging.getLogger(__name__)
 
-RECEIPTS = "receipt/"
-CONTESTED = "contested/"
+CONTESTED = CONTESTED_POSTS.prefix  # transitional
 
 MAX_PARTS = 5
 """A longer answer arrives as its beginning and a file."""
@@ -35,22 +40,6 @@ _UNSURE = ""
 """The digest of a message that may show an earlier text."""
 
 
-@dataclass(slots=True)
-class Receipt:
-    """What the platform has of one post."""
-
-    parts: list[tuple[str, str]] = field(default_factory=list)
-    """Each message's ID, and a digest of what it shows."""
-    uploaded: bool = False
-    refusal: str = ""
-    """Why the platform would not take the file."""
-    stand_ins: int = 0
-    """How many of the parts take that file's place. Like a file, they outlast a new text."""
-    contested: bool = False
-    """Whether an attempt was cut short. Its call may yet arrive, so the post is kept to mend it."""
-
-
-RECEIPT = Codec[Receipt](Receipt)
 _ATTEMPT = Codec[Attempt](Attempt)
 
 
@@ -78,7 +67,7 @@ class Sending:
     async def converge(self) -> None:
         if self.job.lease.attempt > 1 or self.receipt.contested:
             self.receipt.contested = True
-            self.job.add(Put(CONTESTED + self.key, ADDRESSED.encode(self.addressed), 86400))
+            self.job.add(CONTESTED_POSTS.put(self.key, self.addressed))
             self._save()
         stand_ins = await self._attach()
         kept = 0 if stand_ins else min(self.receipt.stand_ins, len(self.receipt.parts))
@@ -248,4 +237,4 @@ class Sending:
         await self.job.confirm()
 
     def _save(self) -> None:
-        self.job.add(Put(RECEIPTS + self.key, RECEIPT.encode(self.receipt), WEEK))
+        self.job.add(RECEIPTS.put(self.key, self.receipt))

@@ -1,38 +1,50 @@
-"""Sets aside queued items that this version cannot decode, until a version that can is running."""
+"""Sets aside queued items that this bot cannot decode, until one that can is running."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-
-from pydantic import ValidationError
+from typing import Any
 
 from trunkline.agents.log.codec import Codec
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.logs import log_failed
 from trunkline.bot.engine.posts import ADDRESSED
-from trunkline.bot.engine.work import WEEK, WORK
+from trunkline.bot.engine.work import WEEK, FeaturePayload, Work, WorkKind
 from trunkline.bot.errors import Conflict
-from trunkline.bot.store.protocol import Store, all_records
-from trunkline.bot.store.writes import Drop, Enqueue, Expect, Item, Put
+from trunkline.bot.store.protocol import Store
+from trunkline.bot.store.record import Erase, Record, Stored
+from trunkline.bot.store.writes import Enqueue, Item, Write
 
-UNREADABLE = "unreadable/"
+
+def _drop_if_named(stored: Stored[bytes], person: str) -> tuple[Sequence[Write], int]:
+    return (stored.drop(), 1) if f'"{person}"'.encode() in (stored.value or b"") else ([], 0)
+
+
+SET_ASIDE = Record("unreadable/", bytes, ttl=WEEK, erase=Erase(remove=_drop_if_named))
+"""Each is a `_Heading` on one line, and then the item's body as it was."""
+RECORDS = (SET_ASIDE,)
+UNREADABLE = SET_ASIDE.prefix  # transitional
 
 
 @dataclass(frozen=True, slots=True)
-class _SetAside:
-    """The line of JSON that opens the record. The item's body follows it as it was."""
-
+class _Heading:
     item: Item
     begun: bool
 
 
-_SET_ASIDE = Codec[_SetAside](_SetAside)
+_HEADING = Codec[_Heading](_Heading)
 
 
-def can_read(item: Item) -> bool:
+def can_read(item: Item, kinds: Sequence[WorkKind[Any]]) -> bool:
+    """Say whether a bot whose features serve these kinds of work can decode the item."""
     try:
-        (ADDRESSED if item.queue == "outbox" else WORK).decode(item.body)
-    except ValidationError:
+        if item.queue == "outbox":
+            return bool(ADDRESSED.decode(item.body))
+        payload = Work.decode(item.body).payload
+        served = (each.decode(item.body) for each in kinds if each.kind == payload.kind)
+        return not isinstance(payload, FeaturePayload) or any(served)
+    except ValueError:
         return False
-    return True
 
 
 async def set_aside(job: Job) -> None:
@@ -40,20 +52,18 @@ async def set_aside(job: Job) -> None:
     lease, item = job.lease, job.lease.item
     why = "this version cannot read a queued item. It is kept for a week, for one that can."
     log_failed(item, why, traceback=False)  # which would quote it
-    heading = _SetAside(replace(item, body=b""), bool(lease.mark) and item.queue != "outbox")
-    record = _SET_ASIDE.encode(heading) + b"\n" + item.body
-    await job.finish(Put(f"{UNREADABLE}{lease.number:016}", record, WEEK))
+    heading = _Heading(replace(item, body=b""), bool(lease.mark) and item.queue != "outbox")
+    record = _HEADING.encode(heading) + b"\n" + item.body
+    await job.finish(SET_ASIDE.put(f"{lease.number:016}", record))
 
 
-async def requeue_readable(store: Store) -> None:
+async def requeue_readable(store: Store, kinds: Sequence[WorkKind[Any]] = ()) -> None:
     """Put back in line what another version set aside and this one can read."""
-    async for number, stored in all_records(store, UNREADABLE):
-        key, (line, _, body) = UNREADABLE + number, stored.partition(b"\n")
-        heading = _SET_ASIDE.decode(line)
+    async for stored in SET_ASIDE.scan(store):
+        line, _, body = (stored.value or b"").partition(b"\n")
+        heading = _HEADING.decode(line)
         item = replace(heading.item, body=body)
         # One that had begun would start from its top, and repeat what it did.
-        if not heading.begun and can_read(item):
-            try:
-                await store.commit([Expect(key, stored), Drop(key), Enqueue(item)])
-            except Conflict:
-                continue  # another replica was first
+        if not heading.begun and can_read(item, kinds):
+            with suppress(Conflict):  # another replica was first
+                await store.commit([*stored.drop(), Enqueue(item)])

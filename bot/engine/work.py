@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from decimal import Decimal
-from typing import Annotated, Generic, Literal, TypeVar
+from functools import cache
+from typing import Annotated, Any, Generic, Literal, Protocol, TypeVar, cast
 
-from pydantic import Field, JsonValue
+from pydantic import BaseModel, Field, JsonValue
 
 from trunkline.adapters.messages import Attachment, Place, Quoted
 from trunkline.agents.log.codec import Codec
@@ -70,6 +71,11 @@ class Origin:
     @property
     def channel_id(self) -> str:
         return ":".join(self.conversation.split(":")[:2])
+
+
+def place_of(to: DeliveryId) -> Place:
+    """Make the place that a delivery ID names. One with a user is taken for their direct chat."""
+    return Place(channel=to.channel, thread=to.thread, user=to.user, direct=bool(to.user))
 
 
 @dataclass(slots=True, kw_only=True)
@@ -181,36 +187,64 @@ class Delete:
     session: str
 
 
+class FeaturePayload(BaseModel, extra="allow"):
+    """Stands for a payload of any other kind, which only its feature's `WorkKind` can read."""
+
+    kind: str
+    session: str | None = None
+
+
+class Payload(Protocol):
+    @property
+    def kind(self) -> str: ...
+
+
 What = (
     (Message | CommandLine | Refusal)
     | (Task | Resume | Wake | Expiry | Title)
     | (Revert | Delete | Script)
     | (Notification | Firing)
 )
-
-
+_ANY_PAYLOAD = Annotated[
+    Annotated[What, Field(discriminator="kind")] | FeaturePayload, Field(union_mode="left_to_right")
+]
 P = TypeVar("P")
 
 
-@dataclass(frozen=True, slots=True)
-class WorkKind(Generic[P]):
-    """Pairs a feature's kind of payload with the function that serves it."""
+@dataclass(slots=True)
+class _Stored(Generic[P]):
+    origin: Origin
+    what: P
+    at: float = field(default_factory=time.time)
 
-    payload: type[P]
-    """A dataclass whose field `kind` has a default, under which it is stored."""
-    serve: Callable[[Job, Origin, P], Awaitable[None]]
-    """It ends by finishing or postponing the job."""
-    pauses: bool = True
-    """Whether it waits while an operator has interrupted its conversation."""
+
+@cache
+def _codec(payload: Any) -> Codec[_Stored[Any]]:
+    return Codec(_Stored[payload])
+
+
+_READER = _codec(_ANY_PAYLOAD)
 
 
 @dataclass(slots=True)
 class Work:
-    """One inbox item."""
+    """Says who wants what done. It is the body of an inbox item."""
 
     origin: Origin
-    what: Annotated[What, Field(discriminator="kind")]
+    payload: Payload
     at: float = field(default_factory=time.time)
+
+    @property
+    def what(self) -> What:  # transitional
+        return self.payload  # type: ignore[return-value]
+
+    @classmethod
+    def decode(cls, body: bytes) -> "Work":
+        stored = _READER.decode(body)
+        return cls(stored.origin, stored.what, stored.at)
+
+    def encode(self) -> bytes:
+        return _codec(type(self.payload)).encode(_Stored(self.origin, self.payload, self.at))
 
     def enqueue(
         self,
@@ -227,7 +261,7 @@ class Work:
             lane=lane,
             key=key,
             conversation=self.origin.conversation,
-            body=WORK.encode(self),
+            body=self.encode(),
             pool=self.origin.pool,
             gate=gate,
             delay=delay,
@@ -235,4 +269,34 @@ class Work:
         return Enqueue(item, cap)
 
 
-WORK = Codec[Work](Work)
+@dataclass(frozen=True, slots=True)
+class WorkKind(Generic[P]):
+    """Pairs a feature's kind of payload with the function that serves it."""
+
+    payload: type[P]
+    """A dataclass whose field `kind` has a default, under which it is stored."""
+    serve: Callable[[Job, Origin, P], Awaitable[None]]
+    """It ends by finishing or postponing the job."""
+    pauses: bool = True
+    """Whether it waits while an operator has interrupted its conversation."""
+
+    @property
+    def kind(self) -> str:
+        payload: Any = self.payload
+        return next(str(each.default) for each in fields(payload) if each.name == "kind")
+
+    def decode(self, body: bytes) -> P:
+        """Read the payload from an item's body."""
+        stored: _Stored[P] = _codec(cast("type", self.payload)).decode(body)
+        return stored.what
+
+
+class _Old(Codec[Work]):  # transitional
+    def encode(self, value: Work) -> bytes:
+        return value.encode()
+
+    def decode(self, data: bytes) -> Work:
+        return Work.decode(data)
+
+
+WORK = _Old(None)

@@ -3,10 +3,11 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from trunkline.bindings.backoff import Backoff, pause_after
 from trunkline.bindings.errors import Unavailable
@@ -15,6 +16,7 @@ from trunkline.bot.engine.job import LOST, Crashed, Job, Paused
 from trunkline.bot.engine.logs import OutageLog, log_failed
 from trunkline.bot.engine.tasks import failing_on_stray_cancel
 from trunkline.bot.engine.unreadable import can_read, set_aside
+from trunkline.bot.engine.work import WorkKind
 from trunkline.bot.errors import LeaseLost, StoreError
 from trunkline.bot.store.protocol import Store
 from trunkline.bot.store.writes import Queue
@@ -50,6 +52,7 @@ class Worker:
         only: str,
         lease_seconds: float,
         complain: OutageLog | None = None,
+        kinds: Sequence[WorkKind[Any]] = (),
     ) -> None:
         """`queues` gives each one's handler, and how many of its items are served at once."""
         self.rejoined = asyncio.Event()
@@ -57,6 +60,7 @@ class Worker:
         self._store = store
         self._handlers = {queue: handler for queue, (handler, _) in queues.items()}
         self._slots = {queue: slots for queue, (_, slots) in queues.items()}
+        self._kinds = kinds
         self._pool = pool
         self._only = only
         self._lease_seconds = lease_seconds
@@ -204,7 +208,7 @@ class Worker:
             await job.postpone(pause_after(outages, longest=10), attempted=False)
         except Exception:
             job.discard()
-            if not can_read(lease.item):
+            if not can_read(lease.item, self._kinds):
                 return await set_aside(job)
             log_failed(lease.item, "this failed, and is skipped.")
             await job.finish()

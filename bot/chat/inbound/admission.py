@@ -148,7 +148,7 @@ async def revise(
         where = (item.queue, item.lane, item.key)
         writes: list[Write] = [Withdraw(*where, must=True), Drop(SEEN + key)]
         if new:
-            writes = [Amend(*where, WORK.encode(replace(work, what=new)))]
+            writes = [Amend(*where, WORK.encode(replace(work, payload=new)))]
         if isinstance(old, Message):
             part = new if isinstance(new, Message) else None
             writes += await revise_part(store, work.origin, old, part)
