@@ -76,12 +76,12 @@ async def _show(kind: Kind, call: CommandCall, now: InForce) -> Said:
         shared = ", ".join(map(str, call.parts.config.shared_dirs))
         home = choices.home(call.position.delivery)
         lines.append(
-            f"BindingReader: a directory inside {home}{f' or {shared}' if shared else ''}."
+            f"Choices: a directory inside {home}{f' or {shared}' if shared else ''}."
         )
         return Said("\n".join(lines))
     role = await call.parts.access.role(call.origin)
     permitted = _permitted(kind, call.parts, role)
-    lines.append(f"BindingReader: {', '.join(choices.label(kind, name) for name in permitted)}.")
+    lines.append(f"Choices: {', '.join(choices.label(kind, name) for name in permitted)}.")
     flag = "" if call.position.session else " -c"
     if now.resolved[kind].lock or (flag and not reaches(role, "admin")) or len(permitted) < 2:
         permitted = []

@@ -199,7 +199,7 @@ async def test_a_models_role_holds_for_each_person_and_for_subagents(rig, telegr
     await rig.start(models={"acme/small": {"role": "admin"}})
     chat, refusal = telegram.channel, "Only an admin may use the model fast (acme/small)"
     await telegram.ask(telegram.member, chat, "/model ACME/Small", refusal)
-    shown = await telegram.ask(telegram.member, chat, "/model", "BindingReader: acme/large.")
+    shown = await telegram.ask(telegram.member, chat, "/model", "Choices: acme/large.")
     assert not shown.buttons  # one choice is no choice
     await telegram.ask(telegram.admin, chat, "/model fast", "Set")
     await telegram.ask(telegram.member, chat, "hello", refusal)
@@ -236,7 +236,7 @@ async def test_outside_a_slack_thread_only_the_channel_or_everything_can_change(
         await slack.after(server.command(owner, chat, line), "inside a thread")
     assert await used(chat) == "large"
 
-    menu = await slack.after(server.command(slack.admin, chat, "/trunkline model"), "BindingReader")
+    menu = await slack.after(server.command(slack.admin, chat, "/trunkline model"), "Choices")
     assert menu.private_to == slack.admin.id
     notice = await slack.after(server.click(slack.admin, menu, "fast"), "for this channel")
     assert notice.private_to is None
