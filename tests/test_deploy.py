@@ -2,7 +2,7 @@ from pathlib import Path
 
 import yaml
 
-from trunkline.bot.config.load import load_config
+from trunkline.bot.app.assembly import load_config
 
 ROOT = Path(__file__).parent.parent
 

@@ -13,8 +13,8 @@ from markdown_it import MarkdownIt
 from typer.main import get_command
 
 from trunkline.agents.files import parse_agent
+from trunkline.bot.app.assembly import load_config
 from trunkline.bot.cli.app import app
-from trunkline.bot.config.load import load_config
 
 ROOT = Path(__file__).parents[1]
 TRUNKLINE = get_command(app)

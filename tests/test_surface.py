@@ -19,12 +19,11 @@ from pydantic import BaseModel
 from trunkline.adapters import platforms
 from trunkline.agents import Event, files
 from trunkline.agents.models import installed
-from trunkline.bot.app.assembly import assemble, platforms_of
+from trunkline.bot.app.assembly import assemble, load_config, platforms_of
 from trunkline.bot.app.http import application
 from trunkline.bot.app.service import Service
 from trunkline.bot.chat.commands.builtin import BUILT_IN
 from trunkline.bot.cli.app import app
-from trunkline.bot.config.load import load_config
 from trunkline.bot.config.tables import Tables
 from trunkline.bot.features.monitoring.metrics import Metrics
 from trunkline.bot.features.monitoring.probes import Probes

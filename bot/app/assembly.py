@@ -2,9 +2,13 @@
 
 import logging
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
+from importlib import import_module
+from itertools import chain
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 from trunkline.adapters.protocol import Adapter
 from trunkline.agents.agent import Agent
@@ -16,29 +20,31 @@ from trunkline.agents.models.catalog import Catalog
 from trunkline.agents.permissions import Rules, idle_rules
 from trunkline.agents.toolbox import KERNEL_TOOLS, check_tool_names, every_tool
 from trunkline.agents.tools.todo import todo
+from trunkline.agents.tools.tool import Tool
 from trunkline.agents.tools.web.tools import web_tools
 from trunkline.agents.tools.workspace import WORKSPACE_TOOLS
 from trunkline.agents.turn import Toolkit
 from trunkline.bindings.delivery import platform_id
 from trunkline.bindings.errors import ConfigError
+from trunkline.bot.app import features
 from trunkline.bot.chat.declarations.plugins import Declared, Plugins, load_plugins
 from trunkline.bot.chat.turns.drafts import Drafts
-from trunkline.bot.config.load import Config
+from trunkline.bot.config.load import Config, Unset, read_config
+from trunkline.bot.config.tables import Table
 from trunkline.bot.engine.logs import OutageLog
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.redaction import Redactor, secrets_in
 from trunkline.bot.errors import StoreError
-from trunkline.bot.features import memory
-from trunkline.bot.features.files import SEND_FILE
-from trunkline.bot.features.hooks.checks import check_hooks
-from trunkline.bot.features.schedules import tool as schedule
+from trunkline.bot.features.feature import Feature
 from trunkline.bot.services.access import Access, program_roles
 from trunkline.bot.services.approvals import Approvals
 from trunkline.bot.services.binding_editor import BindingEditor
 from trunkline.bot.services.binding_reader import BindingReader
 from trunkline.bot.services.budgets.meter import Budgets
+from trunkline.bot.services.commands import Registry
 from trunkline.bot.services.definitions import Definitions
-from trunkline.bot.services.services import Services
+from trunkline.bot.services.events import Events
+from trunkline.bot.services.services import Health, Services
 from trunkline.bot.services.sessions.stored import Sessions
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.protocol import BackEnd
@@ -46,6 +52,29 @@ from trunkline.bot.store.protocol import BackEnd
 logger = logging.getLogger(__name__)
 
 _OURS = ("trunkline.db", "workspace", "chat-history", "shell-history", "conversations.lock")
+
+
+@dataclass(frozen=True, slots=True)
+class Extensions:
+    """Holds what is added to the core: the features by name, and the plugins."""
+
+    features: Mapping[str, Feature]
+    plugins: Plugins
+
+
+def load_config(file: str | Path | None = None, unset: Unset | None = None) -> Config:
+    """Read the config, with the tables of the listed features."""
+    return read_config(file, unset, feature_tables())
+
+
+def feature_tables() -> tuple[Table[Any], ...]:
+    """Several features may list the same table."""
+    listed = (getattr(module, "TABLES", ()) for module in _feature_modules().values())
+    return tuple(dict.fromkeys(chain.from_iterable(listed)))
+
+
+def _feature_modules() -> dict[str, ModuleType]:
+    return {name: import_module(f"trunkline.bot.features.{name}") for name in features.FEATURES}
 
 
 @asynccontextmanager
@@ -57,62 +86,146 @@ async def assemble(
     store: BackEnd | None = None,
     declared: Iterable[Declared] = (),
 ) -> AsyncIterator[Services]:
+    async with open_bot(config, platforms, sandbox=sandbox, store=store, declared=declared) as bot:
+        yield bot[0]
+
+
+@asynccontextmanager
+async def open_services(config: Config) -> AsyncIterator[Services]:
+    """Open a bot for a caller that serves nothing, and so has no use for its plugins."""
+    async with open_bot(config) as (services, _):
+        yield services
+
+
+@asynccontextmanager
+async def open_bot(
+    config: Config,
+    platforms: Sequence[Platform] = (),
+    *,
+    sandbox: bool = False,
+    store: BackEnd | None = None,
+    declared: Iterable[Declared] = (),
+) -> AsyncIterator[tuple[Services, Extensions]]:
     """`store` stands in for the one that the config names, and `declared` is a `Bot`'s own."""
-    tables, by_name = config.tables, {platform.name: platform for platform in platforms}
-    catalog = read_catalog(config)
-    store = store or open_store(config.store_url, tables.store.prefix)
-    kit, plugins = _kit(config, redactor(config, catalog), declared)
-    checks = _Checks(config, kit, catalog)
-    checks.config_tables()
-    tools = [tool.name for group in kit.tools.values() for tool in group]
-    installed = Installed(tools, tables.mcp, catalog.canonical)
-    definitions = Definitions(config, store, checks.agent, installed)
-    kit = replace(kit, agents=definitions.agents, skills=definitions.skills)
-    if definitions.read():
-        BindingReader(
-            config, definitions, catalog, store
-        )  # a wrong name stops it before a store is made
+    services, extensions = build_bot(
+        config, platforms, sandbox=sandbox, store=store, declared=declared
+    )
+    checks = _Checks(config, services.toolkit, services.catalog)
+    checks.config_tables(extensions.features.values())
+    if services.definitions.read():  # a wrong name stops it before a store is made
+        BindingReader(config, services.definitions, services.catalog, services.store)
     for warning in config.warnings:
         logger.warning("%s", warning)
     make_private(config)
     async with AsyncExitStack() as stack:
-        await stack.enter_async_context(store)
-        await stack.enter_async_context(catalog)
-        await definitions.refresh()
-        choices = BindingReader(config, definitions, catalog, store)
-        check_hooks(config, choices, kit)
-        for rule, warning in rule_warnings(config, kit, {}):
+        await stack.enter_async_context(services.store)
+        await stack.enter_async_context(services.catalog)
+        await services.definitions.refresh()
+        BindingReader.__init__(
+            services.bindings, config, services.definitions, services.catalog, services.store
+        )
+        if "hooks" not in extensions.features:
+            import_module("trunkline.bot.features.hooks.checks").check_hooks(
+                config, services.bindings, services.toolkit
+            )
+        for feature in extensions.features.values():
+            if feature.check:
+                feature.check()
+        for rule, warning in rule_warnings(config, services.toolkit, {}):
             logger.warning("%s: %s", rule, warning)
-        hidden = [config.data_dir, config.store_file, *config.files]
-        local = LocalExecutor(tables.shell, sandbox=sandbox, create_cwd=True, hidden=hidden)
-        executors: dict[str | None, BotExecutor] = {None: local}
-        for name, settings in tables.toolservers.items():
-            from trunkline.agents.executors.remote import RemoteExecutor  # it imports aiohttp
+        for executor in services.executors.values():
+            if isinstance(executor, AbstractAsyncContextManager):
+                await stack.enter_async_context(executor)
+        yield services, extensions
 
-            executors[name] = await stack.enter_async_context(RemoteExecutor(settings))
-        several = has_several_workspaces(config, platforms)
-        access = Access(
-            config.owners, by_name, store, program_roles(tables), several_workspaces=several
-        )
-        yield Services(
-            config=config,
-            store=store,
-            platforms=by_name,
-            catalog=catalog,
-            kit=kit,
-            plugins=plugins,
-            definitions=definitions,
-            outages=(outages := OutageLog()),
-            drafts=Drafts(store, outages),
-            mcp=McpServers(tables.mcp, config.folder),
-            executors=executors,
-            sessions=Sessions(store),
-            access=access,
-            choices=choices,
-            changes=BindingEditor(config, choices, access, store),
-            budgets=Budgets(store, tables),
-            approvals=Approvals(tables.approvals, access, by_name, store),
-        )
+
+def build_bot(
+    config: Config,
+    platforms: Sequence[Platform] = (),
+    *,
+    sandbox: bool = False,
+    store: BackEnd | None = None,
+    declared: Iterable[Declared] = (),
+) -> tuple[Services, Extensions]:
+    tables, by_name = config.tables, {platform.name: platform for platform in platforms}
+    catalog = read_catalog(config)
+    store = store or open_store(config.store_url, tables.store.prefix)
+    redact = redactor(config, catalog)
+    groups: dict[str, Sequence[Tool]] = {}
+    tool_names: list[str] = []
+    kit = Toolkit(
+        agents={},
+        tools=groups,
+        skills={},
+        rules=tables.permissions,
+        turn_seconds=tables.limits.turn_seconds,
+        redact=redact,
+    )
+    installed = Installed(tool_names, tables.mcp, catalog.canonical)
+    definitions = Definitions(config, store, _Checks(config, kit, catalog).agent, installed)
+    bindings = BindingReader.__new__(BindingReader)
+    hidden = [config.data_dir, config.store_file, *config.files]
+    local = LocalExecutor(tables.shell, sandbox=sandbox, create_cwd=True, hidden=hidden)
+    executors: dict[str | None, BotExecutor] = {None: local}
+    for name, settings in tables.toolservers.items():
+        from trunkline.agents.executors.remote import RemoteExecutor  # it imports aiohttp
+
+        executors[name] = RemoteExecutor(settings)
+    several = has_several_workspaces(config, platforms)
+    access = Access(
+        config.owners, by_name, store, program_roles(tables), several_workspaces=several
+    )
+    services = Services(
+        config=config,
+        store=store,
+        platforms=by_name,
+        catalog=catalog,
+        toolkit=replace(kit, agents=definitions.agents, skills=definitions.skills),
+        commands=Registry(()),
+        redact=redact,
+        definitions=definitions,
+        outages=(outages := OutageLog()),
+        drafts=Drafts(store, outages),
+        mcp=McpServers(tables.mcp, config.folder),
+        executors=executors,
+        sessions=Sessions(store),
+        access=access,
+        bindings=bindings,
+        binding_editor=BindingEditor(config, bindings, access, store),
+        budgets=Budgets(store, tables),
+        approvals=Approvals(tables.approvals, access, by_name, store),
+        events=Events(),
+        health=Health(),
+    )
+    modules = _feature_modules().items()
+    built = {name: each.feature(services) for name, each in modules if hasattr(each, "feature")}
+    added = _tools_of([*built.values(), *_unmoved(built)])
+    added[""] = [*WORKSPACE_TOOLS, *web_tools(tables.web)]
+    taken = [*KERNEL_TOOLS, *(tool.name for group in added.values() for tool in group)]
+    plugins = load_plugins(config, taken, declared)
+    groups.update({"mcp": (), "plugins": plugins.tools, **added})
+    tool_names += [tool.name for group in groups.values() for tool in group]
+    extensions = Extensions(built, plugins)
+    services.extensions.append(extensions)
+    return services, extensions
+
+
+def _tools_of(features: Iterable[Feature]) -> dict[str, list[Tool]]:
+    """Sort groups and their tools by name, since providers cache a request by its exact start."""
+    groups: dict[str, list[Tool]] = {}
+    for feature in features:
+        for group, tools in feature.tools.items():
+            groups[group] = sorted([*groups.get(group, ()), *tools], key=lambda tool: tool.name)
+    return dict(sorted(groups.items()))
+
+
+def _unmoved(built: Mapping[str, Feature]) -> Iterator[Feature]:
+    if "memory" not in built:
+        yield Feature(tools={"chat": import_module("trunkline.bot.features.memory").TOOLS})
+    if "schedules" not in built:
+        yield Feature(tools={"chat": import_module("trunkline.bot.features.schedules.tool").TOOLS})
+    if "files" not in built:
+        yield Feature(tools={"files": [import_module("trunkline.bot.features.files").SEND_FILE]})
 
 
 def platforms_of(config: Config) -> list[Platform]:
@@ -177,29 +290,6 @@ def redactor(config: Config, catalog: Catalog) -> Redactor:
     return Redactor(fixed, [each.fetched_keys for each in providers if each.api_key_command])
 
 
-def _kit(config: Config, redact: Redactor, declared: Iterable[Declared]) -> tuple[Toolkit, Plugins]:
-    tables = config.tables
-    built_in = [*WORKSPACE_TOOLS, *web_tools(tables.web)]
-    chat = [*memory.TOOLS, *schedule.TOOLS]
-    taken = [*KERNEL_TOOLS, *(tool.name for tool in (*built_in, *chat, SEND_FILE))]
-    plugins = load_plugins(config, taken, declared)
-    kit = Toolkit(
-        agents={},
-        tools={
-            "mcp": (),
-            "plugins": plugins.tools,
-            "chat": chat,
-            "files": [SEND_FILE],
-            "": built_in,
-        },
-        skills={},
-        rules=tables.permissions,
-        turn_seconds=tables.limits.turn_seconds,
-        redact=redact,
-    )
-    return kit, plugins
-
-
 @dataclass(frozen=True, slots=True)
 class _Checks:
     """A misspelt name would otherwise fail much later or, in a rule, guard nothing."""
@@ -208,9 +298,12 @@ class _Checks:
     kit: Toolkit
     catalog: Catalog
 
-    def config_tables(self) -> None:
+    def config_tables(self, features: Iterable[Feature]) -> None:
         tables, source = self.config.tables, self.config.source
         self._model(tables.bot.title_model, f"{source}: bot.title_model")
+        for feature in features:
+            for key, model in feature.models.items():
+                self._model(model, f"{source}: {key}")
         self._tools(tables.permissions, f"{source}: permissions")
         self._tools(tables.approvals.by, f"{source}: approvals.by")
 

@@ -14,7 +14,7 @@ from trunkline.agents.tools.tool import Function, Tool, tool
 from trunkline.bindings.errors import ConfigError, TrunklineError
 from trunkline.bindings.roles import Role
 from trunkline.bot.app import process
-from trunkline.bot.app.assembly import assemble, platforms_of
+from trunkline.bot.app.assembly import assemble, load_config, platforms_of
 from trunkline.bot.app.process import log_to_stderr
 from trunkline.bot.app.service import Service
 from trunkline.bot.chat.declarations.decorators import (
@@ -25,7 +25,7 @@ from trunkline.bot.chat.declarations.decorators import (
     declare_command,
 )
 from trunkline.bot.chat.declarations.plugins import Declarations, Declared
-from trunkline.bot.config.load import Config, adapters_from_environment, load_config
+from trunkline.bot.config.load import Config, adapters_from_environment
 
 D = TypeVar("D", bound=Declared)
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from importlib import import_module
 from itertools import count
 
 from trunkline.adapters.protocol import Route
@@ -11,6 +12,7 @@ from trunkline.agents.models.catalog import STARTER, ready
 from trunkline.agents.models.pricing import rates_for
 from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.errors import ConfigError
+from trunkline.bot.app.assembly import Extensions
 from trunkline.bot.app.process import is_structured, log_turn
 from trunkline.bot.chat.commands.declared import all_commands
 from trunkline.bot.chat.inbound.intake import PlatformInbox
@@ -22,8 +24,6 @@ from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.engine.unreadable import requeue_readable
 from trunkline.bot.engine.worker import Handler, Worker
 from trunkline.bot.errors import Conflict, StoreError
-from trunkline.bot.features.schedules.configured import start_configured
-from trunkline.bot.features.shell.history import prune_histories
 from trunkline.bot.services.approvals import EXPIRY_LANE
 from trunkline.bot.services.budgets.accounts import LIMITS, OFF
 from trunkline.bot.services.budgets.notices import no_price
@@ -34,12 +34,18 @@ from trunkline.bot.store.writes import SHARED, Queue
 logger = logging.getLogger(__name__)
 
 
-async def keep_house(parts: Services) -> None:
+async def keep_house(parts: Services, extensions: Extensions) -> None:
     days = parts.config.tables.store.retention_days
     for tick in count():
         if days and not tick % 240:
             await _attempt(delete_old_sessions(parts.store, days))
-            await _attempt(prune_histories(parts.config, parts.store))
+            if "shell" not in extensions.features:
+                history = import_module("trunkline.bot.features.shell.history")
+                await _attempt(history.prune_histories(parts.config, parts.store))
+        if not tick % 240:
+            for feature in extensions.features.values():
+                for chore in feature.chores:
+                    await _attempt(chore())
         await asyncio.sleep(15 if tick else 1)  # first let the worker free dead leases
         await _attempt(parts.budgets.sweep())
         await _attempt(requeue_readable(parts.store))
@@ -78,10 +84,13 @@ _OTHER_SLOTS = 5000
 """Commands and sends at once. Each waits on something else for most of its time."""
 
 
-class Service:
+class Runtime:
     """Serves one pool: everything that is shared, or the conversation of `run` or `chat`."""
 
-    def __init__(self, parts: Services, pool: str = SHARED, *, only: str = "") -> None:
+    def __init__(
+        self, parts: Services, extensions: Extensions, pool: str = SHARED, *, only: str = ""
+    ) -> None:
+        self._extensions, self._features = extensions, extensions.features
         tables, registry = parts.config.tables, all_commands(parts.plugins)
         self._parts = parts
         self._pool = pool
@@ -92,7 +101,6 @@ class Service:
         self._listeners = Listeners(self.inboxes, parts.store)
         runner = Runner(parts, registry)
         self._serve_turn: Handler = runner.serve_turn
-        self._is_serving = False
         outbox = Outbox(parts.platforms, parts.store, parts.kit.redact, parts.outages)
         queues: dict[Queue, tuple[Handler, int]] = {
             "outbox": (outbox.serve, _OTHER_SLOTS),
@@ -109,18 +117,34 @@ class Service:
             complain=parts.outages,
         )
         self._heartbeat = Heartbeat(parts.store, tables.store.lease_seconds, parts.outages)
+        parts.health.can_write = lambda: self._heartbeat.can_write
+        parts.health.listens = self._listeners.holds
 
     async def work(self) -> None:
         """Serve the inbox and the outbox until cancelled."""
-        async with self._parts.mcp, self._tracing(), alongside(self._parts.drafts.run()):
-            await self._worker.run()
+        async with self._parts.mcp, self._tracing(), AsyncExitStack() as stack:
+            for feature in self._features.values():
+                if feature.listener:
+                    stack.enter_context(self._parts.events.listening(feature.listener))
+                if feature.running:
+                    await stack.enter_async_context(feature.running())
+            async with alongside(self._parts.drafts.run()):
+                await self._worker.run()
+
+    async def _prepare(self) -> None:
+        if "schedules" not in self._features:
+            old = import_module("trunkline.bot.features.schedules.configured")
+            await old.start_configured(self._parts)
+        for feature in self._features.values():
+            if feature.prepare:
+                await feature.prepare()
 
     @asynccontextmanager
     async def serving(self, *, listen: bool) -> AsyncIterator[None]:
         """Serve every platform while the block runs, and then let turns finish."""
         parts = self._parts
         await announce_model(parts, parts.choices.default_model)
-        await start_configured(parts)
+        await self._prepare()
         if is_structured():
             parts.turn_watchers.append(log_turn)
         async with AsyncExitStack() as stack:
@@ -133,15 +157,17 @@ class Service:
             else:
                 self._worker.close("listen")
             await stack.enter_async_context(
-                alongside(self.work(), keep_house(parts), self._restore(listen=listen))
+                alongside(
+                    self.work(), keep_house(parts, self._extensions), self._restore(listen=listen)
+                )
             )
             try:
                 await stack.enter_async_context(self._heartbeat.beating())
             finally:  # the worker must be able to leave, even if the start is cut short here
                 stack.callback(parts.store.stop_waiting)
-            self._is_serving = True
+            parts.health.is_serving = True
             yield
-            self._is_serving = False
+            parts.health.is_serving = False
             self._worker.close("listen", "turn")
             self._listeners.close()
             await self._worker.drain(parts.config.tables.limits.shutdown_seconds)
@@ -164,7 +190,7 @@ class Service:
             try:
                 if listen:
                     await self._listeners.offer_roles()
-                await start_configured(self._parts)
+                await self._prepare()
                 await self._parts.definitions.store_again()
             except (StoreError, Conflict) as error:
                 self._parts.outages(error)
@@ -181,25 +207,24 @@ class Service:
         if not http or not (address := http.listen if listen else http.worker_listen):
             return nullcontext()
         from trunkline.bot.app.http import serving_http
-        from trunkline.bot.features.monitoring.metrics import Metrics
-        from trunkline.bot.features.monitoring.probes import Probes
 
-        probes = Probes(
-            parts=parts,
-            metrics=Metrics(),
-            listens=self._listeners.holds,
-            can_write=lambda: self._heartbeat.can_write,
-            is_serving=lambda: self._is_serving,
-        )
-        self._serve_turn = probes.metrics.timing(self._serve_turn)
+        probes = None
+        if "monitoring" not in self._features:
+            probes = import_module("trunkline.bot.features.monitoring.probes").Probes(
+                parts=parts,
+                metrics=import_module("trunkline.bot.features.monitoring.metrics").Metrics(),
+                listens=self._listeners.holds,
+                can_write=lambda: self._heartbeat.can_write,
+                is_serving=lambda: parts.health.is_serving,
+            )
+            self._serve_turn = probes.metrics.timing(self._serve_turn)
         return serving_http(parts, address, probes, routes)
 
     def _tracing(self) -> AbstractAsyncContextManager[None]:
-        if not (settings := self._parts.config.tables.tracing):
+        if "monitoring" in self._features or not (settings := self._parts.config.tables.tracing):
             return nullcontext()
-        from trunkline.bot.features.monitoring.traces import exporting
-
-        return exporting(self._parts, settings)
+        old = import_module("trunkline.bot.features.monitoring.traces")
+        return old.exporting(self._parts, settings)  # type: ignore[no-any-return]
 
     def _routes(self) -> dict[str, Route]:
         """Of adapters that offer the same path, the first gets it. Each needs one of its own."""
@@ -220,3 +245,8 @@ class Service:
             if not (waiting or self._worker.busy):
                 return
             await asyncio.sleep(0.02)
+
+
+class Service(Runtime):
+    def __init__(self, parts: Services, pool: str = SHARED, *, only: str = "") -> None:
+        super().__init__(parts, parts.extensions[0], pool, only=only)

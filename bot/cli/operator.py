@@ -12,10 +12,10 @@ from pathlib import Path
 from trunkline.bindings.delivery import person_id
 from trunkline.bindings.kinds import AGENT, MODEL
 from trunkline.bindings.levels import Position
-from trunkline.bot.app.assembly import assemble, make_private
+from trunkline.bot.app.assembly import assemble, load_config, make_private
 from trunkline.bot.app.process import log_to_stderr
 from trunkline.bot.app.service import announce_model
-from trunkline.bot.config.load import TERMINAL, Config, load_config
+from trunkline.bot.config.load import TERMINAL, Config
 from trunkline.bot.engine.posts import digest
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.services.approvals import Request

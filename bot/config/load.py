@@ -4,9 +4,10 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
+from typing import Any, Self
 
 from platformdirs import user_data_path
 from pydantic import SecretStr
@@ -20,7 +21,7 @@ from trunkline.bindings.errors import BindingError, ConfigError, nearest
 from trunkline.bindings.levels import Position
 from trunkline.bindings.settings import Settings, read_settings
 from trunkline.bot.config.mcp_files import McpFile
-from trunkline.bot.config.tables import Tables
+from trunkline.bot.config.tables import Table, Tables, tables_with
 from trunkline.bot.store.open import SQLITE
 
 TERMINAL = "terminal"
@@ -65,6 +66,7 @@ class Config:
     """The config and the files that it takes in. They hold secrets, and name programs to run."""
     warnings: tuple[str, ...] = ()
     """What those files say that has no effect."""
+    feature_tables: tuple[Table[Any], ...] = ()
 
     @property
     def secrets(self) -> list[SecretStr]:
@@ -88,6 +90,13 @@ class Config:
             return url.get_secret_value()
         return f"{SQLITE}{self.store_file}"
 
+    def without_feature_tables(self) -> Self:
+        """Return it as it would be if the file configured no feature."""
+        tables = self.tables
+        for table in self.feature_tables:
+            tables = table.replaced(tables, table.default())
+        return replace(self, tables=tables)
+
     def error(self, key: str, fix: str) -> ConfigError:
         return ConfigError(f"{self.source}: {key}: {fix}")
 
@@ -96,14 +105,16 @@ def config_path(file: str | Path | None) -> Path:
     return _from_home(file or os.environ.get("TRUNKLINE_CONFIG") or "config.toml")
 
 
-def load_config(file: str | Path | None = None, unset: Unset | None = None) -> Config:
+def read_config(
+    file: str | Path | None, unset: Unset | None, feature_tables: tuple[Table[Any], ...]
+) -> Config:
     """Read `file`, else TRUNKLINE_CONFIG, else ./config.toml, else nothing but the environment."""
     path = config_path(file)
     found = bool(file or os.environ.get("TRUNKLINE_CONFIG")) or path.exists()
     source = str(path) if found else "the environment"
     folder = path.absolute().parent
     written = _expand(_parse(path), source, "", unset) if found else {}
-    tables = read_settings(Tables, written, source)
+    tables = read_settings(tables_with(feature_tables), written, source)
     adapters = _adapters(tables.adapters, source)
     tables = _with_ids_spelt(tables, adapters)
 
@@ -129,6 +140,7 @@ def load_config(file: str | Path | None = None, unset: Unset | None = None) -> C
         shared_dirs=tuple(map(place, tables.bot.shared_dirs)),
         files=(path.resolve(), *mcp_files) if found else (),
         warnings=tuple(warnings),
+        feature_tables=feature_tables,
     )
     _check_directories(config)
     _check_adapter_names(config)

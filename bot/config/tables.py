@@ -1,10 +1,12 @@
 """The config's tables. A platform's, a provider's or a tool's own table is kept with its code."""
 
 import re
+from dataclasses import dataclass
 from datetime import UTC, tzinfo
 from decimal import Decimal
+from functools import cache, reduce
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Generic, Literal, Protocol, Self, TypeVar, cast
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
@@ -12,6 +14,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     SecretStr,
+    create_model,
     field_validator,
     model_validator,
 )
@@ -25,11 +28,13 @@ from trunkline.bindings.delivery import DeliveryId, parse_person
 from trunkline.bindings.errors import nearest
 from trunkline.bindings.levels import Position
 from trunkline.bindings.roles import Role
-from trunkline.bindings.settings import Secret, Settings, Word
+from trunkline.bindings.settings import S, Secret, Settings, Word
 from trunkline.bot.features.dashboard.settings import DashboardSettings
 from trunkline.bot.features.hooks.settings import HookSettings
 from trunkline.bot.features.monitoring.settings import TracingSettings
 from trunkline.bot.features.schedules.settings import ScheduleSettings
+
+T = TypeVar("T")
 
 API_PERSON = "api"
 """Who sends whatever comes through the HTTP API."""
@@ -241,3 +246,62 @@ class Tables(Settings):
         if isinstance(bindings, dict):
             raise ValueError("head each binding with [[bindings]], in double brackets")
         return bindings
+
+
+class _HasTables(Protocol):
+    @property
+    def tables(self) -> Tables: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Table(Generic[T]):
+    """Declares a feature's part of the config: a table, or one key of a core table."""
+
+    key: str
+    """Such as `hooks`, or `bot.title_model`."""
+    kind: type[T]
+    """A `Settings`, or a `dict` of them by name. If the config leaves it out, it is `kind()`."""
+    program: str = ""
+    """Set it if each entry is a program, such as `hook` for `hook:NAME`, with a key `to` that says
+    where it posts. No adapter may then have this name."""
+    meaning: str = ""
+    """What the manual says of a single key. A table's keys have docstrings instead."""
+    is_optional: bool = False
+
+    @staticmethod
+    def optional(key: str, kind: type[T], meaning: str = "") -> "Table[T | None]":
+        """Declare one that is None if the config leaves it out."""
+        return Table(key, kind, meaning=meaning, is_optional=True)
+
+    def of(self, config: _HasTables) -> T:
+        return cast(T, reduce(getattr, self.key.split("."), config.tables))
+
+    def default(self) -> T | None:
+        return None if self.is_optional else self.kind()
+
+    def replaced(self, tables: Tables, value: T | None) -> Tables:
+        """Return a copy of `tables` in which it has this value."""
+        name, _, key = self.key.partition(".")
+        new = getattr(tables, name).model_copy(update={key: value}) if key else value
+        return tables.model_copy(update={name: new})
+
+
+@cache
+def tables_with(added: tuple[Table[Any], ...]) -> type[Tables]:
+    """Build the class that checks a whole file: the core's tables and the features'."""
+    whole = Tables
+    for table in added:
+        name, _, key = table.key.partition(".")
+        kind = table.kind | None if table.is_optional else table.kind
+        field = Field(default_factory=table.default, description=table.meaning)
+        if key:
+            core: Any = whole.model_fields[name].annotation
+            kind = _extended(core, key, kind, field)
+            field = Field(default_factory=kind)
+        whole = _extended(whole, name, kind, field)
+    return whole
+
+
+def _extended(base: type[S], name: str, kind: object, field: object) -> type[S]:
+    fields: dict[str, Any] = {name: (kind, field)}
+    return create_model(base.__name__, __base__=base, **fields)

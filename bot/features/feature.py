@@ -37,11 +37,15 @@ class Feature:
     """What it stores, so that erasure and retention reach it."""
     programs: "Sequence[Program]" = ()
     """People of its own, such as `hook:NAME`."""
+    models: Mapping[str, str] = field(default_factory=dict)
+    """The models that it calls, by their keys in the config. The start and `doctor` check them."""
 
     context: "Callable[[Job, Origin, State], Awaitable[str]] | None" = None
     """Gives text for the model to read before a new message."""
     on_first_message: "Callable[[Job, Origin, str, str], str] | None" = None
     """Gets a new session's ID and its first words. It returns a name for the thread, or ""."""
+    on_retry: Callable[[str], str] | None = None
+    """Takes the context of a message that `/retry` sends again, and drops what is out of date."""
     on_result: "Callable[[Origin, Result], Sequence[Write]] | None" = None
     """Gives writes to commit with the result of a turn or a command."""
     listener: "Listener | None" = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from trunkline.agents.events import Event
 from trunkline.agents.executors.protocol import BotExecutor
@@ -14,19 +15,35 @@ from trunkline.bot.chat.turns.drafts import Drafts
 from trunkline.bot.config.load import Config
 from trunkline.bot.engine.logs import OutageLog
 from trunkline.bot.engine.platforms import Platform
+from trunkline.bot.engine.redaction import Redact
 from trunkline.bot.services.access import Access
 from trunkline.bot.services.approvals import Approvals
 from trunkline.bot.services.binding_editor import BindingEditor
 from trunkline.bot.services.binding_reader import BindingReader
 from trunkline.bot.services.budgets.meter import Budgets
 from trunkline.bot.services.definitions import Definitions
+from trunkline.bot.services.events import Events
 from trunkline.bot.services.sessions.stored import Sessions
 from trunkline.bot.store.protocol import BackEnd
+
+if TYPE_CHECKING:
+    from trunkline.bot.services.commands import Registry
 
 Watcher = Callable[[str, Event | Result], None]
 """Hears each event of this process's sessions, and each turn's result once it is stored."""
 TurnWatcher = Callable[[str, int, Result], None]
 """Hears of each turn once it is stored: its session, the index of its last entry, its result."""
+
+
+@dataclass(slots=True)
+class Health:
+    """Says how this process is doing. Whatever runs the bot keeps it up to date."""
+
+    is_serving: bool = False
+    can_write: Callable[[], bool] = lambda: False
+    """Whether the store took this replica's last routine write."""
+    listens: Callable[[str], bool] = lambda adapter: False
+    """Whether this replica should be receiving the messages of the adapter of that name."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -35,24 +52,47 @@ class Services:
     store: BackEnd
     platforms: dict[str, Platform]
     catalog: Catalog
-    kit: Toolkit
-    plugins: Plugins
+    toolkit: Toolkit
+    commands: "Registry"
+    redact: Redact
     definitions: Definitions
-    drafts: Drafts
     mcp: McpServers
     executors: Mapping[str | None, BotExecutor]
     """By toolserver. None is this machine."""
     sessions: Sessions
     access: Access
-    choices: BindingReader
-    changes: BindingEditor
+    bindings: BindingReader
+    binding_editor: BindingEditor
     budgets: Budgets
     approvals: Approvals
     outages: OutageLog
+    events: Events
+    health: Health
+
+    # All that follows is on its way out.
+    drafts: Drafts
+    extensions: list[Any] = field(default_factory=list)
     watchers: list[Watcher] = field(default_factory=list)
     turn_watchers: list[TurnWatcher] = field(default_factory=list)
     compact_watchers: list[Callable[[str, int], None]] = field(default_factory=list)
     """Likewise for `/compact`, which is no turn and has no result."""
+
+    @property
+    def plugins(self) -> Plugins:
+        plugins: Plugins = self.extensions[0].plugins
+        return plugins
+
+    @property
+    def kit(self) -> Toolkit:
+        return self.toolkit
+
+    @property
+    def choices(self) -> BindingReader:
+        return self.bindings
+
+    @property
+    def changes(self) -> BindingEditor:
+        return self.binding_editor
 
     def tell(self, session: str, news: Event | Result) -> None:
         for watcher in self.watchers:

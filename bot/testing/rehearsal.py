@@ -16,11 +16,11 @@ from trunkline.adapters.protocol import Adapter, Inbox, Traits
 from trunkline.agents.models.installed import InstalledProviders
 from trunkline.agents.models.providers import BUILT_IN
 from trunkline.agents.models.settings import ModelSettings, ProviderSettings
-from trunkline.bot.app.assembly import assemble
+from trunkline.bot.app.assembly import assemble, load_config
 from trunkline.bot.app.bot import Bot
 from trunkline.bot.app.service import Service
 from trunkline.bot.cli.setup.variables import STAND_IN
-from trunkline.bot.config.load import Config, load_config
+from trunkline.bot.config.load import Config
 from trunkline.bot.config.tables import StoreTable
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.tasks import alongside

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from trunkline.adapters.messages import Place, Upload
+from trunkline.bot.app.assembly import load_config
 from trunkline.bot.chat.inbound.threads import company_key
-from trunkline.bot.config.load import load_config
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.protocol import all_records
 from trunkline.bot.store.writes import Put

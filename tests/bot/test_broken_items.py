@@ -9,7 +9,7 @@ from dataclasses import replace
 import aiohttp
 import pytest
 
-from trunkline.bot.config.load import load_config
+from trunkline.bot.app.assembly import load_config
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.writes import Enqueue, Item, Put
 from trunkline.bot.testing import Reply, until

@@ -75,9 +75,7 @@ async def _show(kind: Kind, call: CommandCall, now: InForce) -> Said:
     if kind is CWD:
         shared = ", ".join(map(str, call.parts.config.shared_dirs))
         home = choices.home(call.position.delivery)
-        lines.append(
-            f"Choices: a directory inside {home}{f' or {shared}' if shared else ''}."
-        )
+        lines.append(f"Choices: a directory inside {home}{f' or {shared}' if shared else ''}.")
         return Said("\n".join(lines))
     role = await call.parts.access.role(call.origin)
     permitted = _permitted(kind, call.parts, role)

@@ -23,7 +23,7 @@ def complete_session(context: typer.Context, incomplete: str) -> list[str]:
     import asyncio
 
     from trunkline.bindings.errors import TrunklineError
-    from trunkline.bot.config.load import load_config
+    from trunkline.bot.app.assembly import load_config
     from trunkline.bot.store.open import SQLITE, open_store
 
     head = os.environ.get(_HEAD, "")

@@ -10,9 +10,9 @@ from trunkline.adapters.discord.invite import application_of, invite_link
 from trunkline.adapters.discord.settings import DiscordSettings
 from trunkline.adapters.slack.manifest import app_manifest
 from trunkline.bindings.errors import ConfigError
+from trunkline.bot.app.assembly import load_config
 from trunkline.bot.cli.printing import print_json
 from trunkline.bot.cli.setup.variables import STAND_IN
-from trunkline.bot.config.load import load_config
 
 _TOKEN = DiscordSettings.environment["token"]
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from trunkline.bot.app.assembly import load_config
 from trunkline.bot.cli import main
-from trunkline.bot.config.load import load_config
 
 SECRETS = {
     "SLACK_BOT_TOKEN": "xoxb-secret-one",

@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 
 from trunkline.agents.models.pricing import rates_for
-from trunkline.bot.app.assembly import read_catalog
+from trunkline.bot.app.assembly import load_config, read_catalog
 from trunkline.bot.config import tables
-from trunkline.bot.config.load import load_config
 
 ROOT = Path(__file__).parents[3]
 EXAMPLE = (ROOT / "config.example.toml").read_text()

@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trunkline.bindings.errors import ConfigError
-from trunkline.bot.config.load import adapters_from_environment, load_config
+from trunkline.bot.app.assembly import load_config
+from trunkline.bot.config.load import adapters_from_environment
 from trunkline.bot.config.tables import Tables
 
 SECRET = "hunter2-hunter2"

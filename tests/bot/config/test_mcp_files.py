@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from trunkline.bindings.errors import ConfigError
-from trunkline.bot.config.load import load_config
+from trunkline.bot.app.assembly import load_config
 from trunkline.bot.testing import Call, Reply
 
 URL = "https://desk.example.com/mcp"

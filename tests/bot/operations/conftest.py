@@ -5,8 +5,7 @@ import json
 import pytest
 
 from trunkline.agents.log.entries import ENTRY
-from trunkline.bot.app.assembly import assemble
-from trunkline.bot.config.load import load_config
+from trunkline.bot.app.assembly import assemble, load_config
 from trunkline.bot.services.sessions.stored import SUMMARIES, SUMMARY, TITLES, Summary
 from trunkline.bot.store.writes import Append, Put
 

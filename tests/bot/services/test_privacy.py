@@ -10,8 +10,8 @@ import pytest
 
 from trunkline.adapters.messages import Upload
 from trunkline.agents.log import entries as e
+from trunkline.bot.app.assembly import load_config
 from trunkline.bot.cli.operator import operator
-from trunkline.bot.config.load import load_config
 from trunkline.bot.engine.redaction import Redactor
 from trunkline.bot.engine.work import Message, Origin, Work
 from trunkline.bot.features.shell.history import history_file

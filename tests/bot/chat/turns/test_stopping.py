@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from trunkline.bot.config.load import load_config
+from trunkline.bot.app.assembly import load_config
 from trunkline.bot.store.open import open_store
 from trunkline.bot.testing import Call, Reply, until
 

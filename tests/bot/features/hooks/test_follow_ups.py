@@ -2,7 +2,7 @@
 
 import asyncio
 
-from trunkline.bot.config.load import load_config
+from trunkline.bot.app.assembly import load_config
 from trunkline.bot.store.open import open_store
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from trunkline.bot.config.load import load_config
+from trunkline.bot.app.assembly import load_config
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.writes import Put
 from trunkline.bot.testing import Call, Fault, Reply, until

@@ -7,8 +7,7 @@ from aiohttp import web
 
 from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.errors import ConfigError, TrunklineError
-from trunkline.bot.app.assembly import assemble
-from trunkline.bot.config.load import load_config
+from trunkline.bot.app.assembly import assemble, load_config
 from trunkline.bot.features.monitoring.otlp import send_session
 from trunkline.bot.testing import Call, Failure, Reply, until
 

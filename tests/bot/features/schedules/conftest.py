@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from trunkline.bot.config.load import load_config
+from trunkline.bot.app.assembly import load_config
 from trunkline.bot.features.schedules.book import all_books
 from trunkline.bot.store.open import open_store
 

@@ -10,9 +10,8 @@ import signal
 import pytest
 
 from trunkline.bindings.delivery import SessionId
-from trunkline.bot.app.assembly import assemble
+from trunkline.bot.app.assembly import assemble, load_config
 from trunkline.bot.cli.operator import operator
-from trunkline.bot.config.load import load_config
 from trunkline.bot.operations import session_control
 from trunkline.bot.operations.oplog import read_oplog
 from trunkline.bot.testing import Reply, until

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from trunkline.bot.config.load import load_config
+from trunkline.bot.app.assembly import load_config
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.sqlite.store import SqliteStore
 from trunkline.bot.store.writes import Put
