@@ -28,13 +28,13 @@ __all__ = [
 
 _HOMES = {
     "Bot": "app.bot",
-    "CommandContext": "chat.declarations.command",
-    "PendingCall": "chat.declarations.guards",
-    "PendingMessage": "chat.declarations.guards",
+    "CommandContext": "chat.declarations.decorators",
+    "PendingCall": "chat.declarations.decorators",
+    "PendingMessage": "chat.declarations.decorators",
     "Refused": "errors",
-    "before_message": "chat.declarations.guards",
-    "before_tool": "chat.declarations.guards",
-    "command": "chat.declarations.command",
+    "before_message": "chat.declarations.decorators",
+    "before_tool": "chat.declarations.decorators",
+    "command": "chat.declarations.decorators",
 }
 
 if not TYPE_CHECKING:  # with it in view, a type checker would accept any name
