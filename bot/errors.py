@@ -1,4 +1,4 @@
-"""How the bot's own work fails."""
+"""Defines the ways in which the bot's own work fails."""
 
 from trunkline.bindings.errors import TrunklineError, Unavailable
 

@@ -1,4 +1,4 @@
-"""A record that lives as long as a `serve` does, so that the command line can tell."""
+"""Keeps a record alive while a `serve` runs, so that other processes can tell."""
 
 import asyncio
 import secrets

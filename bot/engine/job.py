@@ -1,4 +1,4 @@
-"""One leased item, and the writes that will be committed under its lease."""
+"""Runs one attempt at a leased item: gathers its writes, commits them, and obeys signals."""
 
 import asyncio
 import secrets
@@ -25,22 +25,22 @@ _LONGEST_PAUSE = 2
 
 
 class Stopped(Exception):
-    """The turn is to end, keeping what it has."""
+    """Tells a turn to end, keeping what it has."""
 
 
 class Paused(Exception):
-    """The turn is to wait, and later carry on from its log."""
+    """Tells a turn to wait, and later carry on from its log."""
 
 
 class Crashed(Exception):
-    """The turn is to be dropped, as if its process had died."""
+    """Tells a turn to drop everything, as if its process had died."""
 
 
 _ENDINGS = {STOP: Stopped, PAUSE: Paused, CRASH: Crashed, LOST: LeaseLost}
 
 
 def once(word: str) -> str:
-    """A signal for the present holder alone. A later one finds it there, and takes no notice."""
+    """Make a signal that only the current holder obeys. A later one ignores it."""
     return f"{word}:{secrets.token_hex(4)}"
 
 
@@ -143,7 +143,7 @@ class Job:
             self._react()
 
     def allow_pause(self, allowed: bool) -> None:
-        """A pause and a lost lease wait for running tools, which must not be left half done."""
+        """Say whether a pause or a lost lease may cut in. They must not while a tool runs."""
         self._pausable = allowed
         self._react()
 
@@ -188,7 +188,7 @@ class Job:
             await self.confirm()
 
     async def _send(self, writes: list[Write], fence: Fence, count: int) -> None:
-        """A caller that is cancelled still learns the outcome, so that no write is made twice."""
+        """Commit, and learn the outcome even if cancelled, so that no write is made twice."""
         sending = asyncio.ensure_future(self._store.commit(writes, fence))
         cancelled = None
         while not sending.done():

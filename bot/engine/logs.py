@@ -12,6 +12,7 @@ logger = logging.getLogger(__name__)
 
 conversation = ContextVar("conversation", default="")
 session = ContextVar("session", default="")
+"""What the running task is working on, for the lines that it logs."""
 
 
 QUIET_SECONDS = 60
@@ -20,6 +21,8 @@ _REMEMBERED = 100
 
 
 class OutageLog:
+    """Logs the cause that it is called with, unless it has done so lately."""
+
     def __init__(self) -> None:
         self._last: dict[str, float] = {}
 

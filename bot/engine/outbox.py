@@ -1,4 +1,4 @@
-"""The one way to send: each stored post is tried, in order, until the platform has it."""
+"""Sends each stored post, in order, and retries until the platform has it."""
 
 import asyncio
 import logging
@@ -164,18 +164,18 @@ class Outbox:
 
 
 def pause_since(at: float, *, first: float = 0.25, longest: float = 5) -> float:
-    """The pause for an item whose tries are not counted. It grows with the time since `at`."""
+    """Choose a pause that grows with the time since `at`, where tries are not counted."""
     return pause_after(1, first=first + max(time.time() - at, 0) / 4, longest=longest)
 
 
 async def receipt_of(store: Store, conversation: str, key: str) -> Receipt | None:
-    """What the platform has of a post, or None while it waits."""
+    """Read what the platform has of a post. None if the post still waits."""
     if any(each.item.key == key for each in await store.queued(conversation)):
         return None
     return await RECEIPTS.get(store, key) or Receipt()
 
 
 async def posted_as(store: Store, conversation: str, key: str) -> list[str] | None:
-    """The IDs of a post's messages: None while it waits, and none if it was set aside."""
+    """Read the IDs of a post's messages: None while it waits, and [] if it was given up."""
     receipt = await receipt_of(store, conversation, key)
     return None if receipt is None else [id for id, _ in receipt.parts]

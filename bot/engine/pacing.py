@@ -1,4 +1,4 @@
-"""Keeping the sends and edits of all replicas together within a platform's published limits."""
+"""Keeps the sends and edits of all replicas together within a platform's published limits."""
 
 import asyncio
 from contextlib import suppress
@@ -31,7 +31,7 @@ class Pacer:
 
 
 def paces(platform: Platform, place: Place, *, edit: bool) -> dict[str, Pace]:
-    """The limits on one call, the narrowest first."""
+    """List the limits on one call, the narrowest first."""
     traits, name = platform.adapter.traits, platform.name
     limits = {
         _chat(platform, place): traits.direct_pace if place.direct else traits.group_pace,
@@ -42,7 +42,7 @@ def paces(platform: Platform, place: Place, *, edit: bool) -> dict[str, Pace]:
 
 
 def allowance(platform: Platform, place: Place, whose: str) -> dict[str, Pace]:
-    """One person's part of a group's limit.
+    """Work out one person's part of a group's limit.
 
     A limit that is used up stays so for its whole span, which may be a minute. So a quarter of it
     is kept for the others.
@@ -54,13 +54,13 @@ def allowance(platform: Platform, place: Place, whose: str) -> dict[str, Pace]:
 
 
 def preview_seconds(platform: Platform, place: Place) -> float:
-    """The time between previews that keeps one answer within their share of each limit."""
+    """Work out how far apart previews must be to keep within their share of each limit."""
     spacings = (pace.seconds / _share(pace) for pace in paces(platform, place, edit=False).values())
     return max([platform.adapter.traits.preview_seconds, *spacings])
 
 
 async def has_room(store: Paces, limits: dict[str, Pace]) -> bool:
-    """Whether a preview may go now."""
+    """Say whether a preview may be sent now."""
     if not limits:
         return True
     taken = await store.recent_sends({key: pace.seconds for key, pace in limits.items()})
@@ -81,5 +81,5 @@ def _chat(platform: Platform, place: Place) -> str:
 
 
 def _share(pace: Pace) -> int:
-    """Previews get half of each limit, so that answers go first."""
+    """Give previews half of a limit, so that answers go first."""
     return max(pace.calls // 2, 1)

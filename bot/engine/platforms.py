@@ -1,4 +1,4 @@
-"""The adapters of one bot, and keeping each connected."""
+"""Holds each adapter with its settings, and keeps it connected."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Platform:
-    """An adapter under its name in the config, with the settings that the bot applies for it."""
+    """Pairs an adapter with its name in the config and the settings that the bot applies."""
 
     name: str
     adapter: Adapter
@@ -44,7 +44,7 @@ class Platform:
             await backoff.wait()
 
     async def until_connected(self) -> None:
-        """At the start it takes a moment. An outage is waited out elsewhere, holding no slot."""
+        """Wait briefly for the connection, then raise `Unavailable` so that no slot is held."""
         if not self.connected.is_set():
             try:
                 await asyncio.wait_for(self.connected.wait(), 5)

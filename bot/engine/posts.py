@@ -1,4 +1,4 @@
-"""What waits in the outbox: a reply as it should stand, however many messages that takes."""
+"""Defines posts, which say how a reply should look, and the records kept about them."""
 
 import hashlib
 import time
@@ -15,7 +15,7 @@ from trunkline.bot.store.writes import Enqueue, Item, PutBlob, Write
 
 @dataclass(slots=True, kw_only=True)
 class Post:
-    """A later post with the same key replaces it: in the outbox, or by edits once it is sent."""
+    """Describes a reply. A later post with the same key replaces it, by edits if it was sent."""
 
     text: str
     """Markdown. If it is empty, what was posted under the key is removed."""
@@ -34,7 +34,7 @@ class Post:
 
 @dataclass(slots=True)
 class Attempt:
-    """A call that may have had an effect which no receipt shows."""
+    """Records a call to a platform that may have had an effect which no receipt shows."""
 
     post: str
     """The post's key."""
@@ -45,6 +45,8 @@ class Attempt:
 
 @dataclass(slots=True)
 class Addressed:
+    """Pairs a post with where it goes. It is the body of an outbox item."""
+
     adapter: str
     place: Place
     post: Post
@@ -92,7 +94,7 @@ RECORDS = (RECEIPTS, CONTESTED_POSTS, UNDELIVERED_POSTS)
 
 
 def plain(text: str) -> Post:
-    """Lines of text that are to be read as they are written."""
+    """Make a post that shows these lines exactly as they are written."""
     return Post(text="\n".join(map(escape, text.splitlines())))
 
 
@@ -101,7 +103,7 @@ def digest(*parts: object) -> str:
 
 
 def reply(origin: Origin, key: str, post: Post, *, aside: bool = False) -> list[Enqueue]:
-    """The write that sends a post to where `origin` was said. None if that is no platform.
+    """Make the write that sends a post to where `origin` spoke, if that was on a platform.
 
     A conversation's posts go out in order. In a group, one that is `aside` keeps its order only
     among that person's, and holds up nobody else. Posts that share a key must agree on it.

@@ -1,4 +1,4 @@
-"""Keeping configured secrets out of logs, replies and what models read."""
+"""Keeps configured secrets out of logs, replies and what models read."""
 
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -10,17 +10,19 @@ from pydantic_core import from_json
 from trunkline.adapters.terminal.text import COLOUR
 
 Redact = Callable[[str], str]
+SHORTEST = 8
+"""A shorter value, such as the key "none" of a local server, is an ordinary word too."""
 
 
 def conceal(text: str, redact: Redact) -> str:
-    """Printing drops colours, which would join the halves of a secret that `grep` has coloured."""
+    """Redact a text, even where `grep`'s colour codes split a secret in two."""
     if "\x1b" in text and redact(plain := COLOUR.sub("", text)) != plain:
         text = plain
     return redact(text)
 
 
 def conceal_json(text: str, redact: Redact) -> str:
-    """For a call's arguments. They stay as the model wrote them unless they hold a secret."""
+    """Redact a call's JSON arguments. They stay as written unless they hold a secret."""
     if "\\" in text:
         value = read_arguments(text)
         if (concealed := conceal_all(value, redact)) != value:
@@ -29,7 +31,7 @@ def conceal_json(text: str, redact: Redact) -> str:
 
 
 def conceal_all(value: JsonValue, redact: Redact, json_key: str | None = None) -> JsonValue:
-    """A string under `json_key` is JSON text itself."""
+    """Redact every string in a JSON value. Those under `json_key` are JSON text themselves."""
     match value:
         case str():
             return conceal(value, redact)
@@ -46,7 +48,7 @@ def conceal_all(value: JsonValue, redact: Redact, json_key: str | None = None) -
 
 
 def read_arguments(text: str) -> JsonValue:
-    """None if the model wrote something that is not JSON, or that nests too deeply."""
+    """Parse a call's arguments. None if they are not JSON, or nest too deeply."""
     try:
         value: JsonValue = from_json(text, allow_inf_nan=False)
     except ValueError:
@@ -54,12 +56,8 @@ def read_arguments(text: str) -> JsonValue:
     return value
 
 
-SHORTEST = 8
-"""A shorter value, such as the key "none" of a local server, is an ordinary word too."""
-
-
 class Redactor:
-    """Call it with a text to have each secret in it replaced."""
+    """Replaces each secret in a text when it is called with one."""
 
     def __init__(self, secrets: Iterable[str], changing: Sequence[Collection[str]] = ()) -> None:
         """`changing` holds keys that are fetched while the bot runs, and is read at each call."""
@@ -79,7 +77,7 @@ class Redactor:
 
 
 def secrets_in(value: object) -> Iterator[str]:
-    """Every secret anywhere in some settings."""
+    """Find every secret anywhere in some settings."""
     match value:
         case SecretStr():
             text = value.get_secret_value()

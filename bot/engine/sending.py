@@ -1,4 +1,4 @@
-"""One attempt to make a platform show one post, by sends, edits and deletes."""
+"""Makes a platform show one post, by sends, edits and deletes."""
 
 import asyncio
 import logging
@@ -44,7 +44,7 @@ _ATTEMPT = Codec[Attempt](Attempt)
 
 
 class NoRoom(Exception):
-    """A preview would take a turn that an answer may need."""
+    """Says that a preview must wait, since an answer may need the rest of the rate limit."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -174,7 +174,7 @@ class Sending:
         return messages
 
     async def _recover(self, messages: list[Outgoing]) -> None:
-        """After a crash or a cut connection, the last call may have worked and left no receipt."""
+        """Look for messages that an earlier attempt sent but left no receipt for."""
         parts, mark = self.receipt.parts, self.job.lease.mark
         parts[:] = [(message_id, _UNSURE) for message_id, _ in parts]
         self._save()

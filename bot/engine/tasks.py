@@ -1,4 +1,4 @@
-"""What asyncio lacks, such as tasks that end with a block, and a lock for each key."""
+"""Adds what asyncio lacks, such as tasks that end with a block and a lock for each key."""
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine, Hashable, Iterator
@@ -34,7 +34,7 @@ def failing_on_stray_cancel() -> Iterator[None]:
 
 
 class KeyedLocks:
-    """A key's lock exists only while somebody holds it or waits for it."""
+    """Gives a lock for each key, which exists only while somebody holds it or waits for it."""
 
     def __init__(self) -> None:
         self._locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()

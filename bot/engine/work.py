@@ -1,4 +1,4 @@
-"""What waits in the inbox. It is stored, so a field may be added but never changed."""
+"""Defines the work that waits in the inbox. It is stored, so fields may only be added."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -26,7 +26,7 @@ WEEK = 7 * 86400
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
-    """What `trunkline run` or a hook asks for beyond an answer."""
+    """Holds what a script or a program asks for beyond an answer."""
 
     agent: str | None = None
     """The agent when no level has one."""
@@ -43,7 +43,7 @@ class Options:
 
 @dataclass(slots=True, kw_only=True)
 class Origin:
-    """Who started some work, and where. Approvals and background tasks carry it along."""
+    """Says who started some work, and where. Approvals and background tasks carry it along."""
 
     conversation: str
     person: str
@@ -80,7 +80,7 @@ def place_of(to: DeliveryId) -> Place:
 
 @dataclass(slots=True, kw_only=True)
 class Message:
-    """Words for the agent."""
+    """Carries a person's words and files to the agent."""
 
     kind: Literal["message"] = "message"
     text: str
@@ -101,7 +101,7 @@ class Message:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CommandLine:
-    """A command or a click."""
+    """Carries a typed command or a click."""
 
     kind: Literal["command"] = "command"
     name: str
@@ -113,7 +113,7 @@ class CommandLine:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Refusal:
-    """A message was past a limit, and its sender is to be told."""
+    """Tells a sender why their message was not let in."""
 
     kind: Literal["refusal"] = "refusal"
     text: str
@@ -121,7 +121,7 @@ class Refusal:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Task:
-    """A subagent's work in the background."""
+    """Starts a subagent in the background."""
 
     kind: Literal["task"] = "task"
     session: str
@@ -133,7 +133,7 @@ class Task:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Resume:
-    """A decision for a session that waits."""
+    """Brings a decision to the session that waits for it."""
 
     kind: Literal["resume"] = "resume"
     session: str
@@ -145,7 +145,7 @@ class Resume:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Wake:
-    """A background task's result, for its parent."""
+    """Brings a background task's result to its parent."""
 
     kind: Literal["wake"] = "wake"
     session: str
@@ -154,7 +154,7 @@ class Wake:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Expiry:
-    """The time for a decision has run out."""
+    """Closes a request that nobody has decided in time."""
 
     kind: Literal["expiry"] = "expiry"
     ask: str
@@ -171,7 +171,7 @@ class Title:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Revert:
-    """An operator takes a session back: to an index, or else by so many messages."""
+    """Takes a session back for an operator: to an index, or else by so many messages."""
 
     kind: Literal["revert"] = "revert"
     session: str
@@ -181,7 +181,7 @@ class Revert:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Delete:
-    """An operator deletes a session."""
+    """Deletes a session for an operator."""
 
     kind: Literal["delete"] = "delete"
     session: str

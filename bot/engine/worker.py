@@ -30,7 +30,7 @@ _REMEMBERED_OUTAGES = 10_000
 
 @dataclass(slots=True)
 class _Holder:
-    """This process as the store knows it, until another finds it silent."""
+    """Names this process in the store, until another replica finds it silent."""
 
     name: str
     good_until: float
@@ -54,7 +54,7 @@ class Worker:
         complain: OutageLog | None = None,
         kinds: Sequence[WorkKind[Any]] = (),
     ) -> None:
-        """`queues` gives each one's handler, and how many of its items are served at once."""
+        """Take each queue's handler, with how many of its items are served at once."""
         self.rejoined = asyncio.Event()
         """Set when the store has forgotten this worker, and so perhaps more."""
         self._store = store
@@ -192,7 +192,7 @@ class Worker:
             self._store.wake()  # the next claim finds that all of its holder's are gone
 
     async def _settle_failures(self, job: Job) -> None:
-        """An outage postpones the item, and any other error ends it. Neither counts as a crash."""
+        """Run the job. An outage postpones its item and an error ends it; neither is a crash."""
         lease = job.lease
         outages = self._outages.pop(lease.number, 0) + 1
         try:

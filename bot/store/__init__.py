@@ -1,1 +1,1 @@
-"""Everything that outlives the process: one protocol, and a back end in each folder."""
+"""Keeps everything that outlives the process, behind one protocol with two back ends."""

@@ -1,4 +1,4 @@
-"""Copying one store into another, a page at a time, and checking the copy."""
+"""Copies one store into another, a page at a time, and checks the copy."""
 
 import time
 from collections import Counter
@@ -21,7 +21,7 @@ _DRIFT_SECONDS = 30
 
 
 async def rows(store: BackEnd) -> AsyncIterator[Row]:
-    """All that a store holds. Each row is read before those that it may refer to."""
+    """Read all that a store holds. Each row comes before those that it may refer to."""
     number, last_number = 0, await store.last_number()
     while items := [i for i in await store.list_items(number) if i.number <= last_number]:
         for item in items:
@@ -121,7 +121,7 @@ def _same(a: Row | None, b: Row | None) -> bool:
 
 
 def _expired_before(row: Row | None, other: Row | None) -> bool:
-    """Whether this is a record that the other store lacks only because its time ran out."""
+    """Say whether the other store lacks this record only because its time ran out."""
     if not isinstance(row, StoredRecord) or row.expires is None:
         return False
     lacking = not isinstance(other, StoredRecord) or row.key < other.key

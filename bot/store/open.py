@@ -1,4 +1,4 @@
-"""Choosing a back end by its URL, and importing only that one."""
+"""Chooses a back end by its URL, and imports only that one."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ REDIS = ("redis://", "rediss://", "redis+sentinel://")
 
 
 def open_store(url: str, prefix: str = "trunkline:") -> BackEnd:
-    """Enter the result with `async with`. `prefix` begins each of its keys on Redis."""
+    """Make the back end for a URL, to enter with `async with`. `prefix` is for Redis's keys."""
     if url.lower().startswith(SQLITE) and url[len(SQLITE) :]:
         from trunkline.bot.store.sqlite.store import SqliteStore
 

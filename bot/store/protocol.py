@@ -1,4 +1,4 @@
-"""What the bot asks of a store. Each method is one atomic step, and does no harm if repeated."""
+"""Defines what a store does. Each method is one atomic step, and does no harm if repeated."""
 
 from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _PAGE = 500
 
 @dataclass(slots=True)
 class Lease:
-    """The right to serve the first item of a lane, until its holder leaves or is found silent."""
+    """Grants a lane's first item to one holder, until that leaves or is found silent."""
 
     item: Item
     number: int
@@ -39,7 +39,7 @@ class Fence:
 
 @dataclass(slots=True)
 class Claimed:
-    """What a worker learns each time that it looks for work."""
+    """Holds what a worker learns each time that it looks for work."""
 
     leases: Sequence[Lease]
     signals: Mapping[int, str]
@@ -50,7 +50,7 @@ class Claimed:
 
 @dataclass(frozen=True, slots=True)
 class Queued:
-    """An item, as an onlooker sees it."""
+    """Describes a queued item to someone who does not hold it."""
 
     item: Item
     number: int
@@ -61,7 +61,7 @@ class Queued:
 
 @dataclass(frozen=True, slots=True)
 class Backlog:
-    """How many items one queue has, by what they are doing."""
+    """Counts one queue's items by what they are doing."""
 
     held: int = 0
     waiting: int = 0
@@ -73,7 +73,7 @@ class Backlog:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StoredItem:
-    """An item with all that has happened to it, as a copy sees it."""
+    """Describes an item with all of its state, for copying it."""
 
     item: Item
     number: int
@@ -105,17 +105,17 @@ class Writer(Protocol):
 
 class Lookup(Protocol):
     async def get(self, keys: Sequence[str]) -> dict[str, bytes]:
-        """The records that exist among these keys."""
+        """Read those of these records that exist."""
 
 
 class Records(Lookup, Protocol):
     async def scan(self, prefix: str, after: str = "", limit: int = 500) -> dict[str, bytes]:
-        """The next records whose keys have this prefix, in the order of their keys."""
+        """Read the next records whose keys have this prefix, in the order of their keys."""
 
 
 class Logs(Protocol):
     async def read(self, log: str, start: int = 1, limit: int = 1000) -> list[bytes]:
-        """Entries from the index `start` on. The first has index 1."""
+        """Read entries from the index `start` on. The first has index 1."""
 
     async def length(self, log: str) -> int: ...
 
@@ -154,13 +154,13 @@ class Queues(Protocol):
         """End this process's wait in `changed`."""
 
     async def queued(self, conversation: str | None) -> list[Queued]:
-        """The unfinished items of one conversation, or of all, oldest first."""
+        """List the unfinished items of one conversation, or of all, oldest first."""
 
     async def backlog(self, pool: str) -> dict[Queue, Backlog]:
-        """For each queue that has items. No body is read, and it need not show a single moment."""
+        """Count the items of each queue that has any. It need not show a single moment."""
 
     async def is_held(self, number: int, token: int) -> bool:
-        """Whether this lease can still write."""
+        """Say whether this lease can still write."""
 
 
 class Paces(Protocol):
@@ -172,21 +172,21 @@ class Paces(Protocol):
         """
 
     async def recent_sends(self, windows: Mapping[str, float]) -> dict[str, int]:
-        """For each key, how many bookings lie in its last so many seconds or in the future."""
+        """Count each key's bookings in its last so many seconds and in the future."""
 
 
 class Store(Writer, Records, Logs, Queues, Paces, Protocol):
-    """All the parts together."""
+    """Offers all that a running bot needs: records, logs, queues and rate limits."""
 
     def stop_waiting(self) -> None:
-        """From now on, fail steps once the store has been silent for a second. For a shutdown."""
+        """Fail later steps once the store has been silent for a second. It is for a shutdown."""
 
 
 class Contents(Protocol):
-    """What only copies need. Lists are in order, and those that take `after` give one page."""
+    """Lists all that a store holds, for copies and erasure. `after` asks for the next page."""
 
     async def is_served(self) -> bool:
-        """Whether any holder of leases is alive."""
+        """Say whether any holder of leases is alive."""
 
     async def list_records(self, after: str) -> list[StoredRecord]: ...
 
@@ -197,7 +197,7 @@ class Contents(Protocol):
     async def list_items(self, after: int) -> list[StoredItem]: ...
 
     async def last_number(self) -> int:
-        """The number of the newest item ever stored."""
+        """Give the number of the newest item ever stored."""
 
     async def restore(self, items: Sequence[StoredItem], last_number: int) -> None:
         """Add items, oldest first, as they are but held by nobody. New ones follow the number."""
@@ -207,7 +207,7 @@ class Contents(Protocol):
 
 
 class BackEnd(Store, Contents, Protocol):
-    """A store as its owner sees it. Nothing is touched until `async with`."""
+    """Adds opening, closing and listing to a store. Nothing is touched until `async with`."""
 
     name: str
     """Where it is, with no password."""
@@ -226,7 +226,7 @@ def check_format(store: str, found: int) -> None:
 
 
 async def all_records(records: Records, prefix: str) -> AsyncIterator[tuple[str, bytes]]:
-    """Every record under a prefix, a page at a time, with the prefix taken off its key."""
+    """Read every record under a prefix, with the prefix taken off its key."""
     after = ""
     while page := await records.scan(prefix, after):
         for after, value in page.items():
@@ -234,7 +234,7 @@ async def all_records(records: Records, prefix: str) -> AsyncIterator[tuple[str,
 
 
 async def all_entries(logs: Logs, log: str, start: int = 1) -> AsyncIterator[bytes]:
-    """A log from `start` on, a page at a time."""
+    """Read a log from `start` on, a page at a time."""
     while True:
         page = await logs.read(log, start, _PAGE)
         for entry in page:

@@ -35,7 +35,7 @@ KEEP: Erase[Any] = Erase(sweep=False)
 
 @dataclass(frozen=True, slots=True)
 class Stored(Generic[T]):
-    """One record as it was read. Its writes conflict if it has changed since."""
+    """Holds one record as it was read. Its writes conflict if that has changed since."""
 
     record: "Record[T]"
     name: str
@@ -70,7 +70,7 @@ class Record(Generic[T]):
         ttl: float | None = None,
         per_session: bool = False,
     ) -> None:
-        """It lasts `ttl` seconds. One that is `per_session` is named by one, and goes with it."""
+        """Each lasts `ttl` seconds. If `per_session`, a session names it and takes it along."""
         self.prefix = prefix
         self.erase = erase
         self.ttl = ttl
@@ -111,11 +111,11 @@ class Record(Generic[T]):
         return Drop(self.key(name))
 
     def absent(self, name: str = "") -> Expect:
-        """The write that conflicts if it exists."""
+        """Make the write that conflicts if the record exists."""
         return Expect(self.key(name), None)
 
     def add(self: "Record[int]", name: str, amount: int, limit: int | None = None) -> Add:
-        """The write that adds to a count, and conflicts if that would pass `limit`."""
+        """Make the write that adds to a count, and conflicts if that would pass `limit`."""
         return Add(self.key(name), amount, limit, self.ttl)
 
 

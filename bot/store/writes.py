@@ -1,4 +1,4 @@
-"""Every change that a store can make. A commit is a list of them, applied whole or not at all.
+"""Defines every change that a store can make. A commit applies a list of them, or none.
 
 A turn makes dozens, so they are not frozen, which would triple the cost of each.
 """
@@ -17,7 +17,7 @@ enqueues are stopped too."""
 
 @dataclass(slots=True, kw_only=True)
 class Item:
-    """A piece of work. Items of one lane are served in order, and lanes at once."""
+    """Holds a piece of queued work. Items of one lane are served in order, and lanes at once."""
 
     queue: Queue
     lane: str

@@ -1,1 +1,1 @@
-"""The store on Redis, for any number of processes on any number of machines."""
+"""Implements the store on Redis, for any number of processes and machines."""

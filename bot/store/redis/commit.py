@@ -1,4 +1,4 @@
-"""Writes, as commit.lua reads them."""
+"""Encodes writes for commit.lua, and decodes its answer."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -23,12 +23,12 @@ _LONGEST = 100 * 365 * 86400
 
 
 def span(seconds: float) -> int:
-    """Microseconds, within what Lua counts exactly and Redis takes as an expiry."""
+    """Convert seconds to microseconds, within what Lua counts exactly and Redis takes."""
     return round(max(-_LONGEST, min(seconds, _LONGEST)) * 1e6)
 
 
 def access_for(writes: Sequence[w.Write]) -> Access:
-    """A full Redis still lets work end and old sessions be deleted."""
+    """Choose a commit's flags. A full Redis still lets work end and sessions be deleted."""
     return Access.UPKEEP if all(isinstance(each, _NEED_NO_ROOM) for each in writes) else Access.GROW
 
 
@@ -42,7 +42,7 @@ def encode(writes: Sequence[w.Write], fence: Fence | None) -> list[Argument]:
 
 
 def decode(writes: Sequence[w.Write], outcome: list[Any]) -> tuple[dict[str, int], bool]:
-    """The sums, and whether there may be something new to claim."""
+    """Read a commit's sums, and whether there may be something new to claim."""
     match outcome:
         case [b"done", sums, changed]:
             return {key.decode(): int(total) for key, total in sums}, bool(changed)

@@ -1,8 +1,9 @@
-"""One connection. Steps that arrive together share a round trip, and are sent until answered."""
+"""Sends steps over one connection until they are answered, many to a round trip."""
 
 import asyncio
 import hashlib
 import itertools
+import logging
 import secrets
 import time
 from collections import deque
@@ -20,6 +21,9 @@ from trunkline.bot.errors import StoreError
 from trunkline.bot.store.protocol import FORMAT, check_format
 from trunkline.bot.store.redis.server import FAILURES, Server, read_info
 
+logger = logging.getLogger(__name__)
+
+
 Argument = str | bytes | int
 
 BATCH = 256
@@ -27,10 +31,12 @@ _LUA = ("schema", "records", "queues", "commit", "paces", "contents", "database"
 _SLOWEST_LINK = 1_000_000
 """Bytes a second. A large batch is given that much longer to arrive."""
 _CURED_BY_RECONNECTING = ("NOSCRIPT", "READONLY", "MASTERDOWN", "BUSY")
+_PATIENCE_SECONDS = 600
+_BUSY = ("aof_rewrite_in_progress", "aof_rewrite_scheduled", "rdb_bgsave_in_progress")
 
 
 class Access(Enum):
-    """A script's flags. Redis judges memory by them before it starts, and never half way."""
+    """Tells Redis what a script may do, so that it judges memory first and never half way."""
 
     READ = "no-writes"
     GROW = ""
@@ -74,7 +80,7 @@ class Database:
         await self.command("PING")
 
     async def close(self) -> None:
-        """Steps that were already given are still sent, if Redis answers."""
+        """Close, after sending the steps that were already given if Redis answers."""
         self._closed = True
         self.stop_waiting()
         self._arrived.set()
@@ -91,13 +97,13 @@ class Database:
             asyncio.get_running_loop().call_later(1, self.stop_waiting, first)
 
     def command(self, *arguments: Argument) -> asyncio.Future[Any]:
-        """A plain command, which must be harmless to repeat."""
+        """Send a plain command, which must be harmless to repeat."""
         return self._give((), arguments, 0)
 
     def step(
         self, name: str, *arguments: Argument, access: Access, once: bool = False
     ) -> asyncio.Future[Any]:
-        """With `once`, Redis keeps its result, and answers a repeat with that."""
+        """Run a Lua step. With `once`, Redis keeps its result and answers a repeat with that."""
         head = ("EVALSHA", self._digests[access], 0, self._prefix, name, self.sender)
         return self._give(head, arguments, next(self._serials) if once else 0)
 
@@ -135,7 +141,7 @@ class Database:
             await self._disconnect()
 
     async def _exchange(self, connection: Connection) -> None:
-        """A step leaves the line only with its answer, so what is left is sent again in order."""
+        """Send a batch. A step leaves the line only with its answer, so the rest is resent."""
         batch = [
             (*step.head, step.serial, self._answered, *step.arguments)
             if step.head
@@ -178,7 +184,7 @@ class Database:
         return self._connection
 
     async def _prepare(self, connection: Connection) -> None:
-        """Each connection may reach a server that is new, or newly configured."""
+        """Check the server and load the scripts, since it may be new or newly configured."""
 
         async def ask(*command: Argument) -> Any:
             await connection.send_command(*command)
@@ -207,3 +213,33 @@ def _deliver(step: _Step, outcome: object) -> None:
         step.future.set_exception(outcome)
     else:
         step.future.set_result(outcome)
+
+
+async def scrub(database: Database) -> None:
+    info = await _when_idle(database)  # a rewrite that began earlier still holds the old text
+    try:
+        if info.get("aof_enabled") == "1":
+            await _write_afresh(database, "BGREWRITEAOF", "aof_last_bgrewrite_status")
+        # A server that keeps no snapshot must not be made to start.
+        if info.get("rdb_saves") != "0" or any(
+            (await database.command("CONFIG", "GET", "save"))[1:]
+        ):
+            await _write_afresh(database, "BGSAVE", "rdb_last_bgsave_status")
+    except StoreError as error:  # hosted servers refuse these commands, and always will
+        logger.warning("%s Its files may hold old text until Redis next rewrites them.", error)
+
+
+async def _write_afresh(database: Database, command: str, status: str) -> None:
+    await database.command(command)
+    if (await _when_idle(database)).get(status) != "ok":
+        raise StoreError(f"Redis could not finish {command}.")
+
+
+async def _when_idle(database: Database) -> dict[str, str]:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        info = read_info(await database.command("INFO", "persistence"))
+        if not any(info.get(activity) == "1" for activity in _BUSY):
+            return info
+        await asyncio.sleep(0.05)
+    raise StoreError("Redis is still writing its files, which may hold old text. Try again.")

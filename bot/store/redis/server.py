@@ -1,27 +1,102 @@
-"""Finding the primary, connecting to it, and judging whether it can be trusted with the data."""
+"""Reads a Redis URL, finds and checks the primary, and listens for its wake-ups."""
 
 import asyncio
 import logging
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import parse_qsl, unquote
 
 from redis import exceptions
 from redis.asyncio.connection import Connection, SSLConnection
 from redis.asyncio.sentinel import Sentinel
 
 from trunkline.bot.errors import StoreError
-from trunkline.bot.store.redis.url import RedisUrl
 
 logger = logging.getLogger(__name__)
 
+
+_URL = re.compile(
+    r"(?P<scheme>[^:]+)://((?P<user>[^:/?#]*)(:(?P<password>[^/?#]*))?@)?(?P<hosts>[^/?#@]+)"
+    r"(?P<path>/[^?#@]*)?(\?(?P<query>[^#]*))?"
+)
+_HOST = re.compile(r"(?:([\w.-]+)|\[([0-9a-fA-F:.]+)\])(?::([0-9]{1,5}))?")
+_SENTINEL = "redis+sentinel"
+_FORMS = {
+    "redis": "redis://[[user]:password@]host[:port][/db]",
+    "rediss": "rediss://[[user]:password@]host[:port][/db]",
+    _SENTINEL: "redis+sentinel://[[user]:password@]host:port,host:port/service[/db]",
+}
+_OPTIONS = {
+    "redis": ("timeout",),
+    "rediss": ("timeout", "ssl_ca_certs", "ssl_certfile", "ssl_keyfile"),
+    _SENTINEL: ("timeout", "sentinel_password"),
+}
 FAILURES = (exceptions.RedisError, OSError)
 """All that talking to Redis can raise. `TimeoutError` is an `OSError`."""
-
 _FOLLOW_SECONDS = 0.5
+_RETRY_SECONDS = 0.25
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RedisUrl:
+    name: str
+    """The URL without its user, password and options."""
+    hosts: tuple[tuple[str, int], ...]
+    service: str | None
+    """With a service, the hosts are Sentinels."""
+    db: int
+    tls: Mapping[str, str] | None
+    timeout: float
+    """Seconds of silence after which a connection is given up."""
+    username: str | None = field(repr=False)
+    password: str | None = field(repr=False)
+    sentinel_password: str | None = field(repr=False)
+
+
+def read_url(url: str) -> RedisUrl:
+    scheme = url.partition(":")[0].lower()
+    malformed = StoreError(
+        f"The store's URL should read {_FORMS[scheme]}. In a password, write / ? # % as "
+        "%2F %3F %23 %25."
+    )
+    if not (parts := _URL.fullmatch(url)):
+        raise malformed
+    sentinel = scheme == _SENTINEL
+    service = "/(?P<service>[^/]+)" if sentinel else "(?P<service>)"
+    path = re.fullmatch(service + "(/(?P<db>[0-9]{1,5}))?/?", parts["path"] or "")
+    hosts = [_host(each, 26379 if sentinel else 6379) for each in parts["hosts"].split(",")]
+    if not path or not all(hosts) or (len(hosts) > 1 and not sentinel):
+        raise malformed
+    options = dict(parse_qsl((parts["query"] or "").replace("+", "%2B"), keep_blank_values=True))
+    if not set(options) <= set(_OPTIONS[scheme]):
+        raise StoreError(f"A {scheme} URL takes only these options: {', '.join(_OPTIONS[scheme])}.")
+    timeout = options.pop("timeout", "3")
+    if not re.fullmatch(r"[0-9]{1,4}(\.[0-9]+)?", timeout) or not float(timeout):
+        raise StoreError("The timeout in the store's URL should be a number of seconds, such as 3.")
+    return RedisUrl(
+        name=f"{scheme}://{parts['hosts']}{path[0]}",
+        hosts=tuple(filter(None, hosts)),
+        service=unquote(path["service"]) or None,
+        db=int(path["db"] or 0),
+        tls=options if scheme == "rediss" else None,
+        timeout=float(timeout),
+        username=unquote(parts["user"] or "") or None,
+        password=unquote(parts["password"] or "") or None,
+        sentinel_password=options.get("sentinel_password"),
+    )
+
+
+def _host(text: str, default_port: int) -> tuple[str, int] | None:
+    if not (host := _HOST.fullmatch(text)):
+        return None
+    port = int(host[3] or default_port)
+    return (host[1] or host[2], port) if 0 < port < 65536 else None
 
 
 class Server:
-    """The one Redis that takes writes, wherever it is at present."""
+    """Connects to the one Redis that takes writes, wherever it is at present."""
 
     def __init__(self, url: RedisUrl) -> None:
         self.url = url
@@ -62,7 +137,10 @@ class Server:
         return connection.is_connected and (connection.host, connection.port) == self._primary
 
     async def follow(self) -> None:
-        """After a failover the old primary may take writes for many seconds, and lose them all."""
+        """Keep asking the Sentinels where the primary is.
+
+        After a failover the old primary may take writes for many seconds, and lose them all.
+        """
         while self.url.service:
             await asyncio.sleep(_FOLLOW_SECONDS)
             try:
@@ -92,7 +170,7 @@ class Server:
         return StoreError(f"The store {self.url.name} failed: {cause}.")
 
     def vet(self, info: Mapping[str, str]) -> None:
-        """It goes by INFO, since hosted servers often disable CONFIG."""
+        """Refuse a server that could lose data. It goes by INFO, as hosts often disable CONFIG."""
         store = f"The store {self.url.name}"
         version, policy = info.get("redis_version", "0"), info.get("maxmemory_policy")
         if int(version.partition(".")[0]) < 7:  # Valkey says 7.2 here, whatever its own version
@@ -129,3 +207,39 @@ class Server:
 def read_info(reply: bytes) -> dict[str, str]:
     lines = (line.partition(":") for line in reply.decode(errors="replace").splitlines())
     return {name: value for name, _, value in lines}
+
+
+async def listen(server: Server, channel: str, sender: str, wake: Callable[[], None]) -> None:
+    """Run until cancelled. Meanwhile a lost wake-up costs no more than one heartbeat's wait."""
+    complained = False
+    while True:
+        try:
+            connection = await server.connect()
+            try:
+                await _ask(server, connection, "SUBSCRIBE", channel)
+                complained = False
+                wake()  # for whatever was published while nobody listened
+                await _relay(server, connection, sender.encode(), wake)
+            finally:
+                await connection.disconnect(nowait=True)
+        except FAILURES as error:
+            if not complained:
+                logger.warning("%s Subscribing to its wake-ups again.", server.explain(error))
+            complained = True
+            await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def _relay(
+    server: Server, connection: Connection, sender: bytes, wake: Callable[[], None]
+) -> None:
+    while server.is_current(connection):
+        heard = await connection.read_response(timeout=server.url.timeout)
+        heard = heard or await _ask(server, connection, "PING")  # is it quiet, or gone?
+        if heard[0] == b"message" and heard[2] != sender:
+            wake()
+
+
+async def _ask(server: Server, connection: Connection, *command: str) -> list[bytes]:
+    async with asyncio.timeout(server.url.timeout):
+        await connection.send_command(*command)
+        return list(await connection.read_response())

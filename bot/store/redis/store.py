@@ -1,4 +1,4 @@
-"""The store protocol, on Redis."""
+"""Implements the store protocol with the Lua steps beside it."""
 
 import asyncio
 import secrets
@@ -6,18 +6,23 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self, get_args
+from typing import Any, Self, get_args
 
 from trunkline.bot.errors import Conflict, LeaseLost
-from trunkline.bot.store.protocol import Backlog, Claimed, Fence, Queued, StoredItem, StoredRecord
-from trunkline.bot.store.redis import commit, queues
+from trunkline.bot.store.protocol import (
+    Backlog,
+    Claimed,
+    Fence,
+    Lease,
+    Queued,
+    StoredItem,
+    StoredRecord,
+)
+from trunkline.bot.store.redis import commit
 from trunkline.bot.store.redis.commit import span
-from trunkline.bot.store.redis.database import Access, Argument, Database
-from trunkline.bot.store.redis.scrub import scrub
-from trunkline.bot.store.redis.server import Server
-from trunkline.bot.store.redis.url import read_url
-from trunkline.bot.store.redis.wakeups import listen
-from trunkline.bot.store.writes import Enqueue, Queue, Write
+from trunkline.bot.store.redis.database import Access, Argument, Database, scrub
+from trunkline.bot.store.redis.server import Server, listen, read_url
+from trunkline.bot.store.writes import Enqueue, Item, Queue, Write
 
 _QUEUES = get_args(Queue)
 _PAGE = 500
@@ -25,6 +30,39 @@ _SWEEP = 1000
 _SWEEPS = 20
 """Pages of expired keys dropped from the index at each heartbeat: more than a busy bot makes."""
 _LOST = "This process was silent for longer than store.lease_seconds, or Redis lost recent writes."
+
+
+def stored_item(fields: Sequence[Any]) -> StoredItem:
+    queue, lane, key, conversation, pool, gate, mark, signal = (f.decode() for f in fields[:8])
+    holder, token, attempts, due, body, number = fields[8:]
+    item = Item(
+        queue=queue, lane=lane, key=key, conversation=conversation, body=body, pool=pool, gate=gate
+    )
+    return StoredItem(
+        item=item,
+        number=int(number),
+        token=int(token),
+        attempts=int(attempts),
+        mark=mark,
+        signal=signal,
+        due=int(due) / 1e6,
+        held=bool(holder),
+    )
+
+
+def claimed(leases: Sequence[Any], signals: Sequence[bytes], next_due: int | None) -> Claimed:
+    items = map(stored_item, leases)
+    words = zip(signals[::2], signals[1::2], strict=True)
+    return Claimed(
+        [Lease(i.item, i.number, i.token, i.attempts, i.mark, i.signal) for i in items],
+        {int(number): word.decode() for number, word in words},
+        None if next_due is None else next_due / 1e6,
+    )
+
+
+def added(to: Backlog, held: int, waiting: int, delayed: int, longest_wait: int) -> Backlog:
+    longest = max(to.longest_wait, longest_wait / 1e6)
+    return Backlog(to.held + held, to.waiting + waiting, to.delayed + delayed, longest)
 
 
 class RedisStore:
@@ -142,7 +180,7 @@ class RedisStore:
                 self._claims_heard[holder] = heard + 1
         if repeated:  # it did not look for anything new
             self._changed.set()
-        return queues.claimed(leases, signals, next_due)
+        return claimed(leases, signals, next_due)
 
     async def changed(self, timeout: float) -> None:
         with suppress(TimeoutError):
@@ -171,7 +209,7 @@ class RedisStore:
                 "backlog", pool, after, _PAGE, access=Access.READ
             )
             for queue, *counts in rows:
-                sums[queue.decode()] = queues.added(sums.get(queue.decode(), Backlog()), *counts)
+                sums[queue.decode()] = added(sums.get(queue.decode(), Backlog()), *counts)
         return sums
 
     async def is_held(self, number: int, token: int) -> bool:
@@ -221,7 +259,7 @@ class RedisStore:
         await self._database.step("restore", *fields, access=Access.GROW, once=True)
 
     async def back_up(self, file: Path) -> bool:
-        """Redis has no snapshot that a client can read, so this is a copy, made page by page."""
+        """Copy the store page by page, since Redis has no snapshot that a client can read."""
         from trunkline.bot.store.copy import transfer
         from trunkline.bot.store.sqlite.store import SqliteStore
 
@@ -250,4 +288,4 @@ class RedisStore:
 
     async def _items(self, index: str, after: int) -> list[StoredItem]:
         page = await self._database.step("items", index, after, _PAGE, access=Access.READ)
-        return [queues.stored_item(fields) for fields in page]
+        return [stored_item(fields) for fields in page]

@@ -1,1 +1,1 @@
-"""The store on SQLite, for any number of processes on one machine."""
+"""Implements the store on SQLite, for any number of processes on one machine."""

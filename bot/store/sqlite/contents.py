@@ -1,12 +1,12 @@
-"""What only a copy needs, in SQL."""
+"""Lists and restores a store's contents in SQL, for copies."""
 
 import time
 from collections.abc import Collection, Sequence
 from sqlite3 import Connection
 
 from trunkline.bot.store.protocol import StoredItem, StoredRecord
+from trunkline.bot.store.sqlite.commit import LIVE
 from trunkline.bot.store.sqlite.queues import ITEM, read_item
-from trunkline.bot.store.sqlite.records import LIVE
 
 _PAGE = 500
 

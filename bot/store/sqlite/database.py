@@ -1,4 +1,4 @@
-"""One connection on one thread. Steps that arrive together share a transaction, and its fsync."""
+"""Runs steps on one connection and thread. Those that arrive together share an fsync."""
 
 import asyncio
 import queue
@@ -87,7 +87,7 @@ class Database:
         return future
 
     async def empty_journal(self) -> None:
-        """It cannot be done inside a transaction, so it has a connection of its own."""
+        """Rewrite the file and empty its journal, on a connection outside any transaction."""
 
         def checkpoint() -> bool:
             try:
@@ -103,7 +103,7 @@ class Database:
             raise StoreError(f"{self._path}-wal is busy, and may still hold old text. Try again.")
 
     async def back_up(self, file: Path) -> None:
-        """One read transaction on a connection of its own, which holds up no writer."""
+        """Copy the file in one read transaction of its own, which holds up no writer."""
 
         def vacuum() -> None:
             with closing(sqlite3.connect(self._path, timeout=BUSY_SECONDS)) as db:
@@ -115,7 +115,7 @@ class Database:
             raise StoreError(f"The store {self._path} could not be backed up: {error}") from error
 
     def _hand_over(self) -> None:
-        """Once for each turn of the event loop, since waking the thread costs more than a step."""
+        """Give the thread this loop turn's steps together, as waking it costs more than one."""
         steps, self._gathered = self._gathered, []
         for start in range(0, len(steps), BATCH):
             self._steps.put(steps[start : start + BATCH])
@@ -210,7 +210,7 @@ class Database:
                 time.sleep(0.005)  # changing the journal mode ignores SQLite's own wait
 
     def _sync(self, db: sqlite3.Connection, wanted: bool) -> None:
-        """At NORMAL a commit skips its fsync. A power cut may undo it, but corrupts nothing."""
+        """Turn fsync on or off. Without it a power cut may undo a commit, but corrupts nothing."""
         if wanted != self._syncing:
             db.execute(f"PRAGMA synchronous = {'FULL' if wanted else 'NORMAL'}")
             self._syncing = wanted
@@ -224,7 +224,7 @@ def _data_version(db: sqlite3.Connection) -> object:
 
 
 def _run_step(db: sqlite3.Connection, step: _Step) -> bool:
-    """False if it failed after it had written."""
+    """Run a step, and return False if it failed after it had written."""
     changes, step.error = db.total_changes, None
     try:
         step.result = step.run(db)

@@ -1,9 +1,11 @@
-"""Leases in SQL: who holds what, and what can be claimed."""
+"""Leases items and books rate limits in SQL, and tells which holders still run."""
 
+import fcntl
 import time
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from sqlite3 import Connection
-from typing import Any, get_args
+from typing import Any, BinaryIO, get_args
 
 from trunkline.bot.errors import LeaseLost
 from trunkline.bot.store.protocol import Backlog, Claimed, Lease, Queued
@@ -26,6 +28,66 @@ _OUTLOOK = (
     + ", ".join(f"({_SOONEST} AND queue = '{queue}')" for queue in _QUEUES)
 )
 """Whether a holder is alive, when the next item falls due, and since when each queue has waited."""
+
+
+class Presence:
+    """Tells which holders' processes are running, so that a restart need not wait out their leases.
+
+    Each holder locks a file, which the kernel unlocks however the process ends. Call this only
+    inside a write transaction, which keeps `running` from racing `enter`.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._locks: dict[str, BinaryIO] = {}
+
+    def enter(self, holder: str) -> None:
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        if holder not in self._locks:
+            self._locks[holder] = (self._folder / holder).open("wb")
+        fcntl.flock(self._locks[holder], fcntl.LOCK_EX)
+
+    def leave(self, holder: str) -> None:
+        if lock := self._locks.pop(holder, None):
+            (self._folder / holder).unlink(missing_ok=True)
+            lock.close()
+
+    def running(self) -> set[str]:
+        found = set()
+        for path in self._folder.glob("*"):
+            with path.open("rb") as lock:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    found.add(path.name)
+                else:
+                    path.unlink()
+        return found
+
+    def close(self) -> None:
+        """Let go as a dying process does. It needs no transaction."""
+        while self._locks:
+            self._locks.popitem()[1].close()
+
+
+def reserve_send(db: Connection, key: str, calls: int, seconds: float) -> float:
+    now = time.time()
+    db.execute("DELETE FROM bookings WHERE expires <= ?", (now,))
+    oldest_that_counts = db.execute(
+        "SELECT at FROM bookings WHERE key = ? ORDER BY at DESC LIMIT 1 OFFSET ?", (key, calls - 1)
+    ).fetchone()
+    at = max(now, oldest_that_counts[0] + seconds) if oldest_that_counts else now
+    db.execute("INSERT INTO bookings VALUES (?, ?, ?)", (key, at, at + seconds))
+    return at - now
+
+
+def recent_sends(db: Connection, windows: Mapping[str, float]) -> dict[str, int]:
+    now = time.time()
+    query = "SELECT count(*) FROM bookings WHERE key = ? AND at > ?"
+    return {
+        key: db.execute(query, (key, now - seconds)).fetchone()[0]
+        for key, seconds in windows.items()
+    }
 
 
 def read_item(columns: Sequence[Any]) -> Item:

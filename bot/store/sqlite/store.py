@@ -1,4 +1,4 @@
-"""The store protocol, on SQLite."""
+"""Implements the store protocol with the SQL beside it."""
 
 import asyncio
 import secrets
@@ -10,11 +10,11 @@ from sqlite3 import Connection
 from typing import Self
 
 from trunkline.bot.store.protocol import Backlog, Claimed, Fence, Queued, StoredItem, StoredRecord
-from trunkline.bot.store.sqlite import contents, paces, queues, records
-from trunkline.bot.store.sqlite.commit import commit, is_held
+from trunkline.bot.store.sqlite import commit as records
+from trunkline.bot.store.sqlite import contents, queues
+from trunkline.bot.store.sqlite.commit import LIVE, commit, is_held
 from trunkline.bot.store.sqlite.database import Database
-from trunkline.bot.store.sqlite.presence import Presence
-from trunkline.bot.store.sqlite.records import LIVE
+from trunkline.bot.store.sqlite.queues import Presence
 from trunkline.bot.store.writes import (
     Enqueue,
     Finish,
@@ -149,11 +149,11 @@ class SqliteStore:
 
     async def reserve_send(self, key: str, calls: int, seconds: float) -> float:
         return await self._database.step(
-            lambda db: paces.reserve_send(db, key, calls, seconds), writes=True, durable=False
+            lambda db: queues.reserve_send(db, key, calls, seconds), writes=True, durable=False
         )
 
     async def recent_sends(self, windows: Mapping[str, float]) -> dict[str, int]:
-        return await self._database.step(lambda db: paces.recent_sends(db, windows), writes=False)
+        return await self._database.step(lambda db: queues.recent_sends(db, windows), writes=False)
 
     async def is_served(self) -> bool:
         return await self._database.step(

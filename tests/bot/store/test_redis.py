@@ -14,8 +14,7 @@ from trunkline.bot.errors import Conflict, LeaseLost, StoreError
 from trunkline.bot.store import writes as w
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.protocol import Fence
-from trunkline.bot.store.redis.server import Server
-from trunkline.bot.store.redis.url import read_url
+from trunkline.bot.store.redis.server import Server, read_url
 from trunkline.bot.testing import until
 
 ROOM = {"turn": 10}
