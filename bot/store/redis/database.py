@@ -216,6 +216,7 @@ def _deliver(step: _Step, outcome: object) -> None:
 
 
 async def scrub(database: Database) -> None:
+    """Have Redis write its files afresh, so that erased text leaves its disk."""
     info = await _when_idle(database)  # a rewrite that began earlier still holds the old text
     try:
         if info.get("aof_enabled") == "1":

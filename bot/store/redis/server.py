@@ -210,22 +210,22 @@ def read_info(reply: bytes) -> dict[str, str]:
 
 
 async def listen(server: Server, channel: str, sender: str, wake: Callable[[], None]) -> None:
-    """Run until cancelled. Meanwhile a lost wake-up costs no more than one heartbeat's wait."""
-    complained = False
+    """Call `wake` whenever another process leaves work. A lost call costs one heartbeat's wait."""
+    reported = False
     while True:
         try:
             connection = await server.connect()
             try:
                 await _ask(server, connection, "SUBSCRIBE", channel)
-                complained = False
+                reported = False
                 wake()  # for whatever was published while nobody listened
                 await _relay(server, connection, sender.encode(), wake)
             finally:
                 await connection.disconnect(nowait=True)
         except FAILURES as error:
-            if not complained:
+            if not reported:
                 logger.warning("%s Subscribing to its wake-ups again.", server.explain(error))
-            complained = True
+            reported = True
             await asyncio.sleep(_RETRY_SECONDS)
 
 
