@@ -1,9 +1,9 @@
-"""From a file and the environment to a checked `Config`."""
+"""Reads the config file and the environment into a checked `Config`."""
 
 import os
 import re
 import tomllib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
@@ -21,16 +21,16 @@ from trunkline.bindings.errors import BindingError, ConfigError, nearest
 from trunkline.bindings.levels import Position
 from trunkline.bindings.settings import Settings, read_settings
 from trunkline.bot.config.mcp_files import McpFile
-from trunkline.bot.config.tables import Table, Tables, tables_with
+from trunkline.bot.config.tables import API_PERSON, Table, Tables, tables_with
 from trunkline.bot.store.open import SQLITE
 
 TERMINAL = "terminal"
 """The adapter's name in the IDs of `trunkline chat`, and of whoever runs the CLI."""
 
 Unset = Callable[[str, str], str]
-"""Given a key and the unset variable that it names, returns what stands in for the value."""
+"""Takes a key and the unset variable that it names, and returns a stand-in for the value."""
 
-_RESERVED = (TERMINAL, "hook", "schedule", "api")
+_RESERVED = (TERMINAL, "hook", "schedule", API_PERSON)
 _OWNERS = "TRUNKLINE_OWNERS"
 _VARIABLE = re.compile(r"\$(\$?)\{([^{}]*)\}")
 _SYNTAX_FIXES = (
@@ -43,16 +43,16 @@ _SYNTAX_FIXES = (
     (r"table declaration.*/", 'Put the name in quotes, as in [models."acme/small"].'),
     (r"", 'Write each line as name = "text", name = 1.5 or [table].'),
 )
-"""The first whose pattern is in the parser's words, or in the line, is given."""
+"""Advice on a TOML error. The first whose pattern matches the error, or its line, is given."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Config:
-    """The tables, with defaults filled in and paths made absolute."""
+    """Holds the checked tables, with defaults filled in and paths made absolute."""
 
     file: Path | None
     source: str
-    """How errors name it."""
+    """What errors call the config: its path, or "the environment"."""
     folder: Path
     tables: Tables
     adapters: Mapping[str, AdapterSettings]
@@ -63,15 +63,20 @@ class Config:
     workspace: Path
     shared_dirs: tuple[Path, ...]
     files: tuple[Path, ...] = ()
-    """The config and the files that it takes in. They hold secrets, and name programs to run."""
+    """The config and the files that it includes. They hold secrets, and name programs to run."""
     warnings: tuple[str, ...] = ()
-    """What those files say that has no effect."""
+    """One for each setting in those files that has no effect."""
     feature_tables: tuple[Table[Any], ...] = ()
 
     @property
     def secrets(self) -> list[SecretStr]:
-        """Those that stand inside other values, such as a key among a program's arguments."""
+        """List the secrets inside other values, such as a key among a program's arguments."""
         return [SecretStr(each) for server in self.tables.mcp.values() for each in server.secrets()]
+
+    @property
+    def program_kinds(self) -> list[str]:
+        """List what the IDs of the features' programs start with, before the colon."""
+        return _program_kinds(self.feature_tables)
 
     @property
     def chat_history(self) -> Path:
@@ -84,7 +89,7 @@ class Config:
 
     @property
     def store_url(self) -> str:
-        """With its password, so it is never shown."""
+        """It may include a password, so never show it."""
         url = self.tables.store.url
         if url and not url.get_secret_value().startswith(SQLITE):
             return url.get_secret_value()
@@ -115,8 +120,8 @@ def read_config(
     folder = path.absolute().parent
     written = _expand(_parse(path), source, "", unset) if found else {}
     tables = read_settings(tables_with(feature_tables), written, source)
-    adapters = _adapters(tables.adapters, source)
-    tables = _with_ids_spelt(tables, adapters)
+    adapters = _adapters(tables.adapters, source, (*_RESERVED, *_program_kinds(feature_tables)))
+    tables = _with_ids_spelt(tables, feature_tables, adapters)
 
     def place(relative: str | Path) -> Path:
         return Path(os.path.realpath(folder / _from_home(relative)))
@@ -148,13 +153,17 @@ def read_config(
 
 
 def adapters_from_environment() -> dict[str, AdapterSettings]:
-    """The platforms whose token is set, for a config that names none."""
+    """Configure each platform whose token is set. It is for a config that names no adapter."""
     tables: dict[str, dict[str, object]] = {
         name: {}
         for name, kind in PLATFORMS.items()
         if os.environ.get(next(iter(kind.environment.values())))
     }
-    return _adapters(tables, "the environment")
+    return _adapters(tables, "the environment", _RESERVED)
+
+
+def _program_kinds(feature_tables: Iterable[Table[Any]]) -> list[str]:
+    return [table.program for table in feature_tables if table.program]
 
 
 def _from_home(path: str | Path) -> Path:
@@ -179,6 +188,8 @@ def _parse(path: Path) -> object:
 
 
 def _expand(value: object, source: str, key: str, unset: Unset | None) -> object:
+    """Replace each `${NAME}` in the value, at any depth, with that variable."""
+
     def variable(found: re.Match[str]) -> str:
         if found[1]:
             return found[0][1:]
@@ -206,11 +217,13 @@ def _expand(value: object, source: str, key: str, unset: Unset | None) -> object
     return value
 
 
-def _adapters(tables: Mapping[str, dict[str, object]], source: str) -> dict[str, AdapterSettings]:
+def _adapters(
+    tables: Mapping[str, dict[str, object]], source: str, reserved: Collection[str]
+) -> dict[str, AdapterSettings]:
     adapters = {}
     for written, table in tables.items():
         name, at = written.lower(), f"{source}: adapters.{written}"
-        if name in _RESERVED or name in adapters or not re.fullmatch(r"[a-z0-9_-]+", name):
+        if name in reserved or name in adapters or not re.fullmatch(r"[a-z0-9_-]+", name):
             raise ConfigError(f"{at}: this name is taken, or not one word. Choose another.")
         table = {key.lower().replace("-", "_"): value for key, value in table.items()}
         platform = str(table.get("platform", name)).strip().lower()
@@ -230,7 +243,7 @@ def _adapters(tables: Mapping[str, dict[str, object]], source: str) -> dict[str,
 def _mcp_servers(
     own: Mapping[str, McpSettings], files: Sequence[Path], unset: Unset | None
 ) -> tuple[dict[str, McpSettings], list[str]]:
-    """The servers that are switched on, and warnings. The config's own table wins over a file's."""
+    """Gather the enabled servers, and any warnings. The config's own table wins over a file's."""
     servers, warnings = dict(own), []
     for path in files:
         file = McpFile(path, unset)
@@ -242,13 +255,19 @@ def _mcp_servers(
     return {name: each for name, each in servers.items() if not each.disabled}, warnings
 
 
-def _with_ids_spelt(tables: Tables, adapters: Mapping[str, AdapterSettings]) -> Tables:
-    """How an ID is spelt depends on its adapter's platform, which no one table knows."""
+def _with_ids_spelt(
+    tables: Tables, feature_tables: Iterable[Table[Any]], adapters: Mapping[str, AdapterSettings]
+) -> Tables:
+    """Spell each ID as its adapter's platform does. A table cannot, as it knows no adapters."""
 
     def spelt(table: Settings, key: str) -> Settings:
         typed = getattr(table, key)
         return table.model_copy(update={key: typed and spell_id(typed, adapters)})
 
+    for table in feature_tables:
+        if table.program:
+            programs = {name: spelt(each, "to") for name, each in table.read(tables).items()}
+            tables = table.replaced(tables, programs)
     owners = tuple(spell_id(each, adapters) for each in tables.access.owners)
     return tables.model_copy(
         update={
@@ -270,6 +289,7 @@ def _owners_from_environment(adapters: Mapping[str, AdapterSettings]) -> list[st
 
 
 def _check_directories(config: Config) -> None:
+    """Refuse a folder for tools that contains the config or the bot's data."""
     open_to_tools = [("bot.workspace", config.workspace)]
     open_to_tools += [("bot.shared_dirs", folder) for folder in config.shared_dirs]
     for key, folder in open_to_tools:
@@ -281,9 +301,9 @@ def _check_directories(config: Config) -> None:
 
 
 def _check_adapter_names(config: Config) -> None:
-    """A misspelt adapter in an ID would otherwise match nobody, and say nothing."""
+    """Refuse an ID with a misspelt adapter, which would silently match nobody."""
     absent = PLATFORMS.keys() - {settings.platform for settings in config.adapters.values()}
-    known = {*config.adapters, *absent, *_RESERVED}
+    known = {*config.adapters, *absent, *_RESERVED, *config.program_kinds}
     listed = config.tables.access.owners
     named = [("access.owners" if o in listed else _OWNERS, o) for o in sorted(config.owners)]
     named += [("bindings.at", binding.at) for binding in config.tables.bindings]

@@ -41,7 +41,7 @@ _MOST_SECONDS = 3600
 
 
 class McpFile:
-    """One file. `unset` gives what stands in for a variable that is not set, as in the config."""
+    """Reads one file. `unset` gives a stand-in for a variable that is not set, as in the config."""
 
     def __init__(self, path: Path, unset: Callable[[str, str], str] | None) -> None:
         self._path = path
@@ -51,7 +51,7 @@ class McpFile:
         self.warnings: list[str] = []
 
     def servers(self, overridden: Collection[str]) -> dict[str, McpSettings]:
-        """Those that are switched on, under names that can start a tool's name."""
+        """Read the enabled servers, each under a name that can start a tool's name."""
         servers = {}
         # JSON has no comments, so people write `"//": "text"` among the servers.
         entries = {
@@ -87,7 +87,7 @@ class McpFile:
         return lists[0]
 
     def _parse(self) -> dict[str, Any]:
-        """VS Code allows comments, and a comma after the last item."""
+        """Parse the file as VS Code does, which allows comments and a trailing comma."""
 
         def once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             table: dict[str, Any] = {}
@@ -108,7 +108,7 @@ class McpFile:
         return top if isinstance(top, dict) else {}
 
     def _table(self, name: str, entry: object) -> dict[str, Any]:
-        """An entry in our keys."""
+        """Translate a server's entry into the keys of `[mcp.NAME]`."""
         if not isinstance(entry, dict):
             self._fail(f"mcp.{name}", "it should be a table of keys and values")
         table: dict[str, Any] = {}
@@ -117,7 +117,7 @@ class McpFile:
             if _NOTE.fullmatch(written) or value is None:
                 continue
             if word not in _KEYS:
-                self._pass_over(name, written, value)
+                self._unknown_key(name, written, value)
             elif _KEYS[word] in table and table[_KEYS[word]] != value:
                 self._fail(f"mcp.{name}.{written}", f"{_KEYS[word]} is given twice")
             else:
@@ -137,7 +137,8 @@ class McpFile:
             table["cwd"] = str(self._project / self._expand(cwd, f"mcp.{name}.cwd"))
         return table
 
-    def _pass_over(self, name: str, written: str, value: object) -> None:
+    def _unknown_key(self, name: str, written: str, value: object) -> None:
+        """Warn of it, or fail if it is a typo or if ignoring it could lift a restriction."""
         word, key = _word(written), f"mcp.{name}.{written}"
         if slip := get_close_matches(word, _KEYS, 1, 0.85):
             self._fail(key, f"there is no such key. Did you mean {_KEYS[slip[0]]}?")

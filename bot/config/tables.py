@@ -1,4 +1,7 @@
-"""The config's tables. A platform's, a provider's or a tool's own table is kept with its code."""
+"""Declares the core's tables of the config, and `Table`, with which a feature adds its own.
+
+A platform's, a provider's or a tool's table is kept with its code.
+"""
 
 import re
 from dataclasses import dataclass
@@ -37,7 +40,7 @@ from trunkline.bot.features.schedules.settings import ScheduleSettings
 T = TypeVar("T")
 
 API_PERSON = "api"
-"""Who sends whatever comes through the HTTP API."""
+"""The program that holds `http.write_token`, and whose role is `http.role`."""
 
 
 def split_address(listen: str) -> tuple[str, int]:
@@ -72,7 +75,7 @@ MAX_DOLLARS = 1_000_000
 
 
 def _a_path(written: object) -> str:
-    """An empty one, as from an empty variable, would quietly mean the config's own folder."""
+    """Refuse an empty path, as from an empty variable. It would mean the config's own folder."""
     if not isinstance(written, str) or not written.strip():
         raise ValueError('it should be a path in quotes, such as "data"')
     return written.strip()
@@ -216,7 +219,7 @@ class LimitsTable(Settings):
 
 
 class Tables(Settings):
-    """The whole file."""
+    """Lists the core's tables. `tables_with` adds the features'."""
 
     bot: BotTable = Field(default_factory=BotTable)
     store: StoreTable = Field(default_factory=StoreTable)
@@ -274,7 +277,10 @@ class Table(Generic[T]):
         return Table(key, kind, meaning=meaning, is_optional=True)
 
     def of(self, config: _HasTables) -> T:
-        return cast(T, reduce(getattr, self.key.split("."), config.tables))
+        return self.read(config.tables)
+
+    def read(self, tables: Tables) -> T:
+        return cast(T, reduce(getattr, self.key.split("."), tables))
 
     def default(self) -> T | None:
         return None if self.is_optional else self.kind()
