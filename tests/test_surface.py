@@ -21,7 +21,7 @@ from trunkline.agents import Event, files
 from trunkline.agents.models import installed
 from trunkline.bot.app.assembly import assemble, load_config, platforms_of
 from trunkline.bot.app.http import application
-from trunkline.bot.app.service import Service
+from trunkline.bot.app.runtime import Service
 from trunkline.bot.chat.commands.builtin import BUILT_IN
 from trunkline.bot.cli.app import app
 from trunkline.bot.config.tables import Tables

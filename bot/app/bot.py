@@ -16,7 +16,7 @@ from trunkline.bindings.roles import Role
 from trunkline.bot.app import process
 from trunkline.bot.app.assembly import assemble, load_config, platforms_of
 from trunkline.bot.app.process import log_to_stderr
-from trunkline.bot.app.service import Service
+from trunkline.bot.app.runtime import Service
 from trunkline.bot.chat.declarations.decorators import (
     Check,
     Guard,

@@ -11,7 +11,7 @@ from trunkline.adapters.terminal import TerminalAdapter
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.levels import Position
 from trunkline.bot.app.assembly import assemble
-from trunkline.bot.app.service import Service
+from trunkline.bot.app.runtime import Service
 from trunkline.bot.chat.declarations.plugins import Declared
 from trunkline.bot.cli.operator import (
     alone_in,

@@ -14,7 +14,7 @@ from trunkline.bindings.kinds import AGENT, MODEL
 from trunkline.bindings.levels import Position
 from trunkline.bot.app.assembly import assemble, load_config, make_private
 from trunkline.bot.app.process import log_to_stderr
-from trunkline.bot.app.service import announce_model
+from trunkline.bot.app.runtime import announce_model
 from trunkline.bot.config.load import TERMINAL, Config
 from trunkline.bot.engine.posts import digest
 from trunkline.bot.engine.work import Origin

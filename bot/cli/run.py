@@ -23,7 +23,7 @@ from trunkline.bindings.delivery import GLOBAL
 from trunkline.bindings.errors import ConfigError, TrunklineError
 from trunkline.bindings.levels import Position
 from trunkline.bot.app.assembly import assemble
-from trunkline.bot.app.service import Service
+from trunkline.bot.app.runtime import Service
 from trunkline.bot.chat.inbound.admission import MAX_TEXT, TOO_LONG, queue_up
 from trunkline.bot.cli.operator import alone_in, bind_session, configure, operator, waiting_in
 from trunkline.bot.cli.outcome import Form, Outcome

@@ -9,7 +9,7 @@ from dataclasses import replace
 from trunkline.agents.mcp.servers import McpServers
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bot.app.assembly import assemble, platforms_of
-from trunkline.bot.app.service import Service
+from trunkline.bot.app.runtime import Service
 from trunkline.bot.chat.runner import can_pause
 from trunkline.bot.cli.operator import alone_in
 from trunkline.bot.engine.heartbeat import is_served

@@ -18,7 +18,7 @@ from trunkline.agents.models.providers import BUILT_IN
 from trunkline.agents.models.settings import ModelSettings, ProviderSettings
 from trunkline.bot.app.assembly import assemble, load_config
 from trunkline.bot.app.bot import Bot
-from trunkline.bot.app.service import Service
+from trunkline.bot.app.runtime import Service
 from trunkline.bot.cli.setup.variables import STAND_IN
 from trunkline.bot.config.load import Config
 from trunkline.bot.config.tables import StoreTable

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from trunkline.adapters.messages import Finding
 from trunkline.agents.turn import Toolkit
 from trunkline.bot.app.assembly import assemble, has_several_workspaces, make_private
-from trunkline.bot.app.service import Service
+from trunkline.bot.app.runtime import Service
 from trunkline.bot.cli.setup.ids import ANY_IDS, IDS
 from trunkline.bot.config.load import Config
 from trunkline.bot.config.tables import split_address

@@ -17,7 +17,7 @@ import trunkline.adapters.slack.adapter
 import trunkline.agents.models.remote
 import trunkline.bot.store.redis.store  # noqa: F401
 from trunkline.bot.app.assembly import assemble, load_config, platforms_of
-from trunkline.bot.app.service import Service
+from trunkline.bot.app.runtime import Service
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.writes import Append, Enqueue, Finish, Mark
 
