@@ -40,7 +40,7 @@ _HOMES = {
 if not TYPE_CHECKING:  # with it in view, a type checker would accept any name
 
     def __getattr__(name: str) -> object:
-        """The command line lives in this package too, and `--help` should not import a bot."""
+        """Import a name on first use, since `trunkline --help` imports this package too."""
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

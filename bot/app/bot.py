@@ -1,4 +1,4 @@
-"""A bot: what is declared on it, and starting and stopping it."""
+"""Defines `Bot`, which takes an author's declarations, and starts and stops the whole."""
 
 import asyncio
 import signal
@@ -14,9 +14,9 @@ from trunkline.agents.tools.tool import Function, Tool, tool
 from trunkline.bindings.errors import ConfigError, TrunklineError
 from trunkline.bindings.roles import Role
 from trunkline.bot.app import process
-from trunkline.bot.app.assembly import assemble, load_config, platforms_of
+from trunkline.bot.app.assembly import load_config, open_bot, platforms_of
 from trunkline.bot.app.process import log_to_stderr
-from trunkline.bot.app.runtime import Service
+from trunkline.bot.app.runtime import Runtime
 from trunkline.bot.chat.declarations.decorators import (
     Check,
     Guard,
@@ -31,7 +31,7 @@ D = TypeVar("D", bound=Declared)
 
 
 class Bot(Declarations):
-    """What `trunkline serve` runs. Call `run`, or use `async with` inside a program of your own."""
+    """Serves the config's platforms. Call `run`, or use `async with` in a program of your own."""
 
     def __init__(self, config: str | Path | None = None, *, worker: bool = False) -> None:
         """The config is read at the start. A `worker` holds no inbound connection."""
@@ -62,7 +62,7 @@ class Bot(Declarations):
         read_only: bool = False,
         idempotent: bool = False,
     ) -> Tool | Callable[[Function], Tool]:
-        """As `trunkline.agents.tool`. The tool joins the group `plugins`."""
+        """Declare a tool, as `trunkline.agents.tool` does. It joins the group `plugins`."""
         declare = tool(name=name, ask=ask, read_only=read_only, idempotent=idempotent)
         return self._add(declare(function)) if function else lambda f: self._add(declare(f))
 
@@ -88,16 +88,16 @@ class Bot(Declarations):
         private: bool = False,
         timeout: float = 60,
     ) -> Function | Callable[[Function], Function]:
-        """As `trunkline.bot.command`, for this bot."""
+        """Declare a command on this bot, as `trunkline.bot.command` does."""
         declare = partial(declare_command, name=name, role=role, private=private, timeout=timeout)
         return self._add(declare(function)) if function else lambda f: self._add(declare(f))
 
     def before_message(self, function: Check[PendingMessage], /) -> Check[PendingMessage]:
-        """As `trunkline.bot.before_message`, for this bot."""
+        """Declare a guard on this bot, as `trunkline.bot.before_message` does."""
         return self._add(Guard(PendingMessage, function))
 
     def before_tool(self, function: Check[PendingCall], /) -> Check[PendingCall]:
-        """As `trunkline.bot.before_tool`, for this bot."""
+        """Declare a guard on this bot, as `trunkline.bot.before_tool` does."""
         return self._add(Guard(PendingCall, function))
 
     def run(self) -> None:
@@ -132,7 +132,7 @@ class Bot(Declarations):
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        """If the bot has failed, the block was cancelled, and the failure is raised here."""
+        """Stop the bot. If it has failed, that cancelled the block, and is raised here."""
         self._stopping.set()
         if self._body and self._body_cancelled:
             self._body.uncancel()
@@ -149,7 +149,7 @@ class Bot(Declarations):
         return declared
 
     def _as_program(self, main: Callable[[], None]) -> None:
-        if asyncio._get_running_loop():
+        if _is_in_event_loop():
             raise ConfigError(
                 'Put bot.run() and bot.chat() under `if __name__ == "__main__":`. '
                 "Inside an async program, use `async with bot:`."
@@ -184,9 +184,10 @@ class Bot(Declarations):
         self._is_running, sandbox = True, config.tables.shell.sandbox
         try:
             platforms = await asyncio.to_thread(platforms_of, config)  # SDKs are slow to import
+            opened = open_bot(config, platforms, sandbox=sandbox, declared=self._declared)
             async with (
-                assemble(config, platforms, sandbox=sandbox, declared=self._declared) as parts,
-                Service(parts).serving(listen=self._listen),
+                opened as (services, extensions),
+                Runtime(services, extensions).serving(listen=self._listen),
             ):
                 started.set()
                 await stopping.wait()
@@ -207,3 +208,11 @@ class Bot(Declarations):
         await asyncio.wait([serving])
         if not serving.cancelled():
             serving.result()
+
+
+def _is_in_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

@@ -1,4 +1,7 @@
-"""The program's own log: on stderr, without secrets, and harmless to a terminal."""
+"""Sets up a process of our own: its event loop, and its log on stderr.
+
+The log holds no secrets, and no escape codes that could harm a terminal.
+"""
 
 import asyncio
 import gc
@@ -21,25 +24,20 @@ from trunkline.bot.engine import logs
 
 logger = logging.getLogger(__name__)
 
-
+_LEVELS = ("debug", "info", "warning", "error")
+_FORMATS = ("text", "json")
 _YOUNG_OBJECTS = 100_000
 """Allocations between two collections. At Python's 700, a burst is walked again and again."""
 
 
 def run(main: Coroutine[object, object, None]) -> None:
     gc.set_threshold(_YOUNG_OBJECTS)
-    # httpx does without its own command line if that will not load, which takes 0.1 s.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         runner.run(main)
 
 
-_LEVELS = ("debug", "info", "warning", "error")
-_FORMATS = ("text", "json")
-
-
 def log_to_stderr(config: Config, *, service: bool) -> None:
-    """A service logs what it does, with times. A command logs only what went wrong."""
+    """Set up the log. A service logs what it does, with times, and a command only what fails."""
     level = _choice("TRUNKLINE_LOG", _LEVELS, "info" if service else "warning")
     redact = redactor(config, read_catalog(config))
     handler = _Handler()
@@ -92,7 +90,7 @@ class _Json(logging.Formatter):
         self._redact = redact
 
     def format(self, record: logging.LogRecord) -> str:
-        """Texts are redacted first, since an escape could disguise a secret."""
+        """Redact each text before encoding it, since a JSON escape could disguise a secret."""
         texts = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),

@@ -162,17 +162,17 @@ class Rig:
             self._bot = None
             await bot.__aexit__()
 
-    async def spawn(self, *arguments, cwd=None, env=None, files=(), **streams):
+    async def spawn(self, *arguments, cwd=None, env=None, files=(), program=TRUNKLINE, **streams):
         """Start `trunkline` as a process, which is killed at the end of the test if it lives.
 
-        It is a fresh interpreter if it is given streams or variables.
+        It is a fresh interpreter if it is given streams, variables or a `program` of its own.
         """
         arguments, cwd = [str(each) for each in arguments], cwd or self.folder
         variables = {**os.environ, "TRUNKLINE_CONFIG": str(self.configure()), **(env or {})}
-        if streams or (env and not files):
+        if streams or (env and not files) or program != TRUNKLINE:
             streams = {"stdin": asyncio.subprocess.DEVNULL, **streams}
             process = await asyncio.create_subprocess_exec(
-                *TRUNKLINE, *arguments, cwd=cwd, env=variables, **streams
+                *program, *arguments, cwd=cwd, env=variables, **streams
             )
         else:
             process = await Forked(arguments, cwd, variables, files).start()
