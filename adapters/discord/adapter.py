@@ -17,12 +17,12 @@ from trunkline.adapters.discord import (
     profiles,
     words,
 )
-from trunkline.adapters.discord.client import Client, may_read_content
 from trunkline.adapters.discord.gateway import Gateway
 from trunkline.adapters.discord.intake import Intake
 from trunkline.adapters.discord.interactions import Interactions
 from trunkline.adapters.discord.menu import publish_menu
 from trunkline.adapters.discord.posting import Posting
+from trunkline.adapters.discord.sdk import Client, may_read_content
 from trunkline.adapters.discord.sent import Sent, channel_of
 from trunkline.adapters.discord.settings import DiscordSettings
 from trunkline.adapters.errors import Misconfigured, OutcomeUnknown, Rejected, TryLater

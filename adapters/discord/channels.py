@@ -5,10 +5,10 @@ from typing import Any
 
 import discord
 
-from trunkline.adapters.discord.client import Client
-from trunkline.adapters.discord.errors import Code, Refusal, unless_refused
-from trunkline.adapters.discord.invite import PERMISSIONS
+from trunkline.adapters.discord.errors import Code, DiscordRefusal, unless_refused
+from trunkline.adapters.discord.sdk import Client
 from trunkline.adapters.discord.sent import channel_of
+from trunkline.adapters.discord.setup import PERMISSIONS
 from trunkline.adapters.errors import Rejected
 from trunkline.adapters.messages import Place
 
@@ -42,7 +42,7 @@ class Directs:
     async def _look_up(self, named: str) -> str:
         try:
             found: Any = await self._client.http.get_channel(named)
-        except Refusal as refusal:
+        except DiscordRefusal as refusal:
             if refusal.code != Code.UNKNOWN_CHANNEL:
                 raise
             found = None

@@ -7,9 +7,9 @@ import discord
 from yarl import URL
 
 from trunkline.adapters.discord import menu as commands
-from trunkline.adapters.discord.client import Client, may_read_content
 from trunkline.adapters.discord.gateway import SCARCE_IDENTIFIES, WITHOUT_CONTENT, allowance
-from trunkline.adapters.discord.invite import PERMISSIONS, invite_link
+from trunkline.adapters.discord.sdk import Client, may_read_content
+from trunkline.adapters.discord.setup import PERMISSIONS, invite_link
 from trunkline.adapters.errors import PlatformError
 from trunkline.adapters.messages import Finding, MenuEntry
 

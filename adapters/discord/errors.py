@@ -35,7 +35,7 @@ class Code(IntEnum):
     REPLY_NEEDS_HISTORY = 160002
 
 
-class Refusal(Rejected):
+class DiscordRefusal(Rejected):
     """A 4xx, with Discord's code for it."""
 
     def __init__(self, message: str, code: int) -> None:
@@ -53,7 +53,7 @@ class unless_refused:  # noqa: N801 (it reads like contextlib.suppress)
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        return isinstance(error, Refusal) and error.code in self._codes
+        return isinstance(error, DiscordRefusal) and error.code in self._codes
 
 
 def wrong_token(adapter: str) -> Misconfigured:
@@ -67,10 +67,10 @@ def from_refusal(error: discord.HTTPException, adapter: str) -> PlatformError:
     if error.status == 401 and error.code != Code.INVALID_WEBHOOK_TOKEN:
         return wrong_token(adapter)
     if error.status == 413:  # this may come from in front of Discord, with no code
-        return Refusal("The file is too large for this Discord server.", error.code)
+        return DiscordRefusal("The file is too large for this Discord server.", error.code)
     # Without a code, the body is some proxy's page, which may quote the path and its ticket.
     reason = f"{' '.join(error.text.split())} (code {error.code})" if error.code else error.status
-    return Refusal(f"Discord refused the call: {reason}.", error.code)
+    return DiscordRefusal(f"Discord refused the call: {reason}.", error.code)
 
 
 def from_network(error: BaseException) -> PlatformError:

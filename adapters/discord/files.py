@@ -9,8 +9,8 @@ from discord.http import handle_message_parameters
 from discord.utils import MISSING
 
 from trunkline.adapters.discord import threads
-from trunkline.adapters.discord.client import Client
 from trunkline.adapters.discord.errors import from_network, raise_if_passing
+from trunkline.adapters.discord.sdk import Client
 from trunkline.adapters.discord.sent import channel_of
 from trunkline.adapters.downloads import check_size, read_within
 from trunkline.adapters.errors import Rejected

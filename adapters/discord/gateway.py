@@ -15,8 +15,8 @@ import discord
 from discord.gateway import DiscordWebSocket, ReconnectWebSocket
 from yarl import URL
 
-from trunkline.adapters.discord.client import CALL_SECONDS, Client, Event
 from trunkline.adapters.discord.errors import wrong_token
+from trunkline.adapters.discord.sdk import CALL_SECONDS, Client, Event
 from trunkline.adapters.errors import Misconfigured
 from trunkline.bindings.backoff import Backoff
 

@@ -8,8 +8,8 @@ from typing import Any
 import discord
 
 from trunkline.adapters.discord import names, words
-from trunkline.adapters.discord.client import Client
 from trunkline.adapters.discord.incoming import from_message, is_said_by_another, is_spoken
+from trunkline.adapters.discord.sdk import Client
 from trunkline.adapters.messages import Incoming, Place, Quoted
 
 logger = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from typing import Any
 import discord
 
 from trunkline.adapters.discord import words
-from trunkline.adapters.discord.client import Client, Deleted
+from trunkline.adapters.discord.sdk import Client, Deleted
 from trunkline.adapters.discord.tickets import Ticket
 from trunkline.adapters.messages import Attachment, Incoming, Place
 

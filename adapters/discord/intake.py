@@ -12,8 +12,8 @@ from typing import Any
 import discord
 
 from trunkline.adapters.discord import incoming
-from trunkline.adapters.discord.client import Client, Deleted, Event
 from trunkline.adapters.discord.interactions import Interactions
+from trunkline.adapters.discord.sdk import Client, Deleted, Event
 from trunkline.adapters.discord.suggestions import suggest
 from trunkline.adapters.discord.tickets import Ticket
 from trunkline.adapters.errors import OutcomeUnknown, PlatformError, TryLater

@@ -7,9 +7,9 @@ from typing import Any
 
 from discord.http import Route
 
-from trunkline.adapters.discord.client import Client
-from trunkline.adapters.discord.errors import Code, Refusal, unless_refused
+from trunkline.adapters.discord.errors import Code, DiscordRefusal, unless_refused
 from trunkline.adapters.discord.outgoing import EPHEMERAL, LOADING, NO_PREVIEWS, body
+from trunkline.adapters.discord.sdk import Client
 from trunkline.adapters.discord.tickets import Ticket
 from trunkline.adapters.messages import Outgoing
 
@@ -64,7 +64,7 @@ class Interactions:
         if ticket.id not in self._recent:
             try:
                 return await self._post(ticket, message)
-            except Refusal as refusal:
+            except DiscordRefusal as refusal:
                 if refusal.code == Code.INVALID_WEBHOOK_TOKEN:
                     return None
                 if refusal.code != Code.UNKNOWN_WEBHOOK:

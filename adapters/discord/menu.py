@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from trunkline.adapters.discord.client import Client
 from trunkline.adapters.discord.outgoing import clip
+from trunkline.adapters.discord.sdk import Client
 from trunkline.adapters.errors import OutcomeUnknown, PlatformError, TryLater
 from trunkline.adapters.messages import MenuEntry
 from trunkline.bindings.backoff import Backoff

@@ -8,11 +8,11 @@ from discord.http import MultipartParameters
 from discord.utils import time_snowflake
 
 from trunkline.adapters.discord import threads
-from trunkline.adapters.discord.client import Client
 from trunkline.adapters.discord.errors import Code, unless_refused
 from trunkline.adapters.discord.history import posted_after
 from trunkline.adapters.discord.interactions import Interactions
 from trunkline.adapters.discord.outgoing import NO_PREVIEWS, body, headline, is_copy, replied_to
+from trunkline.adapters.discord.sdk import Client
 from trunkline.adapters.discord.sent import BY_TICKET, Sent, channel_of
 from trunkline.adapters.discord.tickets import Ticket
 from trunkline.adapters.errors import MessageGone, Rejected

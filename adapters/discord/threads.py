@@ -6,9 +6,9 @@ from typing import Any
 
 from discord.http import Route
 
-from trunkline.adapters.discord.client import Client
-from trunkline.adapters.discord.errors import Code, Refusal, unless_refused
+from trunkline.adapters.discord.errors import Code, DiscordRefusal, unless_refused
 from trunkline.adapters.discord.outgoing import thread_name
+from trunkline.adapters.discord.sdk import Client
 from trunkline.adapters.messages import Place
 
 logger = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ async def open_under(client: Client, place: Place, message: str, title: str) -> 
     )
     try:
         return inside(place, await client.http.request(route, json={"name": thread_name(title)}))
-    except Refusal as refusal:
+    except DiscordRefusal as refusal:
         with unless_refused(Code.UNKNOWN_CHANNEL):
             return inside(place, await client.http.get_channel(message))
         logger.warning("Replying in the channel %s, with no thread. %s", place.channel, refusal)

@@ -30,7 +30,7 @@ from trunkline.adapters.protocol import Adapter, Inbox, Pace, Route, Traits
 from trunkline.adapters.retrying import StoreRetries
 from trunkline.adapters.slack import files, outgoing
 from trunkline.adapters.slack.channels import NOT_MY_CHAT, Channels, is_person, ts_of
-from trunkline.adapters.slack.errors import NOT_INVITED, Refused, translated
+from trunkline.adapters.slack.errors import NOT_INVITED, SlackRefusal, translated
 from trunkline.adapters.slack.history import (
     CLOCK_SKEW_SECONDS,
     last_before,
@@ -45,11 +45,11 @@ from trunkline.adapters.slack.incoming import (
     read_profile,
     read_quoted,
 )
-from trunkline.adapters.slack.manifest import AGENT_SCOPE, EVENTS_PATH
 from trunkline.adapters.slack.names import Names
 from trunkline.adapters.slack.posting import UNREACHABLE, Poster
 from trunkline.adapters.slack.receiving import answer_http, bolt_app, sdk_logger
 from trunkline.adapters.slack.settings import SlackSettings
+from trunkline.adapters.slack.setup import AGENT_SCOPE, EVENTS_PATH
 from trunkline.adapters.slack.signs import Signs
 from trunkline.adapters.slack.socket_mode import SocketMode
 from trunkline.adapters.slack.tokens import Tokens
@@ -221,7 +221,7 @@ class SlackAdapter(Adapter):
                         copies.append(
                             self._channels.message_id(place, located.channel, posted["ts"])
                         )
-        except Refused as refusal:
+        except SlackRefusal as refusal:
             if refusal.code not in ("thread_not_found", *NOT_INVITED):
                 raise
         return copies
@@ -244,7 +244,7 @@ class SlackAdapter(Adapter):
         try:
             with translated(self._name):
                 answer = await self._client.users_info(user=user)
-        except Refused as refusal:
+        except SlackRefusal as refusal:
             if refusal.code in ("user_not_found", "user_not_visible"):
                 return Profile(user, "none")
             raise

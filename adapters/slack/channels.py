@@ -8,7 +8,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 
 from trunkline.adapters.errors import Rejected
 from trunkline.adapters.messages import Place
-from trunkline.adapters.slack.errors import NOT_INVITED, MissingScope, Refused, translated
+from trunkline.adapters.slack.errors import NOT_INVITED, MissingScope, SlackRefusal, translated
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +94,7 @@ class Channels:
         except MissingScope as error:
             self._do_without(error, "The bot cannot tell who has left a channel.")
             return True
-        except Refused as refusal:
+        except SlackRefusal as refusal:
             if refusal.code != "user_not_found":
                 raise
         return False
@@ -111,7 +111,7 @@ class Channels:
                 await self._client.conversations_history(channel=channel, limit=1)
         except MissingScope as error:
             self._do_without(error, "The bot cannot tell whether it is in a channel.")
-        except Refused as refusal:
+        except SlackRefusal as refusal:
             if refusal.code in NOT_INVITED:
                 return False
             raise

@@ -37,7 +37,7 @@ BROKEN = ("fatal_error", "internal_error", "request_timeout")
 NOT_INVITED = ("channel_not_found", "not_in_channel")
 
 
-class Refused(Rejected):
+class SlackRefusal(Rejected):
     """A refusal that keeps Slack's word for it, since some are harmless to some callers."""
 
     def __init__(self, code: str) -> None:
@@ -70,7 +70,7 @@ def from_status(status: int, headers: Mapping[str, str]) -> PlatformError:
     if status == 429:
         return _busy("rate limit", headers)
     if 400 <= status < 500:
-        return Refused(f"HTTP {status}")
+        return SlackRefusal(f"HTTP {status}")
     return OutcomeUnknown(f"Slack gave no usable answer (HTTP {status}).")
 
 
@@ -97,7 +97,7 @@ def _from_response(response: Any, adapter: str, key: str) -> PlatformError:
         return MessageGone("The Slack message no longer exists.")
     if code == "edit_window_closed":  # the answer is better posted anew than lost
         return MessageGone("The workspace no longer lets this Slack message be edited.")
-    return Refused(code)
+    return SlackRefusal(code)
 
 
 def _busy(reason: str, headers: Mapping[str, str]) -> TryLater:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from trunkline.adapters.messages import Attachment, Incoming, Place, Profile, Quoted, Standing
-from trunkline.adapters.slack.manifest import STOP_EVENT, UMBRELLA
+from trunkline.adapters.slack.setup import STOP_EVENT, UMBRELLA
 from trunkline.adapters.slack.text import Payload, attachment, beside_text, is_shared, lines, plain
 
 BY_ID = "id:"

@@ -9,7 +9,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 from trunkline.adapters.errors import Rejected
 from trunkline.adapters.messages import Outgoing, Place
 from trunkline.adapters.slack import outgoing
-from trunkline.adapters.slack.errors import NOT_INVITED, Refused, from_status, translated
+from trunkline.adapters.slack.errors import NOT_INVITED, SlackRefusal, from_status, translated
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Poster:
             try:
                 await self._respond(place.ticket, "ephemeral", arguments)
                 return None
-            except Refused as refusal:  # a ticket is good five times, for half an hour
+            except SlackRefusal as refusal:  # a ticket is good five times, for half an hour
                 logger.info("Answering without the ticket. %s", refusal)
         if message.private and not place.direct:
             await self._post_ephemeral(place, arguments)
@@ -45,7 +45,7 @@ class Poster:
                 posted = await self._client.chat_postMessage(
                     channel=place.channel, metadata=outgoing.metadata(message), **arguments
                 )
-        except Refused as refusal:
+        except SlackRefusal as refusal:
             # Slash commands also come from channels that the bot is not in.
             if refusal.code in NOT_INVITED and place.ticket and not message.private:
                 await self._respond(place.ticket, "in_channel", arguments)

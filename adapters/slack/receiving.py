@@ -14,8 +14,8 @@ from trunkline.adapters.messages import Incoming, Place
 from trunkline.adapters.protocol import Inbox
 from trunkline.adapters.retrying import STORE_SECONDS, report
 from trunkline.adapters.slack.incoming import Identity, read
-from trunkline.adapters.slack.manifest import STOP_EVENT
 from trunkline.adapters.slack.settings import SlackSettings
+from trunkline.adapters.slack.setup import STOP_EVENT
 from trunkline.adapters.slack.text import Payload
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 
 from trunkline.adapters.errors import OutcomeUnknown, PlatformError, TryLater
 from trunkline.adapters.messages import Place
-from trunkline.adapters.slack.errors import Refused, translated
+from trunkline.adapters.slack.errors import SlackRefusal, translated
 from trunkline.bindings.backoff import Backoff
 
 logger = logging.getLogger(__name__)
@@ -115,6 +115,6 @@ class Signs:
                 if isinstance(error, TryLater | OutcomeUnknown) and backoff.failures < retries:
                     await backoff.wait(error)
                     continue
-                if not (isinstance(error, Refused) and error.code in HARMLESS):
+                if not (isinstance(error, SlackRefusal) and error.code in HARMLESS):
                     logger.warning("%s failed. %s", method, error)
                 return False

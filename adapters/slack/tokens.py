@@ -15,8 +15,8 @@ from trunkline.adapters.errors import (
 from trunkline.adapters.messages import Finding, MenuEntry
 from trunkline.adapters.slack.errors import translated
 from trunkline.adapters.slack.incoming import Identity
-from trunkline.adapters.slack.manifest import AGENT_SCOPE, EVENTS_PATH, SCOPES, UMBRELLA, declared
 from trunkline.adapters.slack.settings import WHERE_TO_FIND, SlackSettings
+from trunkline.adapters.slack.setup import AGENT_SCOPE, EVENTS_PATH, SCOPES, UMBRELLA, declared
 
 APP_IN_TOKEN = re.compile(r"xapp-\d+-(A[A-Z0-9]+)-")
 SIGNING_SECRET = re.compile(r"[0-9a-f]{32}")

@@ -7,7 +7,7 @@ import inspect
 
 import pytest
 
-from trunkline.adapters.discord.client import Api, Client, _Bucket
+from trunkline.adapters.discord.sdk import Api, Client, _Bucket
 from trunkline.adapters.slack.socket_mode import _Connection
 
 OVERRIDES = {

@@ -6,9 +6,9 @@ import re
 import sys
 from pathlib import Path
 
-from trunkline.adapters.discord.invite import application_of, invite_link
 from trunkline.adapters.discord.settings import DiscordSettings
-from trunkline.adapters.slack.manifest import app_manifest
+from trunkline.adapters.discord.setup import application_of, invite_link
+from trunkline.adapters.slack.setup import app_manifest
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot.app.assembly import load_config
 from trunkline.bot.cli.printing import print_json

@@ -3,7 +3,7 @@ from urllib.parse import parse_qs, urlsplit
 import discord as sdk
 import pytest
 
-from trunkline.adapters.discord.invite import application_of, invite_link
+from trunkline.adapters.discord.setup import application_of, invite_link
 from trunkline.adapters.messages import MenuEntry
 from trunkline.bot.testing import Fault
 

@@ -42,7 +42,7 @@ def test_a_mistake_in_the_table_names_its_fix(table, fix):
 def test_the_settings_and_the_test_kit_load_no_sdk():
     code = (
         "import sys, trunkline.adapters.slack.settings, trunkline.bot.testing.slack;"
-        "import trunkline.adapters.slack.manifest;"
+        "import trunkline.adapters.slack.setup;"
         "assert not {'slack_sdk', 'slack_bolt'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -6,7 +6,7 @@ import pytest
 
 from trunkline.adapters.errors import Misconfigured
 from trunkline.adapters.messages import MenuEntry
-from trunkline.adapters.slack.manifest import app_manifest
+from trunkline.adapters.slack.setup import app_manifest
 from trunkline.bot.testing.platform import Fault
 
 MENU = [
