@@ -22,8 +22,8 @@ from trunkline.bot import Bot
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.binding_reader import BINDING, BINDINGS
-from trunkline.bot.services.budgets.ledger import Call, Hold
-from trunkline.bot.services.sessions.stored import SUMMARIES, SUMMARY, Summary
+from trunkline.bot.services.budgets.ledger import Call, StoredReservation
+from trunkline.bot.services.sessions import SUMMARIES, SUMMARY, Summary
 from trunkline.bot.store.sqlite.store import SqliteStore
 from trunkline.bot.store.writes import Append, Put
 from trunkline.bot.testing import LoopbackSlack, ScriptedModel
@@ -43,7 +43,7 @@ def session(number, count):
         Put(SUMMARIES + id, SUMMARY.encode(Summary(updated=at))),
         Put(f"{BINDINGS}{id} agent", BINDING.encode(Binding("plan", by=person))),
         audited(Origin(conversation=channel, person=person, key=""), "create", id),
-        *Hold(key="none", call=call, accounts=(), lease=(0, 0)).settle(usage)[1],
+        *StoredReservation(key="none", call=call, accounts=(), lease=(0, 0)).settle(usage)[1],
     ]
 
 

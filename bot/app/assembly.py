@@ -45,7 +45,7 @@ from trunkline.bot.services.commands import Registry
 from trunkline.bot.services.definitions import Definitions
 from trunkline.bot.services.events import Events
 from trunkline.bot.services.services import Health, Services
-from trunkline.bot.services.sessions.stored import Sessions
+from trunkline.bot.services.sessions import Sessions
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.protocol import BackEnd
 

@@ -26,9 +26,9 @@ from trunkline.bot.engine.worker import Handler, Worker
 from trunkline.bot.errors import Conflict, StoreError
 from trunkline.bot.services.approvals import EXPIRY_LANE
 from trunkline.bot.services.budgets.accounts import LIMITS, OFF
-from trunkline.bot.services.budgets.notices import no_price
+from trunkline.bot.services.budgets.meter import no_price
+from trunkline.bot.services.erasure import delete_old_sessions
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions.erasure import delete_old_sessions
 from trunkline.bot.store.writes import SHARED, Queue
 
 logger = logging.getLogger(__name__)

@@ -42,10 +42,8 @@ from trunkline.bot.services.approvals import expire
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.commands import CommandCall, Registry, outcome_of
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions.deletion import delete
-from trunkline.bot.services.sessions.results import keep
-from trunkline.bot.services.sessions.reverting import NOT_UNDONE, invocation, revert
-from trunkline.bot.services.sessions.stored import PAUSED, read_log
+from trunkline.bot.services.session_editor import NOT_UNDONE, delete, nth_last_message, revert
+from trunkline.bot.services.sessions import PAUSED, keep, read_log
 from trunkline.bot.store.writes import Append, Expect, Postpone, Put
 
 logger = logging.getLogger(__name__)
@@ -56,7 +54,7 @@ async def repair(parts: Services, job: Job, origin: Origin, what: Revert | Delet
     if isinstance(what, Revert):
         entries, to = await read_log(parts.store, session), what.to
         if to is None:
-            to = invocation(entries, what.invocations)[0] - 1
+            to = nth_last_message(entries, what.invocations)[0] - 1
         await revert(parts, job, origin, session, entries, to)
         text = f"{session} is back at entry {to}. {NOT_UNDONE}"
     else:

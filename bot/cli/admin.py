@@ -19,8 +19,8 @@ from trunkline.bot.operations.bindings import all_bindings, explained, in_force,
 from trunkline.bot.operations.since import read_since
 from trunkline.bot.services.audit import audit_trail
 from trunkline.bot.services.binding_editor import Change, explain
+from trunkline.bot.services.erasure import forget
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions.erasure import forget
 
 
 async def list_bindings(parts: Services, as_json: bool) -> None:

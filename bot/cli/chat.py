@@ -27,7 +27,7 @@ from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.posts import reply
 from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.engine.work import Origin
-from trunkline.bot.services.cards import open_card
+from trunkline.bot.services.approvals import open_card
 from trunkline.bot.services.services import Services
 
 

@@ -18,7 +18,7 @@ from trunkline.bot.app.runtime import announce_model
 from trunkline.bot.config.load import TERMINAL, Config
 from trunkline.bot.engine.posts import digest
 from trunkline.bot.engine.work import Origin
-from trunkline.bot.services.approvals import Request
+from trunkline.bot.services.approvals import ApprovalRequest
 from trunkline.bot.services.binding_editor import Change
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.writes import Write
@@ -65,7 +65,7 @@ def alone_in(config: Config, conversation: str) -> Iterator[bool]:
         yield ours
 
 
-async def waiting_in(parts: Services, conversation: str) -> list[Request]:
+async def waiting_in(parts: Services, conversation: str) -> list[ApprovalRequest]:
     waiting = await parts.approvals.waiting()
     return [request for request in waiting if request.origin.conversation == conversation]
 

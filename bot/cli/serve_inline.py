@@ -17,7 +17,7 @@ from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.operations.invoking import is_over, unfinished
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions.stored import PAUSED
+from trunkline.bot.services.sessions import PAUSED
 from trunkline.bot.store.writes import SHARED
 
 _POLL_SECONDS = 0.03

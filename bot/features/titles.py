@@ -19,7 +19,7 @@ from trunkline.bot.engine.job import Job, Stopped
 from trunkline.bot.engine.work import Origin, Title, Work
 from trunkline.bot.services.budgets.meter import BudgetMeter
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions.stored import TITLES
+from trunkline.bot.services.sessions import TITLES
 from trunkline.bot.store.writes import Put, Write
 
 logger = logging.getLogger(__name__)

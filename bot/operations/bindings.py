@@ -12,7 +12,7 @@ from trunkline.bot.engine.work import Options
 from trunkline.bot.operations.targets import find_session
 from trunkline.bot.services.binding_reader import BINDINGS, InForce
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions.stored import SUMMARIES
+from trunkline.bot.services.sessions import SUMMARIES
 
 
 async def all_bindings(parts: Services) -> list[dict[str, object]]:

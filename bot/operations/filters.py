@@ -12,7 +12,7 @@ from typing import Any, get_args
 from trunkline.bindings.errors import nearest
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.listing import Row
-from trunkline.bot.services.sessions.stored import SessionStatus
+from trunkline.bot.services.sessions import SessionStatus
 
 MAX_FILTER = 1000
 UNKNOWN = "unknown"

@@ -20,9 +20,8 @@ from trunkline.bot.errors import BadCommand, Conflict
 from trunkline.bot.services.approvals import EXPIRY_LANE
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions.results import KEPT, Kept, keep, result_key
-from trunkline.bot.services.sessions.reverting import invocation
-from trunkline.bot.services.sessions.stored import read_log
+from trunkline.bot.services.session_editor import nth_last_message
+from trunkline.bot.services.sessions import KEPT, StoredResult, keep, read_log, result_key
 from trunkline.bot.store.protocol import Queued
 from trunkline.bot.store.writes import Expect, Withdraw, Write
 
@@ -94,7 +93,7 @@ async def submit(
     return True
 
 
-async def look_up(parts: Services, conversation: str, key: str) -> Kept | None:
+async def look_up(parts: Services, conversation: str, key: str) -> StoredResult | None:
     found = await parts.store.get([result_key(conversation, key)])
     return KEPT.decode(found[result_key(conversation, key)]) if found else None
 
@@ -110,7 +109,7 @@ async def check_revert(
 ) -> None:
     """Refuse one that cannot be done before anything is stopped for it."""
     if to is None:
-        invocation(await read_log(parts.store, str(session)), invocations)
+        nth_last_message(await read_log(parts.store, str(session)), invocations)
     elif to > (length := await parts.store.length(str(session))):
         raise BadCommand(f"The log of {session} has the entries 1 to {length}.")
 

@@ -12,7 +12,7 @@ from trunkline.bot.operations.invoking import key_of
 from trunkline.bot.services.budgets.accounts import session_account
 from trunkline.bot.services.budgets.money import to_dollars
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions.stored import (
+from trunkline.bot.services.sessions import (
     PAUSED,
     RESTARTS,
     SETUP,

@@ -20,8 +20,7 @@ from trunkline.bot.operations.invoking import unfinished
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.binding_editor import Change
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions.results import keep
-from trunkline.bot.services.sessions.stored import (
+from trunkline.bot.services.sessions import (
     PAUSED,
     SETUP,
     SETUPS,
@@ -29,6 +28,7 @@ from trunkline.bot.services.sessions.stored import (
     SUMMARY,
     Setup,
     Summary,
+    keep,
 )
 from trunkline.bot.store.writes import Append, Drop, Expect, Hasten, Put, Signal, Withdraw, Write
 

@@ -7,7 +7,7 @@ from trunkline.bindings.levels import Position
 from trunkline.bot.config.load import TERMINAL
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions.stored import SUMMARIES
+from trunkline.bot.services.sessions import SUMMARIES
 
 _MAX_ID = 500
 _FORMS = "Write a session ID (slack:C01@2), a delivery ID (slack:C01) or a plain name (nightly)."

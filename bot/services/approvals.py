@@ -1,5 +1,6 @@
 """A request that waits for a person, and the writes that end it once."""
 
+import json
 import logging
 import time
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,8 @@ from typing import Annotated
 
 from pydantic import Field, ValidationError
 
-from trunkline.adapters.messages import Place
+from trunkline.adapters.markdown import code_block, escape
+from trunkline.adapters.messages import Button, Place
 from trunkline.agents.log.codec import Codec
 from trunkline.agents.log.entries import Ask, Decided
 from trunkline.agents.tools.tool import ToolError
@@ -17,16 +19,77 @@ from trunkline.agents.tools.workspace import WORKSPACE_TOOLS
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bot.config.tables import ApprovalsTable, Approver
 from trunkline.bot.engine.platforms import Platform
-from trunkline.bot.engine.posts import plain, reply
+from trunkline.bot.engine.posts import Post, plain, reply
 from trunkline.bot.engine.work import WEEK, Expiry, Origin, Resume, Task, Work
 from trunkline.bot.errors import BadCommand, Refused
 from trunkline.bot.services.access import Access
 from trunkline.bot.services.audit import audited
-from trunkline.bot.services.cards import DECIDERS, closed_card, is_confirmation, open_card
 from trunkline.bot.store.protocol import Records, all_records
 from trunkline.bot.store.writes import Drop, Enqueue, Expect, Put, Withdraw, Write
 
 logger = logging.getLogger(__name__)
+
+
+CARD_CHARACTERS = 1200
+"""With the words around it, a call of this size is one message on every platform."""
+
+DECIDERS: dict[Approver, str] = {
+    "admin": "an admin",
+    "owner": "an owner",
+    "requester": "the person who asked",
+    "second_admin": "an admin other than the person who asked",
+}
+
+
+def is_confirmation(ask: Ask) -> bool:
+    """Whether a tool asks before it acts in a person's name."""
+    return ask.type == "question" and ask.tool != "question"
+
+
+def open_card(ask: Ask, requester: str, by: Approver, *, direct: bool) -> Post:
+    if ask.type == "question":
+        options = ((number, text) for number, text in enumerate(ask.options, 1) if text.strip())
+        buttons = tuple(Button(text, f"/answer {ask.id} #{number}") for number, text in options)
+        # Once a second person has spoken in a thread, only a mention reaches the bot.
+        how = "Reply" if direct else "Mention me"
+        hint = f"{how} with your answer, or use `/answer {ask.id} …`."
+    else:
+        buttons = (Button("Approve", f"/approve {ask.id}"), Button("Deny", f"/deny {ask.id}"))
+        hint = f"It needs {DECIDERS[by]}: `/approve {ask.id}` or `/deny {ask.id}`."
+    body = _body(ask, requester)
+    return Post(text=f"{body.text}\n\n{hint}", buttons=buttons, file=body.file)
+
+
+def closed_card(ask: Ask, requester: str, outcome: str) -> Post:
+    """The card as it stays: the same words, and no buttons."""
+    return Post(text=f"{_body(ask, requester).text}\n\n{escape(outcome)}")
+
+
+def _body(ask: Ask, requester: str) -> Post:
+    if ask.type == "question":
+        # As Markdown, it could hide the lines around it or pass for an approval's card.
+        title = "Confirmation" if is_confirmation(ask) else "Question"
+        text = _spelt_out(ask.question) if is_confirmation(ask) else ask.question
+        return Post(text=f"**{title}** for {escape(requester)}\n\n{plain(text).text}")
+    heading = (
+        f"**Approval:** {escape(ask.agent)} wants to run **{escape(ask.tool)}** "
+        f"for {escape(requester)}, in {escape(ask.cwd)}"
+    )
+    call, name = _exact_call(ask), f"call-{ask.id}.json"
+    if len(call) <= CARD_CHARACTERS:
+        return Post(text=f"{heading}\n{code_block(call, 'json')}")
+    note = f"The call is too long for this card. All of it comes just before, as `{name}`."
+    return Post(text=f"{heading}\n{note}", file=(name, call))
+
+
+def _exact_call(ask: Ask) -> str:
+    """The arguments as the tool will get them, with anything invisible spelt out."""
+    text = json.dumps(json.loads(ask.arguments.strip() or "{}"), indent=2, ensure_ascii=False)
+    return _spelt_out(text)
+
+
+def _spelt_out(text: str) -> str:
+    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
 
 
 WAITING = "waiting/"
@@ -38,7 +101,7 @@ _DAY = 86400
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Request:
+class ApprovalRequest:
     """An `Ask`, with all that it takes to resume its turn after a restart."""
 
     ask: Ask
@@ -63,15 +126,20 @@ class Request:
         return self.asked_in.channel_id in (there.channel_id, theirs)
 
 
-REQUEST = Codec[Request](Request)
+REQUEST = Codec[ApprovalRequest](ApprovalRequest)
 
 
-def read_request(stored: bytes) -> Request:
+def read_request(stored: bytes) -> ApprovalRequest:
     return replace(REQUEST.decode(stored), stored=stored)
 
 
 def close(
-    request: Request, decided: Decided, who: Origin, verb: str, outcome: str, shown: str = ""
+    request: ApprovalRequest,
+    decided: Decided,
+    who: Origin,
+    verb: str,
+    outcome: str,
+    shown: str = "",
 ) -> list[Write]:
     """Settle a request, if nobody else has: update its card, and hand the decision to its turn."""
     ask = request.ask
@@ -91,24 +159,24 @@ def close(
     ]
 
 
-def expire(request: Request) -> list[Write]:
+def expire(request: ApprovalRequest) -> list[Write]:
     decided = Decided(ask=request.ask.id, approved=False, text="Nobody decided in time.")
     nobody = replace(request.origin, person="trunkline")
     return close(request, decided, nobody, "expired", "It expired, which counts as a denial.")
 
 
-def cancel(request: Request, who: Origin) -> list[Write]:
+def cancel(request: ApprovalRequest, who: Origin) -> list[Write]:
     decided = Decided(ask=request.ask.id, approved=False, text="It was stopped.", person=who.person)
     return close(request, decided, who, "cancelled", f"Stopped by {named(who.name, who.person)}.")
 
 
-def void(request: Request, who: Origin) -> list[Write]:
+def void(request: ApprovalRequest, who: Origin) -> list[Write]:
     """As `cancel`, for a turn that is gone and so is not to be told."""
     writes = cancel(request, who)
     return [w for w in writes if not (isinstance(w, Enqueue) and w.item.queue == "turn")]
 
 
-def closer_key(request: Request) -> str:
+def closer_key(request: ApprovalRequest) -> str:
     return f"{_CLOSERS}{request.ask.type}/{request.asked_in.conversation}"
 
 
@@ -152,7 +220,7 @@ class Approvals:
             except ToolError:
                 asked_in = origin  # the last approver has just gone, so it will expire
             seconds = self.table.expire_seconds
-            request = Request(
+            request = ApprovalRequest(
                 ask=ask,
                 origin=replace(origin, name=await self.access.name(origin)),
                 asked_in=asked_in,
@@ -175,7 +243,7 @@ class Approvals:
                 writes += reply(origin, f"{ask.id}/note", plain(note))
         return writes
 
-    async def get(self, id: str) -> Request:
+    async def get(self, id: str) -> ApprovalRequest:
         found = await self.records.get([WAITING + id, SETTLED + id])
         if WAITING + id in found:
             return read_request(found[WAITING + id])
@@ -183,7 +251,7 @@ class Approvals:
             raise BadCommand(f"That request is closed. {found[SETTLED + id].decode()}")
         raise BadCommand(f"No request {id} is waiting. It may have expired.")
 
-    async def waiting(self) -> list[Request]:
+    async def waiting(self) -> list[ApprovalRequest]:
         """Oldest first. One that this version cannot read is left to a replica that can."""
         found = []
         async for id, stored in all_records(self.records, WAITING):
@@ -193,13 +261,13 @@ class Approvals:
                 logger.warning("This version cannot read the request %s, and passes it over.", id)
         return sorted(found, key=lambda request: request.at)
 
-    async def may_mistake(self, person: str, request: Request) -> bool:
+    async def may_mistake(self, person: str, request: ApprovalRequest) -> bool:
         """Whether the request before this one has lately ended without that person's doing."""
         closers = await self.records.get([closer_key(request)])
         return any(closer.decode() != person for closer in closers.values())
 
     async def decide(
-        self, decider: Origin, request: Request, *, approved: bool, text: str = ""
+        self, decider: Origin, request: ApprovalRequest, *, approved: bool, text: str = ""
     ) -> list[Write]:
         """The one check, for a button and a typed command alike."""
         if time.time() > request.expires:
@@ -241,7 +309,7 @@ class Approvals:
         here = any(person.startswith(f"{platform.name}:") for person in others)
         return here or platform.adapter.traits.workspace
 
-    async def _check(self, decider: Origin, request: Request) -> None:
+    async def _check(self, decider: Origin, request: ApprovalRequest) -> None:
         if decider.operator:
             return
         # An admin of one group has no say in another's requests.

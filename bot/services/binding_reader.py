@@ -30,7 +30,7 @@ from trunkline.bindings.roles import Role
 from trunkline.bot.config.load import Config
 from trunkline.bot.engine.work import Options
 from trunkline.bot.services.definitions import Definitions
-from trunkline.bot.services.sessions.stored import SETUP, SETUPS, Setup
+from trunkline.bot.services.sessions import SETUP, SETUPS, Setup
 from trunkline.bot.store.protocol import Records, all_records
 
 

@@ -23,7 +23,7 @@ from trunkline.bot.services.binding_reader import BindingReader
 from trunkline.bot.services.budgets.meter import Budgets
 from trunkline.bot.services.definitions import Definitions
 from trunkline.bot.services.events import Events
-from trunkline.bot.services.sessions.stored import Sessions
+from trunkline.bot.services.sessions import Sessions
 from trunkline.bot.store.protocol import BackEnd
 
 if TYPE_CHECKING:

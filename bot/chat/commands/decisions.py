@@ -6,14 +6,14 @@ from functools import partial
 from pydantic import ValidationError
 
 from trunkline.bot.errors import BadCommand
-from trunkline.bot.services.approvals import Request
+from trunkline.bot.services.approvals import ApprovalRequest
 from trunkline.bot.services.commands import Command, CommandCall
 
 _ID = re.compile(r"\W?([0-9a-f]{8})[^\w\s]{0,2}(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
 """An ID, with the quotes or the full stop that copying picks up, and what follows it."""
 
 
-async def _target(call: CommandCall, type: str) -> tuple[Request, str]:
+async def _target(call: CommandCall, type: str) -> tuple[ApprovalRequest, str]:
     """The request that is meant, and the words after its ID."""
     approvals, origin = call.parts.approvals, call.origin
     if named := _ID.fullmatch(call.arguments):

@@ -12,7 +12,7 @@ from trunkline.bot.engine.job import STOP, Stopped
 from trunkline.bot.services.approvals import cancel
 from trunkline.bot.services.budgets.meter import BudgetMeter
 from trunkline.bot.services.commands import Command, CommandCall, Said
-from trunkline.bot.services.sessions.stored import PAUSED, RESTARTS, TITLES, StoredLog, status_of
+from trunkline.bot.services.sessions import PAUSED, RESTARTS, TITLES, StoredLog, status_of
 from trunkline.bot.store.writes import Add, Mark, Signal, Write
 
 

@@ -21,10 +21,10 @@ from trunkline.bot.services.budgets.accounts import (
     limit_in,
     limit_keys,
 )
+from trunkline.bot.services.budgets.meter import COVERS
 from trunkline.bot.services.budgets.money import read_dollars, show_nanos, to_nanos
-from trunkline.bot.services.budgets.notices import COVERS
 from trunkline.bot.services.commands import Command, CommandCall
-from trunkline.bot.services.sessions.stored import LAST_TURNS
+from trunkline.bot.services.sessions import LAST_TURNS
 from trunkline.bot.store.writes import Drop, Expect, Put
 
 _USAGE = "Use /budget bot 100, /budget channel 20 or /budget @person 5. Also: 0, off or reset."

@@ -7,16 +7,21 @@ from trunkline.agents.log.entries import Prompted
 from trunkline.bot.engine.work import Message, Work
 from trunkline.bot.features.memory import without_notes
 from trunkline.bot.services.commands import Command, CommandCall
-from trunkline.bot.services.sessions.reverting import NOT_UNDONE, invocation, losers, revert
-from trunkline.bot.services.sessions.stored import read_log
+from trunkline.bot.services.session_editor import (
+    NOT_UNDONE,
+    nth_last_message,
+    people_affected,
+    revert,
+)
+from trunkline.bot.services.sessions import read_log
 
 
 async def _take_back(call: CommandCall, deed: str) -> Prompted:
     entries = await read_log(call.parts.store, call.session)
-    index, message = invocation(entries, 1)
+    index, message = nth_last_message(entries, 1)
     if message.person != call.origin.person:
         await call.parts.access.require(call.origin, "admin", f"{deed} someone else's turn")
-    elif losers(entries, index - 1) - {call.origin.person}:
+    elif people_affected(entries, index - 1) - {call.origin.person}:
         loss = "someone else's work would be taken back or cancelled with it"
         await call.parts.access.require(call.origin, "admin", f"{deed} this turn, as {loss}")
     await revert(call.parts, call.job, call.origin, call.session, entries, index - 1)

@@ -24,7 +24,7 @@ from trunkline.bot.services.audit import audited
 from trunkline.bot.services.binding_editor import locked_by
 from trunkline.bot.services.budgets.meter import BudgetMeter
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions.stored import Setup
+from trunkline.bot.services.sessions import Setup
 from trunkline.bot.store.writes import Add
 
 

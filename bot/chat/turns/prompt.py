@@ -22,7 +22,7 @@ from trunkline.bot.errors import BadCommand
 from trunkline.bot.features.hooks.pending_notifications import tell_untold
 from trunkline.bot.features.memory import recall
 from trunkline.bot.features.titles import entitle, first_words
-from trunkline.bot.services.sessions.stored import LAST_TURNS
+from trunkline.bot.services.sessions import LAST_TURNS
 from trunkline.bot.store.writes import Put
 
 MAX_BYTES = 20 * 2**20

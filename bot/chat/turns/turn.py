@@ -31,9 +31,8 @@ from trunkline.bot.errors import BadCommand, Refused
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.budgets.meter import BudgetMeter
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions.orphans import awaited, cancel_subagent
-from trunkline.bot.services.sessions.results import keep
-from trunkline.bot.services.sessions.stored import StoredLog
+from trunkline.bot.services.session_editor import awaited_subagents, cancel_subagent
+from trunkline.bot.services.sessions import StoredLog, keep
 from trunkline.bot.store.writes import Finish, Mark, Put
 
 MAX_WAKES = 5
@@ -103,7 +102,7 @@ class TurnJob:
             self._is_answer = await self._answer_question(journal.state, cause)
             if self._is_answer and not cause.attachments:
                 return await job.finish(*keep(origin, session, Result(status="completed")))
-        children = awaited(journal.state)
+        children = awaited_subagents(journal.state)
         host = TurnHost(parts, job, origin, BudgetMeter(parts.budgets, job, origin, session))
         try:
             await self._admit()
@@ -121,7 +120,7 @@ class TurnJob:
             except Outage as outage:
                 return await self._wait_out(outage, None if host.was_answered else wait)
             children -= {SessionId.parse(each.journal.log.id).path[-1] for each in turn.children}
-        for child in sorted(children - awaited(journal.state)):
+        for child in sorted(children - awaited_subagents(journal.state)):
             await cancel_subagent(log.child(child))
         result = result_of(journal.state, usage)
         await self._deliver(journal, post, result)

@@ -47,7 +47,7 @@ def complete_session(context: typer.Context, incomplete: str) -> list[str]:
 
 
 async def _starting_with(records: "Records", typed: str) -> list[str]:
-    from trunkline.bot.services.sessions.stored import SUMMARIES
+    from trunkline.bot.services.sessions import SUMMARIES
 
     prefix = SUMMARIES + typed
     keys = list(await records.scan(prefix, limit=MOST))

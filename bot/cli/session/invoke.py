@@ -22,7 +22,7 @@ from trunkline.bot.operations.following import Follower, of_message
 from trunkline.bot.operations.targets import find_session
 from trunkline.bot.operations.views import result_view
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions.stored import PAUSED
+from trunkline.bot.services.sessions import PAUSED
 
 _CODES: dict[Status | None, int] = {"failed": 3, "cancelled": 4, "suspended": 5}
 

@@ -13,7 +13,7 @@ from trunkline.bindings.errors import ConfigError
 from trunkline.bot.cli.setup.questions import DAILY_DOLLARS, Answers, Flags, gather, prompt
 from trunkline.bot.cli.setup.variables import TOKENS, export
 from trunkline.bot.config.load import config_path
-from trunkline.bot.services.budgets.notices import no_price
+from trunkline.bot.services.budgets.meter import no_price
 
 _MAKE_THE_BOT = {
     "slack": "Run `trunkline manifest slack`, make an app from it, and install the app.",

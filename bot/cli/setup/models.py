@@ -14,9 +14,8 @@ from trunkline.agents.models.protocol import Model, ModelInfo, Request
 from trunkline.agents.models.providers import BUILT_IN
 from trunkline.agents.models.remote import RemoteModel
 from trunkline.bot.config.tables import Tables
-from trunkline.bot.services.budgets.meter import reports_cost
+from trunkline.bot.services.budgets.meter import no_price, reports_cost
 from trunkline.bot.services.budgets.money import show
-from trunkline.bot.services.budgets.notices import no_price
 
 _HELLO = Request(system="Answer in one word.", messages=[UserMessage("Hi")], max_output=16)
 """The Responses API takes no lower limit."""

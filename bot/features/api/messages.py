@@ -22,8 +22,7 @@ from trunkline.bot.operations import invoking
 from trunkline.bot.operations.direct_chats import is_hidden
 from trunkline.bot.operations.views import result_view
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions.results import Kept
-from trunkline.bot.services.sessions.stored import SUMMARIES
+from trunkline.bot.services.sessions import SUMMARIES, StoredResult
 
 MAX_WAIT = 600
 _POLL_SECONDS = 0.05
@@ -57,7 +56,7 @@ async def fetch(parts: Services, watches: Watches, request: web.Request) -> web.
         return await _outcome(parts, session, request.match_info["key"], seconds, must_stop)
 
 
-async def kept_under(parts: Services, session: SessionId, key: str) -> Kept:
+async def kept_under(parts: Services, session: SessionId, key: str) -> StoredResult:
     kept = await invoking.look_up(parts, str(session.delivery), key)
     if not kept:
         raise Declined(404, f"Nothing has been sent to {session.delivery} with that key.")
@@ -66,7 +65,7 @@ async def kept_under(parts: Services, session: SessionId, key: str) -> Kept:
 
 async def settle(
     parts: Services, session: SessionId, key: str, must_stop: Callable[[], bool]
-) -> tuple[Kept, bool]:
+) -> tuple[StoredResult, bool]:
     """Wait for all that comes of a message, on any replica. Returns too whether that is over."""
     for tick in itertools.count():
         kept, last_look = await kept_under(parts, session, key), must_stop()

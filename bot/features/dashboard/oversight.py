@@ -11,7 +11,7 @@ from trunkline.bot.engine.redaction import conceal_json
 from trunkline.bot.features.dashboard.query import Query
 from trunkline.bot.operations.direct_chats import is_hidden
 from trunkline.bot.operations.undelivered import Undelivered, undelivered
-from trunkline.bot.services.approvals import Request
+from trunkline.bot.services.approvals import ApprovalRequest
 from trunkline.bot.services.audit import AuditRow, audit_trail
 from trunkline.bot.services.services import Services
 
@@ -67,7 +67,7 @@ def _newest(replies: list[Undelivered]) -> list[Undelivered]:
     return sorted(replies, key=lambda reply: reply.at, reverse=True)
 
 
-def _request(parts: Services, request: Request) -> tuple[Request, str | None]:
+def _request(parts: Services, request: ApprovalRequest) -> tuple[ApprovalRequest, str | None]:
     """With what is asked, or None if that is hidden."""
     ask = request.ask
     if is_hidden(parts.config, ask.session):

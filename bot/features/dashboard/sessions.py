@@ -14,7 +14,7 @@ from trunkline.bot.operations.oplog import read_oplog
 from trunkline.bot.operations.targets import find_session
 from trunkline.bot.services.budgets.ledger import newest_calls
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions.stored import SUMMARIES
+from trunkline.bot.services.sessions import SUMMARIES
 
 _ROWS = 50
 _RECENT_CALLS = 1000

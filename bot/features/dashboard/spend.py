@@ -19,8 +19,8 @@ from trunkline.bot.services.budgets.accounts import (
     balance_of,
     hook_accounts,
 )
+from trunkline.bot.services.budgets.meter import WARN_PERCENT
 from trunkline.bot.services.budgets.money import to_dollars
-from trunkline.bot.services.budgets.notices import WARN_PERCENT
 from trunkline.bot.services.services import Services
 
 _MODELS = 5

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from trunkline.bot.config.load import Config
 from trunkline.bot.engine.posts import digest
-from trunkline.bot.services.sessions.stored import SUMMARIES
+from trunkline.bot.services.sessions import SUMMARIES
 from trunkline.bot.store.protocol import Records, all_records
 
 logger = logging.getLogger(__name__)

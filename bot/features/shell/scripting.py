@@ -15,8 +15,7 @@ from trunkline.bot.features.shell.script import STOPPING, Script
 from trunkline.bot.operations.invoking import look_up
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions.results import keep, result_key
-from trunkline.bot.services.sessions.stored import PAUSED
+from trunkline.bot.services.sessions import PAUSED, keep, result_key
 from trunkline.bot.store.writes import Drop, Put, Withdraw
 
 MAX_SCRIPT = 100_000

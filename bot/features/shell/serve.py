@@ -16,8 +16,7 @@ from trunkline.bot.features.shell.hints import hint
 from trunkline.bot.features.shell.place import other_tool, perform, place_of
 from trunkline.bot.features.shell.script import STOPPING, Script
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions.results import keep
-from trunkline.bot.services.sessions.stored import PAUSED, StoredLog
+from trunkline.bot.services.sessions import PAUSED, StoredLog, keep
 from trunkline.bot.store.writes import Expect, Finish, Mark, Write
 
 _LOGGED = 10_000

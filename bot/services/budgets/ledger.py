@@ -43,7 +43,7 @@ class Call:
 
 
 @dataclass(slots=True, kw_only=True)
-class Hold:
+class StoredReservation:
     """A reservation. It outlives a crash, to be settled by whoever finds it."""
 
     key: str
@@ -94,10 +94,10 @@ class Hold:
 
 
 _CALL = Codec[Call](Call)
-_HOLD = Codec[Hold](Hold)
+_HOLD = Codec[StoredReservation](StoredReservation)
 
 
-def _read_hold(key: str, stored: bytes) -> Hold | None:
+def _read_hold(key: str, stored: bytes) -> StoredReservation | None:
     """None if it cannot be read. Its money stays reserved, until a newer replica settles it."""
     try:
         return _HOLD.decode(stored)

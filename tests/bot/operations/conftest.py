@@ -6,7 +6,7 @@ import pytest
 
 from trunkline.agents.log.entries import ENTRY
 from trunkline.bot.app.assembly import assemble, load_config
-from trunkline.bot.services.sessions.stored import SUMMARIES, SUMMARY, TITLES, Summary
+from trunkline.bot.services.sessions import SUMMARIES, SUMMARY, TITLES, Summary
 from trunkline.bot.store.writes import Append, Put
 
 

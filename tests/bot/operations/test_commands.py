@@ -8,7 +8,7 @@ from trunkline.agents.log import entries as e
 from trunkline.bindings.delivery import SessionId
 from trunkline.bot.operations.listing import get_session, list_sessions
 from trunkline.bot.operations.tracing import trace
-from trunkline.bot.services.sessions.stored import SUMMARIES, SUMMARY, Summary
+from trunkline.bot.services.sessions import SUMMARIES, SUMMARY, Summary
 from trunkline.bot.store.writes import Put
 from trunkline.bot.testing import Call, Reply, until
 

@@ -10,7 +10,7 @@ from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.filters import read_filter
 from trunkline.bot.operations.listing import get_session, list_sessions
 from trunkline.bot.operations.targets import find_session
-from trunkline.bot.services.sessions.stored import PAUSED, RESTARTS
+from trunkline.bot.services.sessions import PAUSED, RESTARTS
 from trunkline.bot.store.writes import Add, Put
 
 DECEMBER_1 = 1796126400  # at noon, UTC

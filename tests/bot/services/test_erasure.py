@@ -15,9 +15,9 @@ from trunkline.bot.cli.operator import operator
 from trunkline.bot.engine.posts import Post, reply
 from trunkline.bot.engine.work import Message, Origin, Work
 from trunkline.bot.services.audit import audit_trail, audited
-from trunkline.bot.services.sessions.erasure import delete_old_sessions, forget
-from trunkline.bot.services.sessions.stored import SUMMARIES, SUMMARY, Summary
-from trunkline.bot.services.sessions.sweep import Phrases
+from trunkline.bot.services.erasure import delete_old_sessions, forget
+from trunkline.bot.services.sessions import SUMMARIES, SUMMARY, Summary
+from trunkline.bot.services.sweep import Phrases
 from trunkline.bot.store.copy import rows
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.writes import Append, Enqueue, Item, Put

@@ -15,8 +15,8 @@ from trunkline.bot.cli.operator import operator
 from trunkline.bot.engine.redaction import Redactor
 from trunkline.bot.engine.work import Message, Origin, Work
 from trunkline.bot.features.shell.history import history_file
-from trunkline.bot.services.sessions.erasure import delete_old_sessions, forget
-from trunkline.bot.services.sessions.stored import SUMMARIES, SUMMARY, TITLES, Summary
+from trunkline.bot.services.erasure import delete_old_sessions, forget
+from trunkline.bot.services.sessions import SUMMARIES, SUMMARY, TITLES, Summary
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.protocol import all_entries
 from trunkline.bot.store.writes import Append, Put

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from trunkline.agents.log.entries import ENTRY
-from trunkline.bot.services.sessions.stored import SUMMARIES
+from trunkline.bot.services.sessions import SUMMARIES
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.protocol import all_entries, all_records
 from trunkline.bot.testing import until

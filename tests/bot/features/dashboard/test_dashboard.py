@@ -17,7 +17,7 @@ from trunkline.bot.engine.work import Origin
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.binding_reader import BINDING, BINDINGS
 from trunkline.bot.services.budgets import ledger
-from trunkline.bot.services.sessions.stored import SUMMARIES, SUMMARY, Summary
+from trunkline.bot.services.sessions import SUMMARIES, SUMMARY, Summary
 from trunkline.bot.store.sqlite.store import SqliteStore
 from trunkline.bot.store.writes import Append, Put
 from trunkline.bot.testing import Call, Failure, Fault, Reply, until
@@ -100,7 +100,7 @@ def spent(dollars, days_ago=0, **names):
     usage = Usage(10, 5, cost=None if dollars is None else Decimal(dollars))
     at = time.time() - days_ago * 86400
     call = ledger.Call(at=at, session="gone@1", agent="a", purpose="step", usage=usage, **names)
-    return ledger.Hold(key="none", call=call, accounts=(), lease=(0, 0)).settle(
+    return ledger.StoredReservation(key="none", call=call, accounts=(), lease=(0, 0)).settle(
         usage, estimated=False
     )
 

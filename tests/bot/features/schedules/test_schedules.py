@@ -10,7 +10,7 @@ import pytest
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot import Bot
 from trunkline.bot.cli.operator import operator
-from trunkline.bot.services.sessions.erasure import forget
+from trunkline.bot.services.erasure import forget
 from trunkline.bot.testing import Call, Failure, Fault, Reply, until
 
 DAY = 86400

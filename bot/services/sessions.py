@@ -1,4 +1,4 @@
-"""Sessions in the store: which one is current, its log, and its summary row."""
+"""Sessions in the store, and what is done to them outside a turn."""
 
 import secrets
 import time
@@ -10,9 +10,54 @@ from trunkline.agents.log import entries as e
 from trunkline.agents.log.codec import Codec
 from trunkline.agents.log.fold import State
 from trunkline.agents.models.protocol import Thinking
+from trunkline.agents.result import Result
 from trunkline.bot.engine.job import Job
+from trunkline.bot.engine.work import Origin
+from trunkline.bot.features.schedules.book import queue_step
+from trunkline.bot.features.schedules.firing import Step
+from trunkline.bot.features.schedules.settings import SCHEDULE
 from trunkline.bot.store.protocol import Logs, Store, all_entries
-from trunkline.bot.store.writes import Append, Put, PutBlob
+from trunkline.bot.store.writes import Append, Put, PutBlob, Write
+
+RESULTS = "result/"
+
+
+@dataclass(frozen=True, slots=True)
+class StoredResult:
+    person: str
+    session: str
+    result: Result | None = None
+    """None while it is still to come."""
+    key: str = ""
+    """The origin's, which its entry in the log carries too."""
+
+
+KEPT = Codec[StoredResult](StoredResult)
+
+
+def result_key(conversation: str, key: str = "") -> str:
+    return f"{RESULTS}{conversation} {key}"
+
+
+def keep(origin: Origin, session: str, result: Result | None) -> list[Write]:
+    """The writes that hand a result to whoever started the work: a caller, or a schedule."""
+    if origin.trigger.startswith(SCHEDULE):
+        return _tell_schedule(origin, result)
+    if not origin.collect:
+        return []
+    key, ttl = origin.collect
+    kept = KEPT.encode(StoredResult(origin.person, session, result, origin.key))
+    return [Put(result_key(origin.conversation, key), kept, ttl)]
+
+
+def _tell_schedule(origin: Origin, result: Result | None) -> list[Write]:
+    """A run counts once, by its own turn, however many background tasks wake it later."""
+    if origin.wakes or not result or result.status not in ("completed", "failed"):
+        return []
+    step: Step = "failed" if result.status == "failed" else "completed"
+    id, run = origin.trigger.removeprefix(SCHEDULE), origin.key.rpartition("/")[2]
+    return [queue_step(origin, id, step, run)]
+
 
 SETUPS = "setup/"
 

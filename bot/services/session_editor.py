@@ -1,23 +1,96 @@
 """Taking a session back to an earlier entry, by appending one that refers to it."""
 
+import logging
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from pydantic import ValidationError
 
 from trunkline.agents.log import entries as e
+from trunkline.agents.log.codec import Codec
+from trunkline.agents.log.entries import TurnEnded
 from trunkline.agents.log.fold import State, standing
+from trunkline.agents.log.journal import Journal, Log
+from trunkline.bindings.kinds import KINDS
 from trunkline.bot.engine.job import STOP, Job
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.services.approvals import void
 from trunkline.bot.services.audit import audited
+from trunkline.bot.services.binding_reader import BINDINGS
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions.orphans import awaited, cancel_subagent
-from trunkline.bot.services.sessions.stored import StoredLog
-from trunkline.bot.store.writes import Signal
+from trunkline.bot.services.sessions import (
+    KEPT,
+    LAST_TURNS,
+    SETUPS,
+    SUMMARIES,
+    TITLES,
+    StoredLog,
+    result_key,
+)
+from trunkline.bot.store.protocol import Records, all_records
+from trunkline.bot.store.writes import Drop, DropLog, Signal, Write
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+def readable(codec: Codec[T], stored: bytes, name: str) -> T | None:
+    """The value, or None and a warning if it is damaged or a newer version wrote it."""
+    try:
+        return codec.decode(stored)
+    except ValidationError:  # its text would quote what is stored
+        logger.warning("%s cannot be read by this version, so it is not deleted.", name)
+        return None
+
+
+async def traces_of(records: Records, session: str) -> list[Write]:
+    """The writes that remove one session, without its subagents'."""
+    writes: list[Write] = [DropLog(session)]
+    writes += [Drop(prefix + session) for prefix in (SUMMARIES, TITLES, SETUPS, LAST_TURNS)]
+    writes += [Drop(f"{BINDINGS}{session} {kind}") for kind in KINDS]
+    if "/" not in session:
+        results = result_key(session.partition("@")[0])
+        async for key, stored in all_records(records, results):
+            kept = readable(KEPT, stored, results + key)
+            if kept and kept.session == session and kept.result:
+                writes.append(Drop(results + key))
+    return writes
+
+
+async def delete(parts: Services, job: Job, origin: Origin, session: str) -> int:
+    """Add the writes that delete a session and its subagents'. Returns how many that is."""
+    children = all_records(parts.store, f"{SUMMARIES}{session}/")
+    sessions = [session, *[f"{session}/{path}" async for path, _ in children]]
+    writes = [write for each in sessions for write in await traces_of(parts.store, each)]
+    for request in await parts.approvals.waiting():
+        if request.ask.session in sessions:
+            writes += void(request, origin)
+    job.add(*writes, audited(origin, "delete", session))
+    return len(sessions)
+
+
+def awaited_subagents(state: State) -> set[int]:
+    """The foreground subagents whose results a session still waits for."""
+    # A parked call has a result too, which only says that it waits.
+    calls = [*state.parked, *(call for call in state.step if not call.result)]
+    return {call.child for call in calls if call.child} - state.background
+
+
+async def cancel_subagent(log: Log) -> None:
+    """End it and its own subagents. Nothing else in this job may have its log open."""
+    journal = Journal(log, await log.load())
+    for child in sorted(awaited_subagents(journal.state)):
+        await cancel_subagent(log.child(child))
+    if journal.state.running or journal.state.step:
+        journal.add(TurnEnded(status="cancelled", reason="Stopped."))
+
 
 NOT_UNDONE = "What tools did, and what was spent, is not undone."
 
 
-def invocation(entries: Sequence[e.Entry], back: int) -> tuple[int, e.Prompted]:
+def nth_last_message(entries: Sequence[e.Entry], back: int) -> tuple[int, e.Prompted]:
     """The message that many from the end and its index, not counting those that were reverted."""
     seen = 0
     for index in standing(entries):
@@ -48,7 +121,7 @@ def whose_turns(entries: Sequence[e.Entry]) -> Iterator[str]:
         yield person
 
 
-def losers(entries: Sequence[e.Entry], to: int) -> set[str]:
+def people_affected(entries: Sequence[e.Entry], to: int) -> set[str]:
     """Everyone whose turn, summary, waiting call or background task a revert to `to` would end."""
     now, counted = _fold(entries), {index for index in standing(entries) if index > to}
     people = {ask.person for ask in now.asks}
@@ -72,7 +145,7 @@ async def revert(
     log = StoredLog(session, parts.sessions, job)
     now, requests = await log.load(), await parts.approvals.waiting()
 
-    children = {f"{session}/{child}" for child in awaited(now)}
+    children = {f"{session}/{child}" for child in awaited_subagents(now)}
     children |= {r.session for r in requests if r.task and r.session.startswith(f"{session}/")}
     for child in sorted(children):
         await cancel_subagent(StoredLog(child, parts.sessions, job))

@@ -1,1 +1,0 @@
-"""Sessions in the store, and what is done to them outside a turn."""
