@@ -109,7 +109,7 @@ class Bot(Declarations):
 
     def chat(self, *, model: str | None = None, agent: str | None = None) -> None:
         """Talk to the bot in this terminal, as `trunkline chat` does. It needs no platform."""
-        from trunkline.bot.cli.chat import chat
+        from trunkline.bot.app.terminal import chat
 
         self._as_program(
             lambda: chat(self._file, model=model, agent=agent, declared=self._declared)

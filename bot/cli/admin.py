@@ -9,13 +9,13 @@ from functools import partial
 from trunkline.bindings.delivery import parse_person
 from trunkline.bindings.errors import BindingError
 from trunkline.bindings.kinds import AGENT, KINDS
-from trunkline.bot.cli.operator import operator
-from trunkline.bot.cli.printing import one_line, print_json, print_table
 from trunkline.bot.config.load import TERMINAL, Config
 from trunkline.bot.config.tables import API_PERSON
 from trunkline.bot.engine.work import Options
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.bindings import all_bindings, explained, in_force, read_position
+from trunkline.bot.operations.operator import operator
+from trunkline.bot.operations.printing import one_line, print_json, print_table
 from trunkline.bot.operations.since import read_since
 from trunkline.bot.services.audit import audit_trail
 from trunkline.bot.services.binding_editor import Change, explain

@@ -11,12 +11,12 @@ import typer
 from typer import Argument, Option
 
 from trunkline.bot.cli.bindings import bindings
-from trunkline.bot.cli.flags import Config, Json
+from trunkline.bot.cli.completion import rejoin_bash_words
 from trunkline.bot.cli.session.app import session
-from trunkline.bot.cli.session.completion import rejoin_bash_words
 from trunkline.bot.cli.setup.app import doctor, init, manifest
 from trunkline.bot.cli.shell.app import shell
 from trunkline.bot.cli.store.app import store
+from trunkline.bot.operations.console import Config, Json
 
 WRONG_USAGE = 3
 """Not the usual 2, which from `run` means that the agent never called `exit`."""
@@ -76,7 +76,7 @@ def chat(config: Config = None, model: Model = None, agent: Agent = None) -> Non
 
     It carries on your last conversation. Type /new for a fresh one, and /help for the commands.
     """
-    from trunkline.bot.cli.chat import chat
+    from trunkline.bot.app.terminal import chat
 
     chat(config, model=model, agent=agent)
 
@@ -145,7 +145,8 @@ def usage(
     csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
 ) -> None:
     """Show what models have cost."""
-    from trunkline.bot.cli import operator, usage
+    from trunkline.bot.cli import usage
+    from trunkline.bot.operations import operator
 
     if json and csv:
         raise typer.BadParameter("give only one of --json and --csv.")
@@ -161,7 +162,8 @@ def audit(
     json: Json = False,
 ) -> None:
     """Show changes, decisions and refusals, newest first."""
-    from trunkline.bot.cli import admin, operator
+    from trunkline.bot.cli import admin
+    from trunkline.bot.operations import operator
 
     operator.administer(config, lambda parts: admin.show_audit(parts, since, limit, json))
 

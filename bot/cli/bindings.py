@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from trunkline.bot.cli.flags import Config, Json
+from trunkline.bot.operations.console import Config, Json
 
 bindings = typer.Typer(help="Show and change bindings.", no_args_is_help=True)
 
@@ -22,7 +22,8 @@ ForAgent = Annotated[
 @bindings.command("list")
 def list_bindings(config: Config = None, json: Json = False) -> None:
     """List every binding, from the config and from chat."""
-    from trunkline.bot.cli import admin, operator
+    from trunkline.bot.cli import admin
+    from trunkline.bot.operations import operator
 
     operator.administer(config, lambda parts: admin.list_bindings(parts, json))
 
@@ -30,7 +31,8 @@ def list_bindings(config: Config = None, json: Json = False) -> None:
 @bindings.command()
 def explain(at: At, config: Config = None, json: Json = False) -> None:
     """Show what is in force somewhere, and what it hides."""
-    from trunkline.bot.cli import admin, operator
+    from trunkline.bot.cli import admin
+    from trunkline.bot.operations import operator
 
     operator.administer(config, lambda parts: admin.explain_bindings(parts, at, json))
 
@@ -48,7 +50,8 @@ def set_binding(
     json: Json = False,
 ) -> None:
     """Bind a value at the level that AT names."""
-    from trunkline.bot.cli import admin, operator
+    from trunkline.bot.cli import admin
+    from trunkline.bot.operations import operator
 
     if not value and lock is None:
         raise typer.BadParameter("give a VALUE, --lock or --unlock.")

@@ -15,8 +15,8 @@ from trunkline.agents.log.entries import Ask, Decided, Status
 from trunkline.agents.messages import NO_USAGE, Usage
 from trunkline.agents.result import Result
 from trunkline.agents.schemas import unfenced
-from trunkline.bot.cli.printing import print_json
 from trunkline.bot.engine.work import Options
+from trunkline.bot.operations.printing import print_json
 
 Form = Literal["json", "plain", "events"]
 

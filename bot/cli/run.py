@@ -24,15 +24,21 @@ from trunkline.bindings.errors import ConfigError, TrunklineError
 from trunkline.bindings.levels import Position
 from trunkline.bot.app.assembly import assemble
 from trunkline.bot.app.runtime import Service
+from trunkline.bot.app.serve_inline import clear_the_way
 from trunkline.bot.chat.inbound.admission import MAX_TEXT, TOO_LONG, queue_up
-from trunkline.bot.cli.operator import alone_in, bind_session, configure, operator, waiting_in
 from trunkline.bot.cli.outcome import Form, Outcome
-from trunkline.bot.cli.serve_inline import clear_the_way
 from trunkline.bot.config.load import Config
 from trunkline.bot.engine.job import STOP
 from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.engine.work import WORK, Message, Options, Origin, Work
 from trunkline.bot.errors import BadCommand
+from trunkline.bot.operations.operator import (
+    alone_in,
+    bind_session,
+    configure,
+    operator,
+    waiting_in,
+)
 from trunkline.bot.services.budgets.money import read_dollars
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.writes import Signal

@@ -3,7 +3,7 @@
 import sys
 from dataclasses import asdict, astuple, fields
 
-from trunkline.bot.cli.printing import print_csv, print_json, print_table
+from trunkline.bot.operations.printing import print_csv, print_json, print_table
 from trunkline.bot.operations.since import read_since
 from trunkline.bot.operations.usage import Sum, sum_usage
 from trunkline.bot.services.budgets.money import show

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from trunkline.bot.cli.flags import Config, Id, Json
+from trunkline.bot.operations.console import Config, Id, Json
 
 session = typer.Typer(
     name="session", help="Inspect, drive and repair sessions.", no_args_is_help=True

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from trunkline.bindings.delivery import SessionId
 from trunkline.bot.app.assembly import assemble
-from trunkline.bot.cli.operator import configure, operator
-from trunkline.bot.cli.printing import one_line, print_json
-from trunkline.bot.cli.serve_inline import attending, finished
+from trunkline.bot.app.serve_inline import attending, finished
 from trunkline.bot.config.load import Config
 from trunkline.bot.engine.work import Delete, Origin, Revert
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.features.shell.history import history_file
 from trunkline.bot.operations import invoking, session_control
+from trunkline.bot.operations.operator import configure, operator
+from trunkline.bot.operations.printing import one_line, print_json
 from trunkline.bot.operations.targets import find_session
 from trunkline.bot.services.binding_editor import needs_key
 from trunkline.bot.services.services import Services

@@ -10,15 +10,15 @@ import typer
 from trunkline.adapters.terminal.text import harmless
 from trunkline.agents.log.entries import Status
 from trunkline.bindings.delivery import SessionId
-from trunkline.bot.cli.operator import operator
-from trunkline.bot.cli.printing import print_json
-from trunkline.bot.cli.serve_inline import attending, finished
+from trunkline.bot.app.serve_inline import attending, finished
 from trunkline.bot.cli.session.watching import print_answer, shown
 from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.engine.work import Message, Origin
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations import invoking
 from trunkline.bot.operations.following import Follower, of_message
+from trunkline.bot.operations.operator import operator
+from trunkline.bot.operations.printing import print_json
 from trunkline.bot.operations.targets import find_session
 from trunkline.bot.operations.views import result_view
 from trunkline.bot.services.services import Services

@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator
 from trunkline.adapters.terminal.text import harmless
 from trunkline.agents.events import Event, Retrying, TextDelta
 from trunkline.agents.log import entries as e
-from trunkline.bot.cli.printing import one_line, print_json
 from trunkline.bot.engine.redaction import conceal, conceal_json
 from trunkline.bot.operations.following import Follower
+from trunkline.bot.operations.printing import one_line, print_json
 from trunkline.bot.operations.targets import find_session
 from trunkline.bot.operations.views import event_view
 from trunkline.bot.services.services import Services

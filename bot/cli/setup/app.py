@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from trunkline.bot.cli.flags import Config, Json
+from trunkline.bot.operations.console import Config, Json
 
 manifest = typer.Typer(help="Print what a platform needs to add the bot.", no_args_is_help=True)
 

@@ -13,10 +13,10 @@ from trunkline.adapters.messages import Finding
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot.app.assembly import load_config, platforms_of, read_catalog, redactor
 from trunkline.bot.app.process import log_to_stderr
-from trunkline.bot.cli.printing import one_line, print_json
 from trunkline.bot.cli.setup.checks import Checkup
 from trunkline.bot.cli.setup.variables import STAND_IN, export
 from trunkline.bot.config.load import Config, adapters_from_environment
+from trunkline.bot.operations.printing import one_line, print_json
 
 _WIDEST_SUBJECT = 40
 _APART = ("adapters.", "providers.", "mcp.", "toolservers.", "hooks.", "http.", "web.", "tracing.")

@@ -11,8 +11,8 @@ from trunkline.adapters.discord.setup import application_of, invite_link
 from trunkline.adapters.slack.setup import app_manifest
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot.app.assembly import load_config
-from trunkline.bot.cli.printing import print_json
 from trunkline.bot.cli.setup.variables import STAND_IN
+from trunkline.bot.operations.printing import print_json
 
 _TOKEN = DiscordSettings.environment["token"]
 

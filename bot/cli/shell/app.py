@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from trunkline.bot.cli.flags import Config, Id, Json
+from trunkline.bot.operations.console import Config, Id, Json
 
 
 def shell(

@@ -13,14 +13,14 @@ from typing import TextIO
 from trunkline.adapters.terminal.text import harmless
 from trunkline.agents.tools.workspace.script import split
 from trunkline.bindings.delivery import SessionId
-from trunkline.bot.cli.operator import operator
-from trunkline.bot.cli.printing import print_json
 from trunkline.bot.cli.shell.waiting import Left, Signals, wait_for
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import BadCommand, StoreError
 from trunkline.bot.features.shell import scripting
 from trunkline.bot.features.shell.ending import NOT_RUN, Ending
 from trunkline.bot.features.shell.script import Script
+from trunkline.bot.operations.operator import operator
+from trunkline.bot.operations.printing import print_json
 from trunkline.bot.services.services import Services
 
 _EXIT = re.compile(r"\s*exit(?:\s+([0-9]{1,9}))?\s*;?\s*")

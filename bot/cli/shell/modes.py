@@ -9,7 +9,6 @@ from trunkline.adapters.terminal.text import harmless
 from trunkline.agents.threads import detached
 from trunkline.bindings.errors import TrunklineError
 from trunkline.bot.app.assembly import assemble
-from trunkline.bot.cli.operator import configure
 from trunkline.bot.cli.shell.commands import Commands
 from trunkline.bot.cli.shell.syntax import is_whole
 from trunkline.bot.cli.shell.waiting import Left, Signals
@@ -19,6 +18,7 @@ from trunkline.bot.errors import BadCommand
 from trunkline.bot.features.shell.ending import NOT_RUN, STOPPED
 from trunkline.bot.features.shell.script import Script
 from trunkline.bot.features.shell.scripting import MAX_SCRIPT, TOO_LONG
+from trunkline.bot.operations.operator import configure
 from trunkline.bot.operations.targets import find_session
 
 

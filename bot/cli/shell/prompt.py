@@ -11,7 +11,6 @@ from prompt_toolkit.output import create_output
 from prompt_toolkit.shortcuts import CompleteStyle
 
 from trunkline.adapters.terminal.prompt import PrivateHistory
-from trunkline.bot.cli.printing import one_line
 from trunkline.bot.cli.shell.commands import Commands
 from trunkline.bot.cli.shell.completion import Tab
 from trunkline.bot.cli.shell.spinner import Spinner
@@ -20,6 +19,7 @@ from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.features.shell.history import history_file
 from trunkline.bot.operations.listing import get_session
+from trunkline.bot.operations.printing import one_line
 
 HELP = """\
 Each command runs in a fresh bash, where this session's agent would run it, and is logged.

@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Callable
 
-from trunkline.bot.cli.serve_inline import attending
+from trunkline.bot.app.serve_inline import attending
 from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import StoreError

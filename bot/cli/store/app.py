@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from trunkline.bot.cli.flags import Config, Json
+from trunkline.bot.operations.console import Config, Json
 
 store = typer.Typer(help="Look after the store.", no_args_is_help=True)
 
@@ -18,7 +18,8 @@ def forget(
     json: Json = False,
 ) -> None:
     """Erase what a person wrote, and what was made from it."""
-    from trunkline.bot.cli import admin, operator
+    from trunkline.bot.cli import admin
+    from trunkline.bot.operations import operator
 
     operator.administer(config, lambda parts: admin.forget_person(parts, person, json))
 
@@ -50,7 +51,7 @@ def backup(
 @store.command()
 def undelivered(config: Config = None, json: Json = False) -> None:
     """Show the messages that no platform has taken."""
-    from trunkline.bot.cli import operator
     from trunkline.bot.cli.store.undelivered import show_undelivered
+    from trunkline.bot.operations import operator
 
     operator.administer(config, lambda parts: show_undelivered(parts, json))

@@ -9,10 +9,10 @@ from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from trunkline.bot.cli.operator import configure, operator
-from trunkline.bot.cli.printing import one_line, print_json
 from trunkline.bot.config.load import Config
 from trunkline.bot.errors import BadCommand, StoreError
+from trunkline.bot.operations.operator import configure, operator
+from trunkline.bot.operations.printing import one_line, print_json
 from trunkline.bot.services.audit import audited
 from trunkline.bot.store.copy import KINDS, Progress, is_empty, transfer, verify
 from trunkline.bot.store.open import SQLITE, open_store

@@ -1,6 +1,6 @@
 """`trunkline store undelivered`: the replies of the last week that no platform would take."""
 
-from trunkline.bot.cli.printing import print_json, print_table
+from trunkline.bot.operations.printing import print_json, print_table
 from trunkline.bot.operations.undelivered import undelivered
 from trunkline.bot.services.services import Services
 

@@ -11,9 +11,9 @@ from trunkline.adapters.markdown import escape
 from trunkline.adapters.messages import Place
 from trunkline.agents.log import entries as e
 from trunkline.bot.app.assembly import load_config
-from trunkline.bot.cli.operator import operator
 from trunkline.bot.engine.posts import Post, reply
 from trunkline.bot.engine.work import Message, Origin, Work
+from trunkline.bot.operations.operator import operator
 from trunkline.bot.services.audit import audit_trail, audited
 from trunkline.bot.services.erasure import delete_old_sessions, forget
 from trunkline.bot.services.sessions import SUMMARIES, SUMMARY, Summary

@@ -11,10 +11,10 @@ import pytest
 from trunkline.adapters.messages import Upload
 from trunkline.agents.log import entries as e
 from trunkline.bot.app.assembly import load_config
-from trunkline.bot.cli.operator import operator
 from trunkline.bot.engine.redaction import Redactor
 from trunkline.bot.engine.work import Message, Origin, Work
 from trunkline.bot.features.shell.history import history_file
+from trunkline.bot.operations.operator import operator
 from trunkline.bot.services.erasure import delete_old_sessions, forget
 from trunkline.bot.services.sessions import SUMMARIES, SUMMARY, TITLES, Summary
 from trunkline.bot.store.open import open_store

@@ -6,7 +6,7 @@ import socket
 
 import httpx
 
-from trunkline.bot.cli.operator import operator
+from trunkline.bot.operations.operator import operator
 from trunkline.bot.services.erasure import forget
 from trunkline.bot.store.open import open_store
 from trunkline.bot.testing import Call, Reply

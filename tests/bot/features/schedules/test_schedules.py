@@ -9,7 +9,7 @@ import pytest
 
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot import Bot
-from trunkline.bot.cli.operator import operator
+from trunkline.bot.operations.operator import operator
 from trunkline.bot.services.erasure import forget
 from trunkline.bot.testing import Call, Failure, Fault, Reply, until
 

@@ -11,8 +11,8 @@ import pytest
 
 from trunkline.bindings.delivery import SessionId
 from trunkline.bot.app.assembly import assemble, load_config
-from trunkline.bot.cli.operator import operator
 from trunkline.bot.operations import session_control
+from trunkline.bot.operations.operator import operator
 from trunkline.bot.operations.oplog import read_oplog
 from trunkline.bot.testing import Reply, until
 

@@ -9,9 +9,9 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from trunkline.bot.app.assembly import assemble, load_config
-from trunkline.bot.cli.printing import print_csv
 from trunkline.bot.cli.usage import report
 from trunkline.bot.errors import BadCommand
+from trunkline.bot.operations.printing import print_csv
 from trunkline.bot.operations.since import read_since
 from trunkline.bot.testing import Call, Reply, until
 

@@ -12,8 +12,14 @@ from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.levels import Position
 from trunkline.bot.app.assembly import assemble
 from trunkline.bot.app.runtime import Service
+from trunkline.bot.app.serve_inline import clear_the_way
 from trunkline.bot.chat.declarations.plugins import Declared
-from trunkline.bot.cli.operator import (
+from trunkline.bot.config.load import TERMINAL, Config
+from trunkline.bot.engine.platforms import Platform
+from trunkline.bot.engine.posts import reply
+from trunkline.bot.engine.tasks import alongside
+from trunkline.bot.engine.work import Origin
+from trunkline.bot.operations.operator import (
     alone_in,
     bind_session,
     configure,
@@ -21,12 +27,6 @@ from trunkline.bot.cli.operator import (
     user_name,
     waiting_in,
 )
-from trunkline.bot.cli.serve_inline import clear_the_way
-from trunkline.bot.config.load import TERMINAL, Config
-from trunkline.bot.engine.platforms import Platform
-from trunkline.bot.engine.posts import reply
-from trunkline.bot.engine.tasks import alongside
-from trunkline.bot.engine.work import Origin
 from trunkline.bot.services.approvals import open_card
 from trunkline.bot.services.services import Services
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from trunkline.bot.cli.session.completion import complete_session
+from trunkline.bot.cli.completion import complete_session
 
 Config = Annotated[
     Path | None,

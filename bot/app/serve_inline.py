@@ -11,11 +11,11 @@ from trunkline.bindings.delivery import DeliveryId
 from trunkline.bot.app.assembly import assemble, platforms_of
 from trunkline.bot.app.runtime import Service
 from trunkline.bot.chat.runner import can_pause
-from trunkline.bot.cli.operator import alone_in
 from trunkline.bot.engine.heartbeat import is_served
 from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.operations.invoking import is_over, unfinished
+from trunkline.bot.operations.operator import alone_in
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions import PAUSED
 from trunkline.bot.store.writes import SHARED
