@@ -1,82 +1,102 @@
-"""Bindings as an operator reads them: all that are set, and what wins at one place."""
+"""Reports bindings to an operator: all that are set, and what wins at one place."""
 
 from dataclasses import replace
 
-from trunkline.adapters.platforms import PLATFORMS
 from trunkline.bindings.delivery import SessionId, spell_id
-from trunkline.bindings.errors import BindingError, nearest
+from trunkline.bindings.errors import BindingError
 from trunkline.bindings.kinds import KINDS, MODEL, Binding
 from trunkline.bindings.levels import Position
-from trunkline.bot.config.load import TERMINAL
 from trunkline.bot.engine.work import Options
-from trunkline.bot.operations.targets import find_session
+from trunkline.bot.operations.sessions import SessionReader
 from trunkline.bot.services.binding_reader import BINDINGS, InForce
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions import SUMMARIES
 
 
+class BindingReport:
+    def __init__(self, services: Services) -> None:
+        self._store = services.store
+        self._bindings = services.bindings
+        self._sessions = services.sessions
+        self._adapters = services.config.adapters
+        self._reader = SessionReader(services)
+
+    async def rows(self) -> list[dict[str, object]]:
+        bindings = await self._bindings.everything()
+        pairs = sorted([*bindings.stored.items(), *bindings.configured.items()], key=lambda p: p[0])
+        return [self._row(slot, binding) for slot, binding in pairs]
+
+    async def in_force(self, at: str) -> InForce:
+        """Resolve the bindings at a typed ID. A conversation's ID means its current session."""
+        position = await self.position(at)
+        if position.delivery and not position.session:
+            position = replace(
+                position, session=await self._sessions.current(str(position.delivery))
+            )
+        return await self._bindings.at(position, Options())
+
+    def explained(self, now: InForce) -> dict[str, object]:
+        return {
+            kind.name: {
+                "value": resolution.value,
+                "level": resolution.level,
+                "locked": bool(resolution.lock),
+                "hits": [self._row(hit.slot, hit.binding) for hit in resolution.hits],
+            }
+            for kind, resolution in now.resolved.items()
+        }
+
+    async def position(self, at: str) -> Position:
+        position = Position.parse(spell_id(at, self._adapters))
+        if position.session and SessionId.parse(at).path:
+            raise BindingError("A subagent's session has no bindings. Use `global submodel`.")
+        if delivery := position.delivery:
+            self._reader.check_adapter(delivery)
+            if not delivery.adapter:
+                await self._check_name(str(delivery))
+        if position.session:
+            await self._reader.find(at, must_exist=False)
+        return position
+
+    async def _check_name(self, name: str) -> None:
+        """Refuse a plain name that is not in use, since any mistyped word would be one."""
+        prefixes = (f"{SUMMARIES}{name}@", f"{BINDINGS}{name} ", f"{BINDINGS}{name}@")
+        if any([await self._store.scan(prefix, limit=1) for prefix in prefixes]):
+            return
+        if any(slot.startswith(f"{name} ") for slot in self._bindings.configured):
+            return
+        raise BindingError(
+            f"There is no conversation {name}. Write `global`, or an ID such as "
+            f"{self._reader.adapters[0]}:CHANNEL. "
+            f"`trunkline session new {name}` makes a conversation of that name."
+        )
+
+    def _row(self, slot: str, binding: Binding) -> dict[str, object]:
+        at, kind, *agent = slot.split(" ")
+        return {
+            "at": at,
+            "level": Position.parse(at).finest,
+            "kind": kind,
+            "for_agent": agent[0] if agent else None,
+            "value": binding.value,
+            "locked": binding.locked,
+            "by": binding.by or "config",
+            "stale": not self._bindings.exists(KINDS.get(kind, MODEL), binding),
+        }
+
+
+# transitional
 async def all_bindings(parts: Services) -> list[dict[str, object]]:
-    bindings = await parts.choices.everything()
-    pairs = sorted([*bindings.stored.items(), *bindings.configured.items()], key=lambda p: p[0])
-    return [_row(parts, slot, binding) for slot, binding in pairs]
+    return await BindingReport(parts).rows()
 
 
 async def in_force(parts: Services, at: str) -> InForce:
-    """A delivery ID means its current session."""
-    position = await read_position(parts, at)
-    if position.delivery and not position.session:
-        position = replace(position, session=await parts.sessions.current(str(position.delivery)))
-    return await parts.choices.at(position, Options())
+    return await BindingReport(parts).in_force(at)
 
 
 def explained(parts: Services, now: InForce) -> dict[str, object]:
-    return {
-        kind.name: {
-            "value": resolution.value,
-            "level": resolution.level,
-            "locked": bool(resolution.lock),
-            "hits": [_row(parts, hit.slot, hit.binding) for hit in resolution.hits],
-        }
-        for kind, resolution in now.resolved.items()
-    }
+    return BindingReport(parts).explained(now)
 
 
 async def read_position(parts: Services, at: str) -> Position:
-    position = Position.parse(spell_id(at, parts.config.adapters))
-    if position.session and SessionId.parse(at).path:
-        raise BindingError("A subagent's session has no bindings. Use `global submodel`.")
-    known = [*(parts.config.adapters or PLATFORMS), TERMINAL]
-    if position.delivery and (adapter := position.delivery.adapter) and adapter not in known:
-        raise BindingError(f"There is no adapter {adapter}. {nearest(adapter, known)}")
-    if (delivery := position.delivery) and not delivery.adapter:
-        await _check_name(parts, str(delivery), known)
-    if position.session:
-        await find_session(parts, at, must_exist=False)
-    return position
-
-
-async def _check_name(parts: Services, name: str, adapters: list[str]) -> None:
-    """Any word can name a conversation, so one that is not in use is taken for a slip."""
-    prefixes = (f"{SUMMARIES}{name}@", f"{BINDINGS}{name} ", f"{BINDINGS}{name}@")
-    if any([await parts.store.scan(prefix, limit=1) for prefix in prefixes]):
-        return
-    if any(slot.startswith(f"{name} ") for slot in parts.choices.configured):
-        return
-    raise BindingError(
-        f"There is no conversation {name}. Write `global`, or an ID such as {adapters[0]}:CHANNEL. "
-        f"`trunkline session new {name}` makes a conversation of that name."
-    )
-
-
-def _row(parts: Services, slot: str, binding: Binding) -> dict[str, object]:
-    at, kind, *agent = slot.split(" ")
-    return {
-        "at": at,
-        "level": Position.parse(at).finest,
-        "kind": kind,
-        "for_agent": agent[0] if agent else None,
-        "value": binding.value,
-        "locked": binding.locked,
-        "by": binding.by or "config",
-        "stale": not parts.choices.exists(KINDS.get(kind, MODEL), binding),
-    }
+    return await BindingReport(parts).position(at)

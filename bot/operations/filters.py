@@ -11,7 +11,6 @@ from typing import Any, get_args
 
 from trunkline.bindings.errors import nearest
 from trunkline.bot.errors import BadCommand
-from trunkline.bot.operations.listing import Row
 from trunkline.bot.services.sessions import SessionStatus
 
 MAX_FILTER = 1000
@@ -42,7 +41,7 @@ class Filter:
     field: str
     test: Callable[[Any], bool]
 
-    def __call__(self, row: Row) -> bool:
+    def __call__(self, row: object) -> bool:
         return self.test(getattr(row, self.field))
 
 

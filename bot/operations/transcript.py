@@ -1,4 +1,4 @@
-"""A session as Markdown. What people, models and tools wrote is only ever code in it."""
+"""Writes a session as Markdown. What people, models and tools wrote appears only as code."""
 
 import re
 from collections.abc import AsyncGenerator, Iterator
@@ -7,8 +7,8 @@ from pydantic_core import from_json
 
 from trunkline.adapters.terminal.text import harmless
 from trunkline.bindings.delivery import SessionId
-from trunkline.bot.operations.listing import get_session
-from trunkline.bot.operations.oplog import Line, read_oplog, stored_pages, worth_reading
+from trunkline.bot.operations.logs import Line, LogReader, stored_pages, worth_reading
+from trunkline.bot.operations.sessions import SessionReader
 from trunkline.bot.services.budgets.money import show
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.protocol import Logs
@@ -16,19 +16,29 @@ from trunkline.bot.store.protocol import Logs
 _UNSAID = ("tool-start", "reasoning-dropped", "media-dropped")
 
 
-async def transcript(parts: Services, session: SessionId) -> AsyncGenerator[str]:
-    """Pieces to be joined as they are. What was reverted is left out."""
-    row = (await get_session(parts, session)).row
-    title = f"{_code(row.title)}: " if row.title else ""
-    cost = "" if session.path else f", cost {show(row.cost)}"
-    yield f"# Session {_code(row.id)}\n\n{title}{row.status}, {row.tokens:,} tokens{cost}.\n"
-    for start, end in await _standing(parts.store, row.id):
-        async for lines in read_oplog(parts, session, start=start, end=end):
-            yield "".join(f"\n{block}\n" for line in lines for block in _blocks(line, row.id))
+class Transcripts:
+    def __init__(self, services: Services) -> None:
+        self._store = services.store
+        self._sessions = SessionReader(services)
+        self._logs = LogReader(services)
+
+    async def markdown(self, session: SessionId) -> AsyncGenerator[str]:
+        """Yield pieces to be joined as they are. What was reverted is left out."""
+        row = (await self._sessions.details(session)).row
+        title = f"{_code(row.title)}: " if row.title else ""
+        cost = "" if session.path else f", cost {show(row.cost)}"
+        yield f"# Session {_code(row.id)}\n\n{title}{row.status}, {row.tokens:,} tokens{cost}.\n"
+        for start, end in await _standing(self._store, row.id):
+            async for lines in self._logs.pages(session, start=start, end=end):
+                yield "".join(f"\n{block}\n" for line in lines for block in _blocks(line, row.id))
+
+
+def transcript(parts: Services, session: SessionId) -> AsyncGenerator[str]:  # transitional
+    return Transcripts(parts).markdown(session)
 
 
 async def _standing(logs: Logs, log: str) -> list[tuple[int, int]]:
-    """The first and last index of each run of entries that still count. Reverts can be reverted."""
+    """Find the first and last index of each run of entries that no standing revert has undone."""
     end = await logs.length(log)
     reverts = []
     async for first, page in stored_pages(logs, log, end=end):
@@ -94,7 +104,7 @@ def _attached(line: Line) -> Iterator[str]:
 
 
 def _verbatim(text: str) -> Iterator[str]:
-    """An indented block: unlike a fence or a quotation, nothing inside it can end it or act."""
+    """Indent it as a block, which unlike a fence or a quotation nothing inside it can end."""
     lines = harmless(text).rstrip().lstrip("\n").split("\n")
     if any(lines):
         yield "\n".join(f"    {line}" if line else "" for line in lines)

@@ -1,15 +1,14 @@
-"""The replies of the last week that no platform would take."""
+"""Lists the replies of the last week that no platform would take."""
 
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, tzinfo
 
 from trunkline.bindings.delivery import DeliveryId
-from trunkline.bot.engine.outbox import UNDELIVERED
-from trunkline.bot.engine.posts import ADDRESSED
-from trunkline.bot.engine.redaction import conceal
+from trunkline.bot.engine.posts import UNDELIVERED_POSTS
+from trunkline.bot.engine.redaction import Redact, conceal
 from trunkline.bot.services.services import Services
-from trunkline.bot.store.protocol import all_records
+from trunkline.bot.store.protocol import Records
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -22,15 +21,21 @@ class Undelivered:
     text: str
 
 
-async def undelivered(parts: Services) -> AsyncGenerator[Undelivered]:
-    """In no particular order."""
-    async for _, stored in all_records(parts.store, UNDELIVERED):
-        kept = ADDRESSED.decode(stored)
-        yield Undelivered(
-            at=datetime.fromtimestamp(kept.at, parts.config.tables.bot.zone),
-            to=str(DeliveryId(kept.adapter, kept.place.channel, thread=kept.place.thread)),
-            direct=kept.place.direct,
-            person=kept.person,
-            why=kept.failure,
-            text=conceal(kept.post.text, parts.kit.redact),
-        )
+async def undelivered_replies(
+    store: Records, zone: tzinfo, redact: Redact
+) -> AsyncGenerator[Undelivered]:
+    """Yield them in no particular order."""
+    async for stored in UNDELIVERED_POSTS.scan(store):
+        if reply := stored.value:
+            yield Undelivered(
+                at=datetime.fromtimestamp(reply.at, zone),
+                to=str(DeliveryId(reply.adapter, reply.place.channel, thread=reply.place.thread)),
+                direct=reply.place.direct,
+                person=reply.person,
+                why=reply.failure,
+                text=conceal(reply.post.text, redact),
+            )
+
+
+def undelivered(parts: Services) -> AsyncGenerator[Undelivered]:  # transitional
+    return undelivered_replies(parts.store, parts.config.tables.bot.zone, parts.redact)

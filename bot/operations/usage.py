@@ -1,16 +1,37 @@
-"""The ledger, summed."""
+"""Sums the ledger of model calls by person, channel, model, agent and day."""
 
+import asyncio
+import re
+import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime, timedelta, tzinfo
 from decimal import Decimal
 
 from trunkline.bindings.errors import nearest
 from trunkline.bot.errors import BadCommand
-from trunkline.bot.services.budgets.ledger import Call, calls_since, settle_abandoned
+from trunkline.bot.services.budgets.ledger import (
+    Call,
+    calls_from,
+    calls_since,
+    settle_abandoned,
+    start_of,
+)
 from trunkline.bot.services.budgets.money import show, to_dollars
 from trunkline.bot.services.services import Services
+
+MAX_DAYS = 30
+"""How far back `UsageReport.daily` goes."""
+
+_UNITS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_GROUPS: dict[str, Callable[[Call, date], str]] = {
+    "user": lambda call, day: call.person,
+    "channel": lambda call, day: call.channel,
+    "model": lambda call, day: call.model,
+    "agent": lambda call, day: call.agent,
+    "day": lambda call, day: str(day),
+}
 
 
 @dataclass(slots=True)
@@ -48,23 +69,77 @@ class Sum:
         return f"{show(self.known_cost_usd)} + unknown" if partly else show(self.cost_usd)
 
 
+class _Totals:
+    """Keeps a sum for each name in each of some groupings, such as each `model`."""
+
+    def __init__(self, *groupings: str) -> None:
+        self.by = {by: defaultdict[str, Sum](Sum) for by in groupings}
+
+    def add(self, call: Call, day: date) -> None:
+        for by, sums in self.by.items():
+            sums[_GROUPS[by](call, day)].add(call)
+
+
+class UsageReport:
+    def __init__(self, services: Services) -> None:
+        self._store = services.store
+        self._zone = services.config.tables.bot.zone
+        self._days = defaultdict[date, _Totals](lambda: _Totals("channel", "user", "model"))
+        self._next_call = 1
+        self._reading = asyncio.Lock()
+
+    async def sums(self, by: str, since: float) -> tuple[list[tuple[str, Sum]], Sum]:
+        """Sum the calls since a time. Returns the rows, dearest or earliest first, and a total."""
+        if by not in _GROUPS:
+            raise BadCommand(f"Usage cannot be summed by {by!r}. {nearest(by, _GROUPS)}")
+        totals, total = _Totals(by), Sum()
+        await settle_abandoned(self._store)  # a killed `run` may have no `serve` to do it
+        async for call in calls_since(self._store, since):
+            totals.add(call, self._day_of(call))
+            total.add(call)
+        rows = totals.by[by].items()
+        return sorted(rows, key=lambda row: (by != "day" and -row[1].known_cost_usd, row[0])), total
+
+    async def daily(self, by: str, days: Sequence[date]) -> list[dict[str, Sum]]:
+        """Sum each of the last days by channel, user or model.
+
+        Each call is read from the ledger only once, however often this is asked.
+        """
+        first = datetime.now(self._zone).date() - timedelta(days=MAX_DAYS - 1)
+        midnight = datetime.combine(first, datetime.min.time(), self._zone).timestamp()
+        async with self._reading:
+            self._next_call = max(self._next_call, await start_of(self._store, midnight))
+            async for call in calls_from(self._store, self._next_call):
+                self._next_call += 1
+                day = self._day_of(call)
+                self._days[day].add(call, day)
+            for day in [day for day in self._days if day < first]:
+                del self._days[day]
+        return [dict(self._days[day].by[by]) for day in days]
+
+    def _day_of(self, call: Call) -> date:
+        return datetime.fromtimestamp(call.at, self._zone).date()
+
+
+def read_since(typed: str | None, zone: tzinfo, flag: str = "--since") -> float:
+    """Read a typed date or age as a Unix time."""
+    text = (typed or "all").strip().lower()
+    if text == "all":
+        return 0
+    if age := re.fullmatch(r"([0-9]{1,6}) ?([mhdw])(?:in|inute|our|ay|eek)?s?", text):
+        return time.time() - int(age[1]) * _UNITS[age[2]]
+    if text in ("today", "yesterday"):
+        day = datetime.now(zone).toordinal() - (text == "yesterday")
+        text = date.fromordinal(day).isoformat()
+    try:
+        moment = datetime.fromisoformat(text.upper())
+        return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
+    except (ValueError, OverflowError):
+        raise BadCommand(
+            f"{flag} cannot read {typed!r}. Write a date such as 2026-12-01, today, all, or an "
+            "age such as 12h, 7d or 2w."
+        ) from None
+
+
 async def sum_usage(parts: Services, by: str, since: float) -> tuple[list[tuple[str, Sum]], Sum]:
-    """The rows, dearest first or else in the order of their days, and their total."""
-    zone = parts.config.tables.bot.zone
-    keys: dict[str, Callable[[Call], str]] = {
-        "user": lambda call: call.person,
-        "channel": lambda call: call.channel,
-        "model": lambda call: call.model,
-        "agent": lambda call: call.agent,
-        "day": lambda call: str(datetime.fromtimestamp(call.at, zone).date()),
-    }
-    if by not in keys:
-        raise BadCommand(f"Usage cannot be summed by {by!r}. {nearest(by, keys)}")
-    sums: defaultdict[str, Sum] = defaultdict(Sum)
-    total = Sum()
-    await settle_abandoned(parts.store)  # a killed `run` may have no `serve` to clear up after it
-    async for call in calls_since(parts.store, since):
-        sums[keys[by](call)].add(call)
-        total.add(call)
-    rows = sorted(sums.items(), key=lambda row: (by != "day" and -row[1].known_cost_usd, row[0]))
-    return rows, total
+    return await UsageReport(parts).sums(by, since)  # transitional
