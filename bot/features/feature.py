@@ -1,12 +1,18 @@
 """Defines what a feature can add to a bot.
 
 A feature is a module in this package with a function `feature(services) -> Feature`, and a line in
-`app/features.py`. If it has keys in the config, the module also lists them in `TABLES`.
+`app/features.py`. If it has keys in the config, the module also lists them in `TABLES`. Every
+process imports it, so it imports what is slow to load only when that is configured.
+
+A feature in a folder can also add commands to `trunkline`: its `cli.py` lists typer functions in
+`COMMANDS`, and they reach the bot through `operations/console.py`. `trunkline --help` imports that
+file and the folder's `__init__.py`, so both import the rest only inside their functions.
 """
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -15,6 +21,7 @@ if TYPE_CHECKING:
     from trunkline.agents.log.fold import State
     from trunkline.agents.result import Result
     from trunkline.agents.tools.tool import Tool
+    from trunkline.bindings.delivery import SessionId
     from trunkline.bot.engine.job import Job
     from trunkline.bot.engine.work import Origin, WorkKind
     from trunkline.bot.services.access import Program
@@ -51,6 +58,11 @@ class Feature:
     listener: "Listener | None" = None
     session_labels: "Mapping[str, Record[str]]" = field(default_factory=dict)
     """Records that are shown beside a session wherever it is listed, by their label."""
+    histories: "Callable[[SessionId | None], Iterable[Path]] | None" = None
+    """Lists the files that keep what an operator typed in a session, or with None in any.
+    `session delete` and `store forget` remove them."""
+    send_trace: "Callable[[SessionId, bool], Awaitable[int]] | None" = None
+    """Sends a session's spans to a collector, with or without their content, and counts them."""
 
     check: Callable[[], None] | None = None
     """Raises `ConfigError` at the start, once the agents and tools are known."""
