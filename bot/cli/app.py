@@ -10,12 +10,11 @@ from typing import Annotated, Literal, NoReturn
 import typer
 from typer import Argument, Option
 
-from trunkline.bot.cli.bindings import bindings
+from trunkline.bot.cli.admin_flags import bindings, store
 from trunkline.bot.cli.completion import rejoin_bash_words
-from trunkline.bot.cli.session.app import session
+from trunkline.bot.cli.session_flags import session
 from trunkline.bot.cli.setup.app import doctor, init, manifest
-from trunkline.bot.cli.shell.app import shell
-from trunkline.bot.cli.store.app import store
+from trunkline.bot.features.shell.cli import shell
 from trunkline.bot.operations.console import Config, Json
 
 WRONG_USAGE = 3
@@ -145,13 +144,13 @@ def usage(
     csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
 ) -> None:
     """Show what models have cost."""
-    from trunkline.bot.cli import usage
+    from trunkline.bot.cli import reports
     from trunkline.bot.operations import operator
 
     if json and csv:
         raise typer.BadParameter("give only one of --json and --csv.")
     form = "json" if json else "csv" if csv else "table"
-    operator.administer(config, lambda parts: usage.report(parts, by, since, form))
+    operator.administer(config, lambda parts: reports.report(parts, by, since, form))
 
 
 @app.command()
@@ -162,10 +161,10 @@ def audit(
     json: Json = False,
 ) -> None:
     """Show changes, decisions and refusals, newest first."""
-    from trunkline.bot.cli import admin
+    from trunkline.bot.cli import bindings
     from trunkline.bot.operations import operator
 
-    operator.administer(config, lambda parts: admin.show_audit(parts, since, limit, json))
+    operator.administer(config, lambda parts: bindings.show_audit(parts, since, limit, json))
 
 
 @app.command()

@@ -38,8 +38,7 @@ def init(
 
     On a terminal it asks for what the flags leave out.
     """
-    from trunkline.bot.cli.setup.init import init
-    from trunkline.bot.cli.setup.questions import Flags
+    from trunkline.bot.cli.init import Flags, init
 
     flags = Flags(
         platforms=" ".join(platform or ()),
@@ -71,7 +70,7 @@ def doctor(
 
     Each failure comes with its fix, and makes the exit code 1.
     """
-    from trunkline.bot.cli.setup.doctor import doctor
+    from trunkline.bot.cli.doctor import doctor
 
     raise typer.Exit(doctor(config, seconds=timeout, spend=spend, as_json=json))
 
@@ -89,7 +88,7 @@ def slack(
     json: Json = False,
 ) -> None:
     """Print the Slack app's manifest, with any plugins' commands. It needs no token."""
-    from trunkline.bot.cli.setup.manifest import print_manifest
+    from trunkline.bot.cli.manifest import print_manifest
 
     print_manifest(config, url, pane=pane, as_json=json)
 
@@ -104,6 +103,6 @@ def discord(
     json: Json = False,
 ) -> None:
     """Print the link that adds the bot to a Discord server."""
-    from trunkline.bot.cli.setup.manifest import print_invites
+    from trunkline.bot.cli.manifest import print_invites
 
     print_invites(config, application, as_json=json)

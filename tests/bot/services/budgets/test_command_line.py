@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from trunkline.bot.app.assembly import assemble, load_config
-from trunkline.bot.cli.usage import report
+from trunkline.bot.cli.reports import report
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.printing import print_csv
 from trunkline.bot.operations.since import read_since

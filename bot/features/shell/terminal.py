@@ -1,5 +1,6 @@
-"""A run of commands in one session: each in a fresh shell, with the directory carried over."""
+"""The ways to use the shell: one script, a pipe of commands, a prompt, or a lookup."""
 
+import asyncio
 import os
 import posixpath
 import re
@@ -7,21 +8,58 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import PurePath
+from pathlib import Path, PurePath
+from subprocess import DEVNULL, PIPE
 from typing import TextIO
 
 from trunkline.adapters.terminal.text import harmless
+from trunkline.agents.threads import detached
 from trunkline.agents.tools.workspace.script import split
 from trunkline.bindings.delivery import SessionId
+from trunkline.bindings.errors import TrunklineError
+from trunkline.bot.app.assembly import assemble
 from trunkline.bot.cli.shell.waiting import Left, Signals, wait_for
+from trunkline.bot.config.load import Config
+from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import BadCommand, StoreError
 from trunkline.bot.features.shell import scripting
-from trunkline.bot.features.shell.ending import NOT_RUN, Ending
+from trunkline.bot.features.shell.ending import NOT_RUN, STOPPED, Ending
 from trunkline.bot.features.shell.script import Script
-from trunkline.bot.operations.operator import operator
+from trunkline.bot.features.shell.scripting import MAX_SCRIPT, TOO_LONG
+from trunkline.bot.operations.operator import configure, operator
 from trunkline.bot.operations.printing import print_json
+from trunkline.bot.operations.targets import find_session
 from trunkline.bot.services.services import Services
+
+_UNFINISHED = re.compile(rb"unexpected (EOF|end of file)|delimited by end-of-file")
+
+
+async def is_whole(text: str) -> bool:
+    """Whether no further line belongs to it. A mistake is whole: running it will say what it is."""
+    text = text.removesuffix("\n")
+    if (len(text) - len(text.rstrip("\\"))) % 2 and not await _complaint(f"{text}\n | :"):
+        return False  # the backslash joins two lines, so it is in no comment
+    first, _, _ = (await _complaint(text)).partition(b"\n")
+    return not _UNFINISHED.search(first)
+
+
+async def _complaint(text: str) -> bytes:
+    try:
+        bash = await asyncio.create_subprocess_exec(
+            *("bash", "--noprofile", "--norc", "-O", "extglob", "-n"),
+            stdin=PIPE,
+            stdout=DEVNULL,
+            stderr=PIPE,
+            env={"PATH": os.environ.get("PATH", os.defpath)},  # so its messages are in English
+            start_new_session=True,
+        )
+    except OSError as error:
+        fix = "Install it, or give the script with -c."
+        raise BadCommand(f"Reading commands needs bash here too: {error.strerror}. {fix}") from None
+    _, complaint = await bash.communicate(f"{text}\n".encode(errors="replace"))
+    return complaint
+
 
 _EXIT = re.compile(r"\s*exit(?:\s+([0-9]{1,9}))?\s*;?\s*")
 
@@ -130,3 +168,87 @@ def _json(session: SessionId, ending: Ending) -> dict[str, object]:
         "cwd": executed.directory or None,
         "error": ending.note or None,
     }
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Flags:
+    script: str | None
+    cwd: str
+    timeout: float | None
+    tool: str
+    lookup: str | None
+    as_json: bool
+
+
+def run(file: Path | None, typed: str, flags: Flags) -> int:
+    """Returns the exit status."""
+    try:
+        return asyncio.run(_run(configure(file), typed, flags))
+    except Left as left:
+        status, note = left.status, left.note
+    except TrunklineError as error:
+        status, note = NOT_RUN, str(error)
+    if note:
+        print(harmless(note), file=sys.stderr)
+    return status
+
+
+async def _run(config: Config, typed: str, flags: Flags) -> int:
+    async with assemble(config, sandbox=config.tables.shell.sandbox) as parts:
+        session = await find_session(parts, typed, must_exist=True)
+        if session.path:
+            raise BadCommand(f"{session} is a subagent's session. Name its parent.")
+        is_single = flags.script is not None or flags.lookup is not None
+        first = Script(
+            session=str(session),
+            command="",
+            directory=flags.cwd or ".",
+            timeout=flags.timeout,
+            tool=flags.tool.strip().lower(),
+            is_followed=not is_single,
+        )
+        signals = Signals()
+        commands = Commands(parts, session, signals, first, flags.as_json, is_raw=is_single)
+        async with alongside(signals.leave_when_told()):
+            if flags.lookup is not None:
+                await commands.look_up(flags.lookup.strip())
+            elif flags.script is not None:
+                await commands.run(replace(first, command=flags.script))
+            elif sys.stdin and sys.stdin.isatty():
+                from trunkline.bot.features.shell.prompt import (
+                    converse,
+                )  # the editor is slow to import
+
+                await converse(commands)
+            elif sys.stdin:
+                await _read_pipe(commands)
+        return commands.status
+
+
+async def _read_pipe(commands: Commands) -> None:
+    # Not sys.stdin, and never closed: either would wait for a thread that is still reading.
+    pipe = open(  # noqa: ASYNC230, SIM115
+        sys.stdin.fileno(), encoding="utf-8-sig", errors="surrogateescape", closefd=False
+    )
+
+    async def leave_when_stopped() -> None:
+        await commands.signals.stopping.wait()
+        raise Left(STOPPED)
+
+    async def read_command() -> str:
+        text = ""
+        while line := await detached(lambda: pipe.readline(MAX_SCRIPT + 1), name="stdin"):
+            if len(text := text + line) > MAX_SCRIPT:
+                raise BadCommand(TOO_LONG)  # where the next command starts cannot be known
+            if await is_whole(text):
+                break
+        return text
+
+    while not commands.is_over:
+        async with alongside(leave_when_stopped()):
+            command = await read_command()
+        if not command:
+            return
+        await commands.enter(command.removesuffix("\n"))
+        if commands.signals.stopping.is_set():
+            raise Left(STOPPED)

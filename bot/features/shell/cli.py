@@ -34,7 +34,7 @@ def shell(
     or some output is lost, 130 if it was stopped, and 255 if it did not run.
     """
     from trunkline.agents.tools.workspace.calls import MAX_TIMEOUT
-    from trunkline.bot.cli.shell.modes import Flags, run
+    from trunkline.bot.features.shell.terminal import Flags, run
 
     if script is not None and lookup is not None:
         raise typer.BadParameter("give only one of -c and --lookup.")

@@ -26,17 +26,19 @@ def new(
     json: Json = False,
 ) -> None:
     """Create a session. A first invoke creates one too."""
-    from trunkline.bot.cli.session import driving
+    from trunkline.bot.cli import session_control
 
-    driving.drive(config, lambda parts: driving.new(parts, id, agent, env or (), sets or (), json))
+    session_control.drive(
+        config, lambda parts: session_control.new(parts, id, agent, env or (), sets or (), json)
+    )
 
 
 @session.command()
 def get(id: Id, config: Config = None, json: Json = False) -> None:
     """Show a session's state. That includes what is queued and what is pending."""
-    from trunkline.bot.cli.session import reading
+    from trunkline.bot.cli import session_reading
 
-    reading.read(config, lambda parts: reading.show_session(parts, id, json))
+    session_reading.read(config, lambda parts: session_reading.show_session(parts, id, json))
 
 
 @session.command("list")
@@ -53,9 +55,11 @@ def list_sessions(
     A filter compares id, status, agent, revision, model, title, tokens, cost or updated with a
     value, by =, !=, <, <=, >, >= or like.
     """
-    from trunkline.bot.cli.session import reading
+    from trunkline.bot.cli import session_reading
 
-    reading.read(config, lambda parts: reading.show_sessions(parts, filters or (), json))
+    session_reading.read(
+        config, lambda parts: session_reading.show_sessions(parts, filters or (), json)
+    )
 
 
 @session.command()
@@ -71,9 +75,11 @@ def oplog(
     A query has words, "quoted words", /regex/ and field:value, joined by AND, OR, NOT and
     parentheses, as in: tool-start arguments.path:src/app.py
     """
-    from trunkline.bot.cli.session import reading
+    from trunkline.bot.cli import session_reading
 
-    reading.read(config, lambda parts: reading.show_oplog(parts, id, start, query, json))
+    session_reading.read(
+        config, lambda parts: session_reading.show_oplog(parts, id, start, query, json)
+    )
 
 
 @session.command()
@@ -93,19 +99,23 @@ def export(
     json: Annotated[bool, Option("--json", help="The same as --format otel.")] = False,
 ) -> None:
     """Print a session's transcript or its trace. The trace can go to a collector."""
-    from trunkline.bot.cli.session import reading
+    from trunkline.bot.cli import session_reading
 
     if (json or otlp) and format == "markdown":
         other = "--otlp" if otlp else "--json"
         raise typer.BadParameter(f"give only one of {other} and --format markdown.")
     if otlp:
-        reading.read(config, lambda parts: reading.send_trace(parts, id, not no_content, json))
+        session_reading.read(
+            config, lambda parts: session_reading.send_trace(parts, id, not no_content, json)
+        )
     elif json or format == "otel":
-        reading.read(config, lambda parts: reading.show_trace(parts, id, not no_content))
+        session_reading.read(
+            config, lambda parts: session_reading.show_trace(parts, id, not no_content)
+        )
     elif no_content:
         raise typer.BadParameter("--no-content needs --format otel.")
     else:
-        reading.read(config, lambda parts: reading.show_transcript(parts, id))
+        session_reading.read(config, lambda parts: session_reading.show_transcript(parts, id))
 
 
 @session.command()
@@ -127,7 +137,7 @@ def invoke(
 
     Exit codes: 0 answered, 1 not sent, 3 failed, 4 cancelled, 5 suspended or not yet finished.
     """
-    from trunkline.bot.cli.session import driving, invoke
+    from trunkline.bot.cli import session_control, session_live
 
     if lookup and (trigger or key is None):
         raise typer.BadParameter(
@@ -135,18 +145,18 @@ def invoke(
         )
     if text is None and not lookup:
         raise typer.BadParameter("give the TEXT to send.")
-    flags = invoke.Flags(
+    flags = session_live.Flags(
         key=key, trigger=trigger, lookup=lookup, live=not no_stream, post=post, as_json=json
     )
-    driving.drive(config, lambda parts: invoke.invoke(parts, id, text or "", flags))
+    session_control.drive(config, lambda parts: session_live.invoke(parts, id, text or "", flags))
 
 
 @session.command()
 def stream(id: Id, config: Config = None, json: Json = False) -> None:
     """Follow a session until Ctrl+C. It shows text, tool calls and tool output."""
-    from trunkline.bot.cli.session import reading, watching
+    from trunkline.bot.cli import session_live, session_reading
 
-    reading.read(config, lambda parts: watching.stream(parts, id, json))
+    session_reading.read(config, lambda parts: session_live.stream(parts, id, json))
 
 
 @session.command()
@@ -157,33 +167,33 @@ def update(
     json: Json = False,
 ) -> None:
     """Pin a session to a revision of its agent, or unpin it."""
-    from trunkline.bot.cli.session import driving
+    from trunkline.bot.cli import session_control
 
-    driving.drive(config, lambda parts: driving.update(parts, id, revision, json))
+    session_control.drive(config, lambda parts: session_control.update(parts, id, revision, json))
 
 
 @session.command()
 def interrupt(id: Id, config: Config = None, json: Json = False) -> None:
     """Pause a session's turn, keeping its queue."""
-    from trunkline.bot.cli.session import driving
+    from trunkline.bot.cli import session_control
 
-    driving.drive(config, lambda parts: driving.interrupt(parts, id, json))
+    session_control.drive(config, lambda parts: session_control.interrupt(parts, id, json))
 
 
 @session.command()
 def resume(id: Id, config: Config = None, json: Json = False) -> None:
     """Carry an interrupted session on from where it stood."""
-    from trunkline.bot.cli.session import driving
+    from trunkline.bot.cli import session_control
 
-    driving.drive(config, lambda parts: driving.resume(parts, id, json))
+    session_control.drive(config, lambda parts: session_control.resume(parts, id, json))
 
 
 @session.command()
 def simulate_crash(id: Id, config: Config = None, json: Json = False) -> None:
     """Drop the running turn with no clean-up. Recovery then takes it."""
-    from trunkline.bot.cli.session import driving
+    from trunkline.bot.cli import session_control
 
-    driving.drive(config, lambda parts: driving.simulate_crash(parts, id, json))
+    session_control.drive(config, lambda parts: session_control.simulate_crash(parts, id, json))
 
 
 @session.command()
@@ -194,9 +204,11 @@ def cancel_invocation(
     json: Json = False,
 ) -> None:
     """Remove a queued message."""
-    from trunkline.bot.cli.session import driving
+    from trunkline.bot.cli import session_control
 
-    driving.drive(config, lambda parts: driving.cancel_invocation(parts, id, key, json))
+    session_control.drive(
+        config, lambda parts: session_control.cancel_invocation(parts, id, key, json)
+    )
 
 
 @session.command()
@@ -215,16 +227,18 @@ def revert(
     json: Json = False,
 ) -> None:
     """Take a session back. What tools did, and what was spent, is not undone."""
-    from trunkline.bot.cli.session import driving
+    from trunkline.bot.cli import session_control
 
     if (to is None) == (invocations is None):
         raise typer.BadParameter("give one of --last-oplog-index and --number-of-invocations.")
-    driving.drive(config, lambda parts: driving.revert(parts, id, to, invocations or 1, json))
+    session_control.drive(
+        config, lambda parts: session_control.revert(parts, id, to, invocations or 1, json)
+    )
 
 
 @session.command()
 def delete(id: Id, config: Config = None, json: Json = False) -> None:
     """Delete a session and those of its subagents. The next message starts afresh."""
-    from trunkline.bot.cli.session import driving
+    from trunkline.bot.cli import session_control
 
-    driving.drive(config, lambda parts: driving.delete(parts, id, json))
+    session_control.drive(config, lambda parts: session_control.delete(parts, id, json))

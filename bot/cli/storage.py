@@ -12,13 +12,29 @@ from tempfile import TemporaryDirectory
 from trunkline.bot.config.load import Config
 from trunkline.bot.errors import BadCommand, StoreError
 from trunkline.bot.operations.operator import configure, operator
-from trunkline.bot.operations.printing import one_line, print_json
+from trunkline.bot.operations.printing import one_line, print_json, print_table
+from trunkline.bot.operations.undelivered import undelivered
 from trunkline.bot.services.audit import audited
+from trunkline.bot.services.services import Services
 from trunkline.bot.store.copy import KINDS, Progress, is_empty, transfer, verify
 from trunkline.bot.store.open import SQLITE, open_store
 from trunkline.bot.store.protocol import BackEnd
 
 logger = logging.getLogger(__name__)
+
+
+async def show_undelivered(parts: Services, as_json: bool) -> None:
+    table: list[list[object]] = [["at", "to", "why", "text"]]
+    async for kept in undelivered(parts):
+        at = kept.at.isoformat("T", "seconds")
+        if as_json:
+            print_json(
+                {"at": at, "to": kept.to, "person": kept.person, "why": kept.why, "text": kept.text}
+            )
+        else:
+            table.append([at, kept.to, kept.why, kept.text[:60]])
+    if not as_json:
+        print_table(table)
 
 
 def copy_store(config: Path | None, url: str, as_json: bool) -> None:

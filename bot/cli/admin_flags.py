@@ -1,0 +1,118 @@
+"""`trunkline bindings` and its flags. Each command imports what it needs only when it is run."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from trunkline.bot.operations.console import Config, Json
+
+store = typer.Typer(help="Look after the store.", no_args_is_help=True)
+
+
+@store.command()
+def forget(
+    person: Annotated[str, Argument(metavar="PERSON", help="Such as slack:U01.")],
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Erase what a person wrote, and what was made from it."""
+    from trunkline.bot.cli import bindings as admin
+    from trunkline.bot.operations import operator
+
+    operator.administer(config, lambda parts: admin.forget_person(parts, person, json))
+
+
+@store.command()
+def copy(
+    to: Annotated[str, Option(metavar="URL", help="An address such as store.url takes.")],
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Copy everything into another store."""
+    from trunkline.bot.cli.storage import copy_store
+
+    copy_store(config, to, json)
+
+
+@store.command()
+def backup(
+    file: Annotated[Path, Argument(metavar="FILE", help="Where to write it.")],
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Write a copy of the store to a file."""
+    from trunkline.bot.cli.storage import back_up
+
+    back_up(config, file, json)
+
+
+@store.command()
+def undelivered(config: Config = None, json: Json = False) -> None:
+    """Show the messages that no platform has taken."""
+    from trunkline.bot.cli.storage import show_undelivered
+    from trunkline.bot.operations import operator
+
+    operator.administer(config, lambda parts: show_undelivered(parts, json))
+
+
+bindings = typer.Typer(help="Show and change bindings.", no_args_is_help=True)
+
+At = Annotated[str, Argument(metavar="AT", help="`global`, a delivery ID or a session ID.")]
+Kind = Annotated[
+    Literal["agent", "model", "cwd", "submodel"],
+    Argument(metavar="KIND", case_sensitive=False, help="agent, model, cwd or submodel."),
+]
+ForAgent = Annotated[
+    str | None, Option(metavar="NAME", help="Whose global model or submodel; * is every subagent.")
+]
+
+
+@bindings.command("list")
+def list_bindings(config: Config = None, json: Json = False) -> None:
+    """List every binding, from the config and from chat."""
+    from trunkline.bot.cli import bindings as admin
+    from trunkline.bot.operations import operator
+
+    operator.administer(config, lambda parts: admin.list_bindings(parts, json))
+
+
+@bindings.command()
+def explain(at: At, config: Config = None, json: Json = False) -> None:
+    """Show what is in force somewhere, and what it hides."""
+    from trunkline.bot.cli import bindings as admin
+    from trunkline.bot.operations import operator
+
+    operator.administer(config, lambda parts: admin.explain_bindings(parts, at, json))
+
+
+@bindings.command("set")
+def set_binding(
+    at: At,
+    kind: Kind,
+    value: Annotated[str, Argument(metavar="VALUE", help="Leave it out to lock or unlock.")] = "",
+    lock: Annotated[
+        bool | None, Option("--lock/--unlock", help="A lock beats finer levels.")
+    ] = None,
+    for_agent: ForAgent = None,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Bind a value at the level that AT names."""
+    from trunkline.bot.cli import bindings as admin
+    from trunkline.bot.operations import operator
+
+    if not value and lock is None:
+        raise typer.BadParameter("give a VALUE, --lock or --unlock.")
+    operator.administer(
+        config, lambda parts: admin.set_binding(parts, at, kind, value, lock, for_agent, json)
+    )
+
+
+@bindings.command()
+def clear(
+    at: At, kind: Kind, for_agent: ForAgent = None, config: Config = None, json: Json = False
+) -> None:
+    """Remove the binding at the level that AT names."""
+    set_binding(at, kind, "reset", None, for_agent, config, json)
