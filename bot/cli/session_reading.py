@@ -9,10 +9,10 @@ from pathlib import Path
 from trunkline.adapters.terminal.text import harmless
 from trunkline.bot.operations.filters import read_filter
 from trunkline.bot.operations.listing import Row, get_session, list_sessions
+from trunkline.bot.operations.log_query import Query
 from trunkline.bot.operations.operator import administer
 from trunkline.bot.operations.oplog import Line, read_oplog, worth_reading
 from trunkline.bot.operations.printing import one_line, print_json
-from trunkline.bot.operations.query.matcher import Query
 from trunkline.bot.operations.targets import find_session
 from trunkline.bot.operations.tracing import trace
 from trunkline.bot.operations.transcript import transcript

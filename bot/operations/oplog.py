@@ -12,7 +12,7 @@ from pydantic_core import from_json
 from trunkline.agents.log.entries import ENTRY, Entry
 from trunkline.bindings.delivery import SessionId
 from trunkline.bot.engine.redaction import conceal_all
-from trunkline.bot.operations.query.matcher import Query
+from trunkline.bot.operations.log_query import Query
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.protocol import Logs
 

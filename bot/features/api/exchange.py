@@ -9,8 +9,8 @@ from aiohttp import web
 from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.errors import nearest
 from trunkline.bot.errors import BadCommand, Refused
-from trunkline.bot.operations.direct_chats import is_hidden
 from trunkline.bot.operations.targets import find_session
+from trunkline.bot.operations.web_access import is_hidden
 from trunkline.bot.services.services import Services
 
 UNCACHED = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}

@@ -19,8 +19,8 @@ from trunkline.bot.errors import BadCommand, Conflict, Refused
 from trunkline.bot.features.api.exchange import Declined, accept, answer, number, session_in
 from trunkline.bot.features.api.watches import Watches
 from trunkline.bot.operations import invoking
-from trunkline.bot.operations.direct_chats import is_hidden
 from trunkline.bot.operations.views import result_view
+from trunkline.bot.operations.web_access import is_hidden
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions import SUMMARIES, StoredResult
 

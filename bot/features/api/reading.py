@@ -9,14 +9,14 @@ from aiohttp import web
 
 from trunkline.bot.features.api.exchange import accept, answer, number, session_in
 from trunkline.bot.operations.bindings import all_bindings, explained, in_force
-from trunkline.bot.operations.direct_chats import is_hidden
 from trunkline.bot.operations.filters import read_filter
 from trunkline.bot.operations.listing import Row, get_session, list_sessions
+from trunkline.bot.operations.log_query import Query
 from trunkline.bot.operations.oplog import read_oplog
-from trunkline.bot.operations.query.matcher import Query
 from trunkline.bot.operations.since import read_since
 from trunkline.bot.operations.usage import sum_usage
 from trunkline.bot.operations.views import details_view, record_view
+from trunkline.bot.operations.web_access import is_hidden
 from trunkline.bot.services.services import Services
 
 T = TypeVar("T")

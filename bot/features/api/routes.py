@@ -11,9 +11,9 @@ from trunkline.bot.errors import Refused
 from trunkline.bot.features.api import messages, reading, streams
 from trunkline.bot.features.api.exchange import Declined, answer
 from trunkline.bot.features.api.watches import Watches
-from trunkline.bot.operations.http_auth import bearer, right_of
 from trunkline.bot.operations.invoking import QueueFull
 from trunkline.bot.operations.targets import NoSuchSession
+from trunkline.bot.operations.web_access import bearer, right_of
 from trunkline.bot.services.services import Services
 
 _SESSION = "/sessions/{id:[^/]+(?:/[0-9]+)*}"

@@ -9,8 +9,8 @@ from trunkline.bindings.delivery import DeliveryId
 from trunkline.bot.config.load import Config
 from trunkline.bot.engine.redaction import conceal_json
 from trunkline.bot.features.dashboard.query import Query
-from trunkline.bot.operations.direct_chats import is_hidden
 from trunkline.bot.operations.undelivered import Undelivered, undelivered
+from trunkline.bot.operations.web_access import is_hidden
 from trunkline.bot.services.approvals import ApprovalRequest
 from trunkline.bot.services.audit import AuditRow, audit_trail
 from trunkline.bot.services.services import Services

@@ -19,8 +19,8 @@ from trunkline.bot.features.dashboard.rendering import environment
 from trunkline.bot.features.dashboard.sessions import session_page, sessions_page
 from trunkline.bot.features.dashboard.spend import spend_page
 from trunkline.bot.features.dashboard.tally import Tally
-from trunkline.bot.operations.http_auth import bearer, right_of
 from trunkline.bot.operations.targets import NoSuchSession
+from trunkline.bot.operations.web_access import bearer, right_of
 from trunkline.bot.services.services import Services
 
 logger = logging.getLogger(__name__)

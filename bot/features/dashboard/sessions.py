@@ -7,11 +7,11 @@ from trunkline.agents.events import TextDelta
 from trunkline.bindings.delivery import SessionId, spell_id
 from trunkline.bot.features.dashboard.query import Query
 from trunkline.bot.features.dashboard.timeline import Timeline, timeline_of
-from trunkline.bot.operations.direct_chats import is_hidden
 from trunkline.bot.operations.following import Follower
 from trunkline.bot.operations.listing import Row, get_session, rows_of
 from trunkline.bot.operations.oplog import read_oplog
 from trunkline.bot.operations.targets import find_session
+from trunkline.bot.operations.web_access import is_hidden
 from trunkline.bot.services.budgets.ledger import newest_calls
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions import SUMMARIES

@@ -17,7 +17,7 @@ from trunkline.bot.features.hooks import reading
 from trunkline.bot.features.hooks.formats.report import BadPayload
 from trunkline.bot.features.hooks.notification import Notification
 from trunkline.bot.features.hooks.settings import HOOK, HookSettings
-from trunkline.bot.operations.http_auth import bearer, is_secret
+from trunkline.bot.operations.web_access import bearer, is_secret
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.writes import Expect, Put
 

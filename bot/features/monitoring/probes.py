@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.errors import StoreError
 from trunkline.bot.features.monitoring.metrics import Metrics
-from trunkline.bot.operations.http_auth import bearer, is_secret
+from trunkline.bot.operations.web_access import bearer, is_secret
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.writes import SHARED
 

@@ -5,8 +5,8 @@ from markdown_it import MarkdownIt
 from trunkline.agents.log import entries as e
 from trunkline.agents.messages import AssistantMessage, Media, Raw, ToolCall
 from trunkline.bindings.delivery import SessionId
+from trunkline.bot.operations.log_query import Query
 from trunkline.bot.operations.oplog import read_oplog
-from trunkline.bot.operations.query.matcher import Query
 from trunkline.bot.operations.tracing import trace
 from trunkline.bot.operations.transcript import transcript
 

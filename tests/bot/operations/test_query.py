@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trunkline.bot.operations.query.matcher import Query
-from trunkline.bot.operations.query.tree import BadQuery
+from trunkline.bot.operations.log_query import BadQuery, Query
 
 ARGUMENTS = json.dumps({"path": "/var/log/app.log", "lines": [10, 20], "note": 'Größe "x"'})
 START = {"index": 77, "kind": "tool-start", "tool": "read", "arguments": ARGUMENTS}

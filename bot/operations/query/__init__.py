@@ -1,1 +1,0 @@
-"""The Lucene-like language that searches a session's log."""
