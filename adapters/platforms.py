@@ -1,25 +1,34 @@
-"""The platforms that a config can name."""
+"""Lists the platforms, and answers the questions about them that the rest of the bot has."""
 
 from collections.abc import Mapping
 from inspect import isabstract
+from urllib.parse import unquote
 
-from trunkline.adapters.discord.settings import DiscordSettings
-from trunkline.adapters.settings import AdapterSettings
-from trunkline.adapters.slack.settings import SlackSettings
-from trunkline.adapters.telegram.settings import TelegramSettings
-from trunkline.bindings.errors import ConfigError, nearest
+from trunkline.adapters.discord.settings import DISCORD
+from trunkline.adapters.settings import AdapterSettings, PlatformInfo
+from trunkline.adapters.slack.settings import SLACK
+from trunkline.adapters.telegram.settings import TELEGRAM
+from trunkline.bindings.delivery import person_id
+from trunkline.bindings.errors import BindingError, ConfigError, nearest
 
-PLATFORMS: Mapping[str, type[AdapterSettings]] = {
-    "discord": DiscordSettings,
-    "slack": SlackSettings,
-    "telegram": TelegramSettings,
-}
+BUILT_IN: Mapping[str, PlatformInfo] = {"slack": SLACK, "discord": DISCORD, "telegram": TELEGRAM}
+"""In the order in which `init` offers them."""
+
+PLATFORMS = {name: BUILT_IN[name].settings for name in sorted(BUILT_IN)}
+"""The config table of each."""
+
+_OTHER = PlatformInfo(settings=AdapterSettings)  # type: ignore[type-abstract]
 
 ENTRY_POINTS = "trunkline.adapters"
 
 
+def platform_info(platform: str) -> PlatformInfo:
+    """Describes a platform. One that is not built in gets the defaults."""
+    return BUILT_IN.get(platform) or _OTHER
+
+
 def find_platform(name: str) -> type[AdapterSettings]:
-    """A built-in platform, or else one that an installed package offers."""
+    """Finds the config table of a platform that is built in, or that a package offers."""
     if name in PLATFORMS:
         return PLATFORMS[name]
     from importlib.metadata import entry_points  # it reads every installed package, which is slow
@@ -40,3 +49,42 @@ def find_platform(name: str) -> type[AdapterSettings]:
     if not (isinstance(kind, type) and issubclass(kind, AdapterSettings)) or isabstract(kind):
         raise ConfigError(f"{entry.value} should be an AdapterSettings class with a build method.")
     return kind
+
+
+def any_token_variable() -> str:
+    """Names the variables that each switch a platform on: "A, B or C"."""
+    last, *others = (next(iter(each.token_variables.values())) for each in BUILT_IN.values())
+    return f"{', '.join(reversed(others))} or {last}"
+
+
+def where_to_find(variable: str) -> str | None:
+    """Says where the value of a platform's environment variable comes from."""
+    for info in BUILT_IN.values():
+        for key, known in info.settings.environment.items():
+            if known == variable:
+                return info.where_to_find.get(key)
+    return None
+
+
+def parse_person(text: str, adapters: Mapping[str, AdapterSettings] | None = None) -> str:
+    """Checks a person's ID that somebody typed, and spells it as `spell_id` does."""
+    adapter, _, user = (unquote(part.strip()) for part in text.partition(":"))
+    if not adapter or not user or user.startswith("@"):  # a username would match nobody
+        raise BindingError(
+            f"{text!r} is not a person's ID. Write one like slack:U01 or telegram:42."
+        )
+    return spell_id(person_id(adapter, user), adapters)
+
+
+def spell_id(typed: str, adapters: Mapping[str, AdapterSettings] | None = None) -> str:
+    """Gives the typed ID of a person, a conversation or a session the letter case that is stored.
+
+    `adapters` are the config's, by name. A name that is not among them is taken for a platform's.
+    """
+    if ":" not in typed:
+        return typed
+    name, *parts = typed.strip().split(":")
+    name = name.lower()
+    platform = adapters[name].platform if adapters and name in adapters else name
+    parts[::2] = map(platform_info(platform).spell, parts[::2])  # between them is t or u
+    return ":".join([name, *parts])

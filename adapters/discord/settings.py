@@ -1,12 +1,24 @@
-"""The keys of a Discord adapter's table."""
+"""Declares `[adapters.discord]`, and what the rest of the bot may know of Discord."""
 
+import os
+import re
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from pydantic import SecretStr, field_validator
 
 from trunkline.adapters.protocol import Adapter
-from trunkline.adapters.settings import AdapterSettings, ApiUrl, SocketUrl
+from trunkline.adapters.settings import (
+    UNSET,
+    AdapterSettings,
+    ApiUrl,
+    Flag,
+    Manifest,
+    ManifestSource,
+    PlatformInfo,
+    SocketUrl,
+)
+from trunkline.bindings.errors import ConfigError
 from trunkline.bindings.settings import Secret
 
 
@@ -33,3 +45,58 @@ class DiscordSettings(AdapterSettings):
         from trunkline.adapters.discord.adapter import DiscordAdapter
 
         return DiscordAdapter(name, self)
+
+
+def _manifest(
+    source: ManifestSource,
+    application: Annotated[
+        int | None,
+        Flag("--application", "The application's ID. Default: the token's.", "ID", min=1),
+    ] = None,
+) -> Manifest:
+    """Print the link that adds the bot to a Discord server."""
+    from trunkline.adapters.discord.setup import invite_link
+
+    applications = [str(application)] if application else _applications(source)
+    links = [{"application": each, "url": invite_link(each)} for each in applications]
+    text = "\n".join(link["url"] for link in links)
+    return Manifest(text, links, "Open the link, and pick your server.")
+
+
+def _applications(source: ManifestSource) -> list[str]:
+    """Reads the application's ID from each token in the config, or else in the environment."""
+    from trunkline.adapters.discord.setup import application_of
+
+    variable = DiscordSettings.environment["token"]
+    tokens = {
+        f"adapters.{name}.token": settings.token.get_secret_value()
+        for name, settings in source.adapters().items()
+        if isinstance(settings, DiscordSettings)
+    } or {variable: os.environ.get(variable, "").strip().removeprefix("Bot ")}
+    applications = []
+    for place, token in tokens.items():
+        if not (application := application_of(token)):
+            problem = "is not set" if token in ("", UNSET) else "is not a bot's token"
+            raise ConfigError(
+                f"{place} {problem}. Export the token from the Bot page of the Discord Developer "
+                f"Portal as {variable}, or give --application ID."
+            )
+        applications.append(application)
+    return applications
+
+
+DISCORD = PlatformInfo(
+    settings=DiscordSettings,
+    person_id=re.compile(r"[0-9]+"),
+    allowed_id=re.compile(r"\*|[0-9]+"),
+    id_hint="Discord's IDs are numbers: in Developer Mode, right-click a person or a server.",
+    # Direct chats have no threads, and their IDs are like any channel's.
+    may_be_direct=lambda id: bool(id.user),
+    tokens=("token",),
+    where_to_find={"token": "the token on the Bot page of the Discord Developer Portal"},
+    create_step="At https://discord.com/developers/applications, make an application. On its Bot "
+    "page, Message Content Intent is optional: without it, the bot reads only mentions and direct "
+    "messages.",
+    invite_step="Run `trunkline manifest discord{config}`, and open the link.",
+    manifest=_manifest,
+)

@@ -1,46 +1,79 @@
-"""Markdown in each platform's dialect, split into messages that the platform accepts.
+"""Puts arbitrary text into Markdown so that it reads as written, and takes it out again.
 
-Each part stands alone and is never blank. Only blank input gives no parts.
+The modules of this package render Markdown for a platform, whose dialect is in its own folder.
 """
 
-from trunkline.adapters.markdown.dialect import Dialect
-from trunkline.adapters.markdown.dialects import Discord, Slack, Telegram
-from trunkline.adapters.markdown.literal import code_block, escape
-from trunkline.adapters.markdown.spans import Span
-from trunkline.adapters.markdown.split import split
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
 
-__all__ = ["code_block", "escape", "to_discord", "to_slack", "to_telegram"]
+LANGUAGE = re.compile(r"[A-Za-z0-9_+#.-]{1,32}")
+_MARKUP = re.compile(
+    r"""
+      [\\`*\[\]<>|~]
+    | (?<![^\W_])_ | _(?![^\W_])    # an underscore inside a word means nothing
+    | &(?=\#|\w+;|\w*\Z)            # an entity
+    | \A[-+=\#:(] | [\#!]\Z         # these join with what is around the text
+    """,
+    re.VERBOSE,
+)
+_LIST_NUMBER = re.compile(r"\A(\d+)([.)])(?=\s|\Z)")
+_FRAGILE_SPACE = re.compile(r"\A[ \t]|[ \t]\Z|\n")
+_ESCAPE_OR_CODE = re.compile(
+    r"""
+      \\(?P<mark>[!-/:-@\[-`{-~])
+    | &\#(?P<number>9|10|32|92);
+    | (?P<fence>`++) (?: .*? (?<!`)(?P=fence)(?!`) )?
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 
 
-def to_slack(markdown: str) -> list[str]:
-    """mrkdwn for the `text` field. Send it without `link_names` or `parse`."""
-    return _render(markdown, Slack())
+def escape(text: str) -> str:
+    """Markdown that reads as `text` in a paragraph, heading, list, quote or table, not in code.
+
+    The result is one line of source, so it cannot end whatever it is put in.
+    """
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = _MARKUP.sub(r"\\\g<0>", text)
+    if text.endswith("\\"):
+        # A table reads any backslash before its "|" as an escape, even an escaped one.
+        text = text[:-2] + "&#92;"
+    text = _LIST_NUMBER.sub(r"\1\\\2", text)
+    return _FRAGILE_SPACE.sub(lambda space: f"&#{ord(space[0])};", text)
 
 
-def to_discord(markdown: str) -> list[str]:
-    """Discord's Markdown. Code is left as written, so send it with no allowed mentions."""
-    return _render(markdown, Discord())
+def code_block(text: str, language: str = "") -> str:
+    """A fenced block that nothing in `text` can close. Put it on lines of its own."""
+    longest = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest + 1)
+    language = language.strip()
+    if not LANGUAGE.fullmatch(language):
+        language = ""
+    body = text.removesuffix("\n")
+    return f"{fence}{language}\n{body}\n{fence}"
 
 
-def to_telegram(markdown: str) -> list[str]:
-    """Text for `parse_mode="HTML"`."""
-    return _render(markdown, Telegram())
+def unescape(markdown: str) -> str:
+    """Code, and markup that is not escaped, stay as they are."""
+
+    def resolve(found: re.Match[str]) -> str:
+        return chr(int(found["number"])) if found["number"] else found["mark"] or found[0]
+
+    return _ESCAPE_OR_CODE.sub(resolve, markdown)
 
 
-def _render(markdown: str, dialect: Dialect) -> list[str]:
-    # Imported here, so that those who only need `escape` do not load the parser.
-    from trunkline.adapters.markdown.walk import walk
+def is_escaped(markdown: str) -> bool:
+    """Whether each line is what `escape` makes of some text."""
+    return all(escape(unescape(line)) == line for line in markdown.split("\n"))
 
-    if not markdown.strip():
-        return []
-    # Lone surrogates cannot be sent, and become U+FFFD as NULs do.
-    markdown = markdown.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    markdown = markdown.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\ufffd")
-    markdown = markdown.removeprefix("\ufeff")
-    # Markup with nothing in it, such as "#", is shown as written. Platforms refuse a message
-    # of invisible characters as empty.
-    return (
-        split(walk(markdown, dialect), dialect)
-        or split([Span(markdown.strip())], dialect)
-        or ["\ufffd"]
-    )
+
+def __getattr__(name: str) -> Callable[[str], list[str]]:
+    """Offers each built-in platform's renderer here too, as `to_PLATFORM`."""
+    if name.startswith("to_"):
+        with suppress(ModuleNotFoundError):
+            module = import_module(f"trunkline.adapters.{name.removeprefix('to_')}.markdown")
+            renderer: Callable[[str], list[str]] = getattr(module, name)
+            return renderer
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,13 +1,39 @@
-"""Writes spans as one message, asking a platform's dialect how to spell each thing."""
+"""Defines spans, the flat form of a document, and `Dialect`, which writes them for a platform.
 
+A run of spans can be cut anywhere and still be written, which is how a long text is split.
+"""
+
+import html
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from itertools import groupby
-from typing import ClassVar
+from typing import ClassVar, Literal, NamedTuple
 
-from trunkline.adapters.markdown.spans import Span, Style
-
+Style = Literal["bold", "italic", "strike"]
 _NESTING: tuple[Style, ...] = ("bold", "italic", "strike")
+
+
+class Frame(NamedTuple):
+    """The kind of block that text is in. No platform nests these reliably, so nor do we."""
+
+    kind: Literal["prose", "quote", "code"]
+    language: str = ""
+
+
+PROSE = Frame("prose")
+QUOTE = Frame("quote")
+
+
+class Span(NamedTuple):
+    """Text that looks the same throughout."""
+
+    text: str
+    frame: Frame = PROSE
+    kind: Literal["text", "code", "lead"] = "text"
+    """A lead starts a line: its indent, bullet or heading mark. It is not escaped."""
+    styles: frozenset[Style] = frozenset()
+    url: str = ""
 
 
 class Dialect(ABC):
@@ -98,3 +124,39 @@ class Dialect(ABC):
             return self.code(span.text)
         markup = self.text(span.text)
         return self.link(markup, span.url) if span.url else markup
+
+
+# What several dialects need.
+
+BREAK = "\N{ZERO WIDTH SPACE}"
+
+BARE_URL = r"https?://[^\s<>\[\]`*|\\]+"
+# A platform may drop direction marks before it looks for mentions.
+_MASS_MENTION = re.compile(
+    r"@(?=[\u200c-\u200f\u202a-\u202e]*(?:everyone|here|channel|&\d))", re.IGNORECASE
+)
+
+
+def disarm(text: str) -> str:
+    if "@" not in text:
+        return text
+    text = re.sub(BARE_URL, lambda url: disarm_url(url[0]), text)
+    return _MASS_MENTION.sub("@" + BREAK, text)
+
+
+def disarm_url(url: str) -> str:
+    return _MASS_MENTION.sub("%40", url)
+
+
+def fence(text: str, language: str) -> str:
+    """Neither Slack nor Discord has a longer fence, so one in the text has to be broken."""
+    body = re.sub("`{3,}", lambda run: BREAK.join(run[0]), text)
+    return f"```{language}\n{body}\n```"
+
+
+def escape_html(text: str) -> str:
+    return html.escape(text, quote=False)
+
+
+def utf16_length(text: str) -> int:
+    return len(text.encode("utf-16-le")) // 2

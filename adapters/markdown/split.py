@@ -1,4 +1,4 @@
-"""Cuts spans into messages.
+"""Renders Markdown in a dialect, and splits it into messages that the platform accepts.
 
 A cut depends only on the text up to the first thing that does not fit, so it stays where it
 is while a streamed answer grows.
@@ -10,8 +10,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
-from trunkline.adapters.markdown.dialect import Dialect
-from trunkline.adapters.markdown.spans import Span
+from trunkline.adapters.markdown.dialect import Dialect, Span
 
 # Where to cut, best first, and how full the message must be for the place to be worth it.
 _PARAGRAPH_END = re.compile(r"\n\n")
@@ -31,7 +30,26 @@ _EXTENDER = re.compile(r"[\u200c\u200d\U0001f3fb-\U0001f3ff\U000e0020-\U000e007f
 _FLAG_LETTERS = range(0x1F1E6, 0x1F200)
 
 
-def split(spans: list[Span], dialect: Dialect) -> list[str]:
+def render(markdown: str, dialect: Dialect) -> list[str]:
+    """Writes Markdown as messages that each stand alone. Only blank input gives none."""
+    from trunkline.adapters.markdown.walk import walk  # the parser is slow to load
+
+    if not markdown.strip():
+        return []
+    # Lone surrogates cannot be sent, and become U+FFFD as NULs do.
+    markdown = markdown.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    markdown = markdown.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\ufffd")
+    markdown = markdown.removeprefix("\ufeff")
+    # Markup with nothing in it, such as "#", is shown as written. Platforms refuse a message
+    # of invisible characters as empty.
+    return (
+        _split(walk(markdown, dialect), dialect)
+        or _split([Span(markdown.strip())], dialect)
+        or ["\ufffd"]
+    )
+
+
+def _split(spans: list[Span], dialect: Dialect) -> list[str]:
     document = _Document(spans, dialect)
     parts = []
     start = 0

@@ -1,18 +1,27 @@
-"""Flattens a document's blocks into spans."""
+"""Flattens a parsed document into spans: its blocks, then their text and links, then tables."""
 
-from collections.abc import Iterator
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby, zip_longest
+from urllib.parse import unquote
 
 from markdown_it.token import Token
 
-from trunkline.adapters.markdown.dialect import Dialect
-from trunkline.adapters.markdown.inline import inline_spans
+from trunkline.adapters.markdown import LANGUAGE
+from trunkline.adapters.markdown.dialect import PROSE, QUOTE, Dialect, Frame, Span, Style
 from trunkline.adapters.markdown.parser import parser
-from trunkline.adapters.markdown.spans import LANGUAGE, PROSE, QUOTE, Frame, Span
-from trunkline.adapters.markdown.tables import grid
 
 _INDENT = "    "
 _RULE = "\N{EM DASH}" * 8
+_STYLES: dict[str, Style] = {"strong": "bold", "em": "italic", "s": "strike"}
+
+# Telegram drops a link whose host has no dot. Other schemes can mention people (tg://user).
+_WEB_URL = re.compile(r"https?://[\w-]+(\.[\w-]+)+(:\d{1,5})?([/?#].*)?", re.IGNORECASE)
+_MAX_URL = 1500  # leaves room for a label in the smallest message, Discord's
+_MAX_WIDTH = 80  # a wider grid wraps, and its columns no longer line up
+_GAP = " | "
 
 
 def walk(markdown: str, dialect: Dialect) -> list[Span]:
@@ -91,7 +100,7 @@ class _Page:
 
     def _paragraph(self, tokens: list[Token]) -> None:
         native = 0 < self._heading <= self._dialect.heading_levels
-        spans = inline_spans(tokens, self._frame, bold=self._heading > 0 and not native)
+        spans = _inline_spans(tokens, self._frame, bold=self._heading > 0 and not native)
         if spans:
             self._prose(spans, "#" * self._heading + " " if native else "")
 
@@ -119,7 +128,7 @@ class _Page:
             [self._cell(source, bold=number == 0) for source in row]
             for number, row in enumerate(sources)
         ]
-        if text := grid(rows, ruler):
+        if text := _grid(rows, ruler):
             self._code(text)
             return
         bar = Span(" | ", self._frame)
@@ -128,7 +137,7 @@ class _Page:
 
     def _cell(self, source: str, *, bold: bool) -> list[Span]:
         tokens = parser().inline.parse(source, parser(), {}, [])
-        return inline_spans(tokens, self._frame, bold=bold)
+        return _inline_spans(tokens, self._frame, bold=bold)
 
     def _separate(self, frame: Frame) -> None:
         if self.spans:
@@ -146,3 +155,98 @@ def _indented(spans: list[Span], depth: int) -> Iterator[Span]:
             yield Span(_INDENT * depth, span.frame, "lead")
         if last:
             yield span._replace(text=last) if lines else span
+
+
+def _inline_spans(tokens: Sequence[Token], frame: Frame, *, bold: bool = False) -> list[Span]:
+    """Neighbours that look alike are joined, so that escaping sees a mention however it is cut."""
+    spans = _spans(tokens, Span("", frame, styles=frozenset(["bold"] if bold else [])))
+    return [
+        Span("".join(span.text for span in alike), *look)
+        for look, alike in groupby((span for span in spans if span.text), lambda span: span[1:])
+    ]
+
+
+def _spans(tokens: Sequence[Token], look: Span) -> Iterator[Span]:
+    outer_looks = []
+    stream = iter(tokens)
+    for token in stream:
+        match token.type:
+            case "text" | "text_special":
+                yield Span(token.content.replace("\r", "\n"), *look[1:])
+            case "softbreak" | "hardbreak":
+                yield Span("\n", look.frame)
+            case "code_inline" if look.url or token.content.isspace():
+                yield look._replace(text=token.content)
+            case "code_inline":
+                # Telegram lets no style and no link hold code.
+                yield Span(token.content, look.frame, "code")
+            case "link_open":
+                yield from _link(_label(stream), str(token.attrs["href"]), look)
+            case "image":
+                yield from _link(token.children or [], str(token.attrs["src"]), look)
+            case _ if token.nesting > 0:
+                outer_looks.append(look)
+                look = look._replace(styles=look.styles | {_STYLES[token.tag]})
+            case _:
+                look = outer_looks.pop()
+
+
+def _label(stream: Iterator[Token]) -> list[Token]:
+    """Take the tokens up to the end of the link that has just opened."""
+    label = []
+    depth = 1
+    for token in stream:
+        if token.tag == "a":
+            depth += token.nesting
+        if not depth:
+            break
+        label.append(token)
+    return label
+
+
+def _link(label: Sequence[Token], url: str, look: Span) -> Iterator[Span]:
+    """A link, or where not every platform would take it, its label and then its target."""
+    escaped_length = len(re.sub("[&()@]", "&amp;", url))  # at worst
+    linked = escaped_length <= _MAX_URL and _WEB_URL.fullmatch(url)
+    # Links do not nest: a badge leads where the link around it does.
+    inner = look._replace(url=look.url or url) if linked else look
+    spans = list(_spans(label, inner))
+    words = "".join(span.text for span in spans)
+    if not words.strip():
+        yield inner._replace(text=words + url)
+        return
+    yield from spans
+    if url and not linked and unquote(words) != unquote(url).removeprefix("mailto:"):
+        yield look._replace(text=f" ({url})")
+
+
+def _grid(rows: list[list[list[Span]]], ruler: list[str]) -> str | None:
+    """Aligned columns for a code block, unless they are too wide or would lose a link."""
+    if any(span.url or "\n" in span.text for row in rows for cell in row for span in cell):
+        return None
+    if max(map(len, rows)) * len(_GAP) > _MAX_WIDTH:
+        return None
+    texts = [["".join(span.text for span in cell) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip_longest(*texts, fillvalue="")]
+    if sum(widths) + len(_GAP) * (len(widths) - 1) > _MAX_WIDTH:
+        return None
+    marks = ruler + [""] * len(widths)
+    lines = [_GAP.join(map(_pad, row, widths, marks)).rstrip() for row in texts]
+    lines.insert(1, "-+-".join("-" * width for width in widths))
+    return "\n".join(lines)
+
+
+def _pad(text: str, width: int, mark: str) -> str:
+    room = width - _width(text)
+    before = 0
+    if mark.endswith(":"):
+        before = room // 2 if mark.startswith(":") else room
+    return " " * before + text + " " * (room - before)
+
+
+def _width(text: str) -> int:
+    return sum(
+        2 if unicodedata.east_asian_width(character) in "WF" else 1
+        for character in text
+        if unicodedata.category(character) not in ("Mn", "Me", "Cf")
+    )

@@ -1,12 +1,22 @@
-"""The keys of a Slack `[adapters.NAME]` table."""
+"""Declares `[adapters.slack]`, and what the rest of the bot may know of Slack."""
 
+import json
+import re
 from collections.abc import Mapping
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import SecretStr, field_validator, model_validator
 
 from trunkline.adapters.protocol import Adapter
-from trunkline.adapters.settings import AdapterSettings, ApiUrl
+from trunkline.adapters.settings import (
+    AdapterSettings,
+    ApiUrl,
+    Flag,
+    Manifest,
+    ManifestSource,
+    PlatformInfo,
+)
+from trunkline.bindings.errors import ConfigError
 from trunkline.bindings.settings import Secret
 
 WHERE_TO_FIND = {
@@ -63,3 +73,41 @@ class SlackSettings(AdapterSettings):
         from trunkline.adapters.slack.adapter import SlackAdapter
 
         return SlackAdapter(name, self)
+
+
+def _manifest(
+    source: ManifestSource,
+    url: Annotated[
+        str | None, Flag("--url", "The bot's public address, for HTTP events.", "URL")
+    ] = None,
+    pane: Annotated[
+        bool, Flag("--pane/--no-pane", "The assistant pane, which guests cannot use.")
+    ] = True,
+) -> Manifest:
+    """Print the Slack app's manifest, with any plugins' commands. It needs no token."""
+    from trunkline.adapters.slack.setup import app_manifest
+
+    url = url and url.strip()
+    if url is not None and not re.fullmatch(r"https://[^\s/@?#]+(/[^\s?#]*)?", url, re.IGNORECASE):
+        raise ConfigError("--url: Slack calls only an address such as https://bot.example.com")
+    manifest = app_manifest(source.menu(), public_url=url, agent=pane)
+    how = "At https://api.slack.com/apps, choose Create New App, then From a manifest."
+    return Manifest(json.dumps(manifest, indent=2), [manifest], f"{how} Paste this as JSON.")
+
+
+SLACK = PlatformInfo(
+    settings=SlackSettings,
+    spell=lambda typed: typed.upper() if typed.islower() else typed,
+    person_id=re.compile(r"[UW][A-Z0-9]+"),
+    allowed_id=re.compile(r"\*|[UWBCDGTE][A-Z0-9]+"),
+    id_hint='Slack\'s IDs look like U0123ABCD: choose "Copy member ID" in a profile.',
+    may_be_direct=lambda id: id.channel.startswith(("D", "U", "W")),  # a `to` may name a person
+    workspace=True,
+    tokens=("bot_token", "app_token"),
+    where_to_find={
+        **WHERE_TO_FIND,
+        "app_token": f"{WHERE_TO_FIND['app_token']}, with connections:write",
+    },
+    create_step="Run `trunkline manifest slack`, make an app from it, and install the app.",
+    manifest=_manifest,
+)

@@ -21,7 +21,6 @@ from trunkline.adapters.errors import (
     Rejected,
     TryLater,
 )
-from trunkline.adapters.markdown import to_telegram
 from trunkline.adapters.messages import (
     Attachment,
     Button,
@@ -51,6 +50,7 @@ from trunkline.adapters.telegram.errors import (
     translated,
 )
 from trunkline.adapters.telegram.intake import Intake
+from trunkline.adapters.telegram.markdown import to_telegram
 from trunkline.adapters.telegram.menu import commands, left_out
 from trunkline.adapters.telegram.polling import Poller
 from trunkline.adapters.telegram.request import AiohttpRequest

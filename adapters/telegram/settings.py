@@ -1,4 +1,4 @@
-"""The keys of `[adapters.telegram]`."""
+"""Declares `[adapters.telegram]`, and what the rest of the bot may know of Telegram."""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from trunkline.adapters.protocol import Adapter
-from trunkline.adapters.settings import AdapterSettings, ApiUrl
+from trunkline.adapters.settings import AdapterSettings, ApiUrl, PlatformInfo
 from trunkline.bindings.settings import Secret
 
 _TELEGRAM = "https://api.telegram.org"
@@ -84,3 +84,16 @@ class TelegramSettings(AdapterSettings):
         from trunkline.adapters.telegram.adapter import TelegramAdapter
 
         return TelegramAdapter(name, self)
+
+
+TELEGRAM = PlatformInfo(
+    settings=TelegramSettings,
+    person_id=re.compile(r"[0-9]+|(anonymous|channel)-[0-9]+(-.+)?"),
+    allowed_id=re.compile(r"\*|-?[0-9]+|(anonymous|channel)-[0-9]+(-.+)?"),
+    id_hint="Telegram's IDs are numbers: write to the bot, and it tells you yours.",
+    checks_allow=True,
+    may_be_direct=lambda id: not id.channel.startswith("-"),
+    tokens=("token",),
+    where_to_find={"token": "the token that @BotFather gives for /newbot"},
+    create_step="Send /newbot to @BotFather. For groups, also /setprivacy: Disable.",
+)

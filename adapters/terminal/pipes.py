@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import TextIO
 
-from trunkline.adapters.markdown.unescape import is_escaped, unescape
+from trunkline.adapters.markdown import is_escaped, unescape
 from trunkline.adapters.messages import MenuEntry, Outgoing
 from trunkline.adapters.terminal.choices import listed
 from trunkline.adapters.terminal.text import harmless

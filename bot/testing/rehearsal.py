@@ -10,9 +10,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal, Self
 
-from trunkline.adapters.markdown import to_telegram
 from trunkline.adapters.messages import Incoming, Outgoing, Place, Profile, Standing, Upload
 from trunkline.adapters.protocol import Adapter, Inbox, Traits
+from trunkline.adapters.telegram.markdown import to_telegram
 from trunkline.agents.models.installed import InstalledProviders
 from trunkline.agents.models.providers import BUILT_IN
 from trunkline.agents.models.settings import ModelSettings, ProviderSettings

@@ -1,0 +1,59 @@
+"""Writes Markdown as Telegram's HTML."""
+
+import html
+import re
+
+from trunkline.adapters.markdown.dialect import (
+    Dialect,
+    Style,
+    disarm,
+    escape_html,
+    utf16_length,
+)
+from trunkline.adapters.markdown.split import render
+
+
+def to_telegram(markdown: str) -> list[str]:
+    """Renders text for `parse_mode="HTML"`."""
+    return render(markdown, TelegramDialect())
+
+
+class TelegramDialect(Dialect):
+    """Telegram's HTML."""
+
+    limit = 4096
+
+    _MAX_ENTITIES = 100  # further ones are ignored
+    _MAX_TAG_BYTES = 8000  # long URLs add up to ENTITIES_TOO_LONG, at an unpublished size
+    _TAGS = (("bold", "b"), ("italic", "i"), ("strike", "s"))
+    _TAG = re.compile("<[^>]*>")
+
+    def fullness(self, message: str) -> float:
+        text = self._TAG.sub("", message)
+        return max(
+            message.count("</") / self._MAX_ENTITIES,
+            (len(message) - len(text)) / self._MAX_TAG_BYTES,
+            utf16_length(html.unescape(text)) / self.limit,
+        )
+
+    def text(self, text: str) -> str:
+        return escape_html(disarm(text))
+
+    def code(self, text: str) -> str:
+        return f"<code>{escape_html(text)}</code>"
+
+    def code_block(self, text: str, language: str) -> str:
+        if not language:
+            return f"<pre>{escape_html(text)}</pre>"
+        return f'<pre><code class="language-{language}">{escape_html(text)}</code></pre>'
+
+    def link(self, label: str, url: str) -> str:
+        # The parser has percent-encoded any quotation mark.
+        return f'<a href="{escape_html(url)}">{label}</a>'
+
+    def styled(self, markup: str, style: Style) -> str:
+        tag = dict(self._TAGS)[style]
+        return f"<{tag}>{markup}</{tag}>"
+
+    def quote(self, markup: str) -> str:
+        return f"<blockquote>{markup}</blockquote>" if markup.strip() else markup
