@@ -12,8 +12,8 @@ from trunkline.adapters.discord import threads
 from trunkline.adapters.discord.errors import from_network, raise_if_passing
 from trunkline.adapters.discord.sdk import Client
 from trunkline.adapters.discord.sent import channel_of
-from trunkline.adapters.downloads import check_size, read_within
 from trunkline.adapters.errors import Rejected
+from trunkline.adapters.http import check_size, read_within
 from trunkline.adapters.messages import Attachment, Place, Upload
 
 DOWNLOAD_SECONDS = 60

@@ -13,7 +13,7 @@ from discord.http import HTTPClient, Ratelimit, Route
 
 from trunkline.adapters.discord.errors import LIMITED, from_network, from_refusal, raise_if_passing
 from trunkline.adapters.errors import TryLater
-from trunkline.adapters.proxy import proxy_for
+from trunkline.adapters.http import proxy_for
 
 CALL_SECONDS = 30.0
 LONGEST_PAUSE = 5.0

@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 import aiohttp
 from slack_sdk.web.async_client import AsyncWebClient
 
-from trunkline.adapters.downloads import check_size, read_within
 from trunkline.adapters.errors import OutcomeUnknown, Rejected, TryLater
+from trunkline.adapters.http import check_size, read_within
 from trunkline.adapters.messages import Attachment, Place, Upload
 from trunkline.adapters.slack.errors import from_status, translated
 from trunkline.adapters.slack.incoming import BY_ID

@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 
 from aiohttp import web
 
-from trunkline.adapters.downloads import check_size
 from trunkline.adapters.errors import (
     MessageGone,
     Misconfigured,
@@ -21,6 +20,7 @@ from trunkline.adapters.errors import (
     Rejected,
     TryLater,
 )
+from trunkline.adapters.http import check_size
 from trunkline.adapters.messages import (
     Attachment,
     Button,

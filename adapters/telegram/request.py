@@ -11,9 +11,8 @@ from telegram import Bot
 from telegram.error import NetworkError
 from telegram.request import BaseRequest, RequestData
 
-from trunkline.adapters.downloads import read_within
+from trunkline.adapters.http import proxy_for, read_within
 from trunkline.adapters.messages import Attachment
-from trunkline.adapters.proxy import proxy_for
 from trunkline.adapters.telegram.errors import BadToken, Declined, NotConnected
 from trunkline.adapters.telegram.settings import TelegramSettings
 

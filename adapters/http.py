@@ -1,9 +1,18 @@
 """Keeps a download within its limit, whatever size the file was said to have."""
 
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
 import aiohttp
 
 from trunkline.adapters.errors import Rejected
 from trunkline.adapters.messages import Attachment
+
+
+def proxy_for(url: str) -> str | None:
+    """Look it up once: aiohttp's `trust_env` goes to a thread for every request."""
+    server = urlsplit(url)
+    return None if proxy_bypass(server.netloc) else getproxies().get(server.scheme)
 
 
 def check_size(file: Attachment, size: int | None, limit: int) -> None:
