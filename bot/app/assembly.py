@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from trunkline.adapters.platforms import platform_info
 from trunkline.adapters.protocol import Adapter
 from trunkline.agents.agent import Agent
 from trunkline.agents.executors.local import LocalExecutor
@@ -24,7 +25,6 @@ from trunkline.agents.tools.tool import Tool
 from trunkline.agents.tools.web.tools import web_tools
 from trunkline.agents.tools.workspace import WORKSPACE_TOOLS
 from trunkline.agents.turn import Toolkit
-from trunkline.bindings.delivery import platform_id
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot.app import features
 from trunkline.bot.chat.declarations.plugins import Declared, Plugins, load_plugins
@@ -235,7 +235,7 @@ def platforms_of(config: Config) -> list[Platform]:
             adapter=(adapter := settings.build(name)),
             allow=settings.allow
             and tuple(
-                platform_id(settings.platform, each.removeprefix(f"{name}:"))
+                platform_info(settings.platform).spell(each.removeprefix(f"{name}:"))
                 for each in settings.allow
             ),
             scope=settings.scope,

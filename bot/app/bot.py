@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar, overload
 
+from trunkline.adapters.platforms import any_token_variable
 from trunkline.adapters.terminal.text import harmless
 from trunkline.agents.tools.tool import Function, Tool, tool
 from trunkline.bindings.errors import ConfigError, TrunklineError
@@ -169,8 +170,8 @@ class Bot(Declarations):
             try_it = "bot.chat()" if self._declared else "`trunkline chat`"
             raise loaded.error(
                 "adapters",
-                "there is no platform to serve. Set TELEGRAM_BOT_TOKEN, DISCORD_BOT_TOKEN or "
-                "SLACK_BOT_TOKEN, or add an [adapters.NAME] table to the config. "
+                f"there is no platform to serve. Set {any_token_variable()}, "
+                "or add an [adapters.NAME] table to the config. "
                 f"To try it in this terminal, use {try_it}.",
             )
         return config

@@ -12,11 +12,10 @@ from typing import Any, Self
 from platformdirs import user_data_path
 from pydantic import SecretStr
 
-from trunkline.adapters.platforms import PLATFORMS, find_platform
+from trunkline.adapters.platforms import PLATFORMS, find_platform, parse_person, spell_id
 from trunkline.adapters.settings import AdapterSettings
 from trunkline.agents.frontmatter import read_text
 from trunkline.agents.mcp.settings import McpSettings
-from trunkline.bindings.delivery import parse_person, spell_id
 from trunkline.bindings.errors import BindingError, ConfigError, nearest
 from trunkline.bindings.levels import Position
 from trunkline.bindings.settings import Settings, read_settings

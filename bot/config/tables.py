@@ -22,12 +22,13 @@ from pydantic import (
     model_validator,
 )
 
+from trunkline.adapters.platforms import parse_person, spell_id
 from trunkline.agents.executors.settings import ShellSettings, ToolserverSettings
 from trunkline.agents.mcp.settings import McpSettings
 from trunkline.agents.models.settings import ModelSettings, ProviderSettings
 from trunkline.agents.permissions import Rules
 from trunkline.agents.tools.web.settings import WebSettings
-from trunkline.bindings.delivery import DeliveryId, parse_person
+from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.errors import nearest
 from trunkline.bindings.levels import Position
 from trunkline.bindings.roles import Role
@@ -168,14 +169,15 @@ class BindingTable(Settings):
     @field_validator("at")
     @classmethod
     def _a_position(cls, at: str) -> str:
-        Position.parse(at)
+        Position.parse(spell_id(at))
         return at
 
     @model_validator(mode="after")
     def _binds_something(self) -> Self:
         if not (self.agent or self.model or self.cwd):
             raise ValueError("it binds nothing; add agent, model or cwd")
-        if self.for_agent and not (self.model and Position.parse(self.at).finest == "global"):
+        is_global = Position.parse(spell_id(self.at)).finest == "global"
+        if self.for_agent and not (self.model and is_global):
             raise ValueError('for_agent goes with a model and at = "global"')
         return self
 
