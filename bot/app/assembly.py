@@ -27,8 +27,10 @@ from trunkline.agents.tools.workspace import WORKSPACE_TOOLS
 from trunkline.agents.turn import Toolkit
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot.app import features
+from trunkline.bot.app.unmoved import unmoved_in_chat
+from trunkline.bot.chat.commands.builtin import BuiltInCommands
+from trunkline.bot.chat.commands.declared import DeclaredCommands
 from trunkline.bot.chat.declarations.plugins import Declared, Plugins, load_plugins
-from trunkline.bot.chat.turns.drafts import Drafts
 from trunkline.bot.config.load import Config, Unset, read_config
 from trunkline.bot.config.tables import Table
 from trunkline.bot.engine.logs import OutageLog
@@ -184,8 +186,7 @@ def build_bot(
         commands=Registry(()),
         redact=redact,
         definitions=definitions,
-        outages=(outages := OutageLog()),
-        drafts=Drafts(store, outages),
+        outages=OutageLog(),
         mcp=McpServers(tables.mcp, config.folder),
         executors=executors,
         sessions=Sessions(store),
@@ -205,6 +206,10 @@ def build_bot(
     plugins = load_plugins(config, taken, declared)
     groups.update({"mcp": (), "plugins": plugins.tools, **added})
     tool_names += [tool.name for group in groups.values() for tool in group]
+    listed = [*built.values(), *unmoved_in_chat(services, built)]
+    built_in = BuiltInCommands(services, [each.on_retry for each in listed if each.on_retry])
+    built_in.register(command for each in listed for command in each.commands)
+    DeclaredCommands(services).register(plugins.commands)
     extensions = Extensions(built, plugins)
     services.extensions.append(extensions)
     return services, extensions

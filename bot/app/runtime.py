@@ -14,10 +14,11 @@ from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot.app.assembly import Extensions
 from trunkline.bot.app.process import is_structured, log_turn
-from trunkline.bot.chat.commands.declared import all_commands
+from trunkline.bot.app.unmoved import unmoved_in_chat
 from trunkline.bot.chat.inbound.intake import PlatformInbox
 from trunkline.bot.chat.inbound.listening import Listeners
 from trunkline.bot.chat.runner import Runner
+from trunkline.bot.chat.turns.turn import Turns
 from trunkline.bot.engine.heartbeat import Heartbeat
 from trunkline.bot.engine.outbox import Outbox
 from trunkline.bot.engine.tasks import alongside
@@ -28,6 +29,7 @@ from trunkline.bot.services.approvals import EXPIRY_LANE
 from trunkline.bot.services.budgets.accounts import LIMITS, OFF
 from trunkline.bot.services.budgets.meter import no_price
 from trunkline.bot.services.erasure import delete_old_sessions
+from trunkline.bot.services.events import BotEvent, InSession, LogStored
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.writes import SHARED, Queue
 
@@ -91,15 +93,23 @@ class Runtime:
         self, parts: Services, extensions: Extensions, pool: str = SHARED, *, only: str = ""
     ) -> None:
         self._extensions, self._features = extensions, extensions.features
-        tables, registry = parts.config.tables, all_commands(parts.plugins)
+        tables = parts.config.tables
         self._parts = parts
         self._pool = pool
         self.inboxes = {
-            name: PlatformInbox(platform=platform, parts=parts, registry=registry, pool=pool)
-            for name, platform in parts.platforms.items()
+            name: PlatformInbox(parts, platform, pool) for name, platform in parts.platforms.items()
         }
         self._listeners = Listeners(self.inboxes, parts.store)
-        runner = Runner(parts, registry)
+        features = [*self._features.values(), *unmoved_in_chat(parts, self._features)]
+        self._kinds = [kind for each in features for kind in each.work]
+        turns = Turns(
+            parts,
+            extensions.plugins,
+            context=[each.context for each in features if each.context],
+            on_first_message=[each.on_first_message for each in features if each.on_first_message],
+        )
+        runner, self._drafts = Runner(parts, turns, self._kinds), turns.drafts
+        self.can_pause = runner.can_pause
         self._serve_turn: Handler = runner.serve_turn
         outbox = Outbox(parts.platforms, parts.store, parts.kit.redact, parts.outages)
         queues: dict[Queue, tuple[Handler, int]] = {
@@ -113,6 +123,7 @@ class Runtime:
             queues,
             pool=pool,
             only=only,
+            kinds=self._kinds,
             lease_seconds=tables.store.lease_seconds,
             complain=parts.outages,
         )
@@ -123,13 +134,25 @@ class Runtime:
     async def work(self) -> None:
         """Serve the inbox and the outbox until cancelled."""
         async with self._parts.mcp, self._tracing(), AsyncExitStack() as stack:
+            stack.enter_context(self._parts.events.listening(self._tell_watchers))
             for feature in self._features.values():
                 if feature.listener:
                     stack.enter_context(self._parts.events.listening(feature.listener))
                 if feature.running:
                     await stack.enter_async_context(feature.running())
-            async with alongside(self._parts.drafts.run()):
+            async with alongside(self._drafts.run()):
                 await self._worker.run()
+
+    def _tell_watchers(self, event: BotEvent) -> None:  # transitional
+        match event:
+            case InSession():
+                self._parts.tell(event.session, event.event)
+            case LogStored(result=None):
+                for hear in self._parts.compact_watchers:
+                    hear(event.session, event.length)
+            case LogStored() if event.result:
+                for watch in self._parts.turn_watchers:
+                    watch(event.session, event.length, event.result)
 
     async def _prepare(self) -> None:
         if "schedules" not in self._features:

@@ -1,22 +1,23 @@
-"""One inbox item becomes a command or a turn, if its sender may have one."""
+"""Serves one inbox item: checks that it may run, and hands it to whatever serves its kind."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from trunkline.agents.result import Result
 from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.errors import TrunklineError, Unavailable, nearest
 from trunkline.bindings.levels import Position
 from trunkline.bot.chat.inbound.threads import rewind_cursor
-from trunkline.bot.chat.turns.turn import TurnJob
+from trunkline.bot.chat.turns.turn import Turns
 from trunkline.bot.engine.job import STOP, Crashed, Job, Paused
 from trunkline.bot.engine.logs import log_failed
 from trunkline.bot.engine.posts import plain, reply
 from trunkline.bot.engine.shares import LOOK_AGAIN_SECONDS, Shares
 from trunkline.bot.engine.tasks import failing_on_stray_cancel
 from trunkline.bot.engine.work import (
-    WORK,
     CommandLine,
     Delete,
     Expiry,
@@ -26,48 +27,27 @@ from trunkline.bot.engine.work import (
     Resume,
     Revert,
     Task,
-    Title,
     Wake,
     Work,
+    WorkKind,
 )
 from trunkline.bot.errors import BadCommand, Conflict, Refused
-from trunkline.bot.features.hooks.notification import Notification
-from trunkline.bot.features.hooks.serve import notify
-from trunkline.bot.features.schedules.firing import Firing
-from trunkline.bot.features.schedules.serve import fire
-from trunkline.bot.features.shell.script import Script
-from trunkline.bot.features.shell.serve import run_script
-from trunkline.bot.features.titles import write_title
 from trunkline.bot.services.approvals import expire
 from trunkline.bot.services.audit import audited
-from trunkline.bot.services.commands import CommandCall, Registry, outcome_of
+from trunkline.bot.services.commands import CommandCall, outcome_of
+from trunkline.bot.services.events import InSession, TurnTaken
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.session_editor import NOT_UNDONE, delete, nth_last_message, revert
 from trunkline.bot.services.sessions import PAUSED, keep, read_log
-from trunkline.bot.store.writes import Append, Expect, Postpone, Put
+from trunkline.bot.store.record import KEEP, Record
+from trunkline.bot.store.writes import Append, Expect, Postpone
 
 logger = logging.getLogger(__name__)
 
+_STRANGERS = Record("told/", bytes, ttl=3600, erase=KEEP)
+"""Those who have lately been told whom to ask for access."""
+RECORDS = (_STRANGERS,)
 
-async def repair(parts: Services, job: Job, origin: Origin, what: Revert | Delete) -> None:
-    session = what.session
-    if isinstance(what, Revert):
-        entries, to = await read_log(parts.store, session), what.to
-        if to is None:
-            to = nth_last_message(entries, what.invocations)[0] - 1
-        await revert(parts, job, origin, session, entries, to)
-        text = f"{session} is back at entry {to}. {NOT_UNDONE}"
-    else:
-        lanes = (each.item.lane for each in await parts.store.queued(origin.conversation))
-        if any(f"{session}/" in f"{lane}/" and lane != job.lease.item.lane for lane in lanes):
-            return await job.postpone(0.1, attempted=False)  # its tasks have been told to stop
-        children = await delete(parts, job, origin, session) - 1
-        text = f"Deleted {session}{f' and its {children} child sessions' if children else ''}."
-    await job.finish(*keep(origin, "", Result(status="completed", text=text)))
-
-
-STRANGER_SECONDS = 3600
-"""How often a stranger is told whom to ask."""
 MAX_CRASHES = 5
 """An item is given up once this many processes have died, or lost their lease, while on it."""
 AT_ONCE_AFTER_CRASHES = {3: 8, 4: 1}
@@ -80,23 +60,42 @@ CRASHED = f"I crashed several times on that, {_SEE_LOG}"
 BROKE = f"Something went wrong with that, {_SEE_LOG}"
 
 
-def can_pause(work: Work) -> bool:
-    """Whether it waits while its conversation is interrupted. An operator's repairs do not."""
-    return not isinstance(work.what, Revert | Delete | Script)
+def can_pause(work: Work) -> bool:  # transitional
+    return work.payload.kind not in ("revert", "delete", "script")
 
 
 class Runner:
-    def __init__(self, parts: Services, registry: Registry) -> None:
-        self._parts = parts
-        self._registry = registry
-        self._shares = Shares(parts.store)
-        self._share = max(parts.config.tables.limits.concurrent_turns * 3 // 4, 1)
+    """Serves the queues `turn` and `control`."""
+
+    def __init__(
+        self, services: Services, turns: Turns, of_features: Sequence[WorkKind[Any]] = ()
+    ) -> None:
+        self._access = services.access
+        self._approvals = services.approvals
+        self._events = services.events
+        self._shares = Shares(services.store)
+        self._share = max(services.config.tables.limits.concurrent_turns * 3 // 4, 1)
+        self._commands, repairs = _Commands(services), _Repairs(services)
+        kinds: list[WorkKind[Any]] = [
+            WorkKind(Message, turns.on_message),
+            WorkKind(Resume, turns.on_decision),
+            WorkKind(Task, turns.on_task),
+            WorkKind(Wake, turns.on_task_result),
+            WorkKind(CommandLine, self._commands.run),
+            WorkKind(Refusal, _raise_refusal),
+            WorkKind(Expiry, self._expire),
+            WorkKind(Revert, repairs.revert, pauses=False),
+            WorkKind(Delete, repairs.delete, pauses=False),
+            *of_features,
+        ]
+        self._kinds = {each.kind: each for each in kinds}
 
     async def serve_turn(self, job: Job) -> None:
-        """No person or channel takes more than its share of the slots, so the rest get theirs."""
-        work, limits = WORK.decode(job.lease.item.body), {}
+        """Serve an item, unless it is paused, or its person or channel has used up their share."""
+        work, limits = self._read(job), {}
+        self._events.emit(TurnTaken(job.lease.item.lane, work, bool(job.lease.mark)))
         if job.lease.signal != STOP:
-            if can_pause(work) and await self._wait_if_paused(job, work.origin):
+            if self.can_pause(work) and await _postpone_if_paused(job, work.origin):
                 return
             users = (f"person {work.origin.person}", f"channel {work.origin.channel_id}")
             limits = dict.fromkeys(users, self._share)
@@ -107,15 +106,20 @@ class Runner:
                 await self._serve(job, work)
 
     async def serve_control(self, job: Job) -> None:
-        await self._serve(job, WORK.decode(job.lease.item.body))
+        await self._serve(job, self._read(job))
 
-    async def _wait_if_paused(self, job: Job, origin: Origin) -> bool:
-        paused = PAUSED + origin.conversation
-        if await job.get([paused]):
-            with suppress(Conflict):  # it has just been resumed
-                postpone = Postpone(LOOK_AGAIN_SECONDS, attempted=False)
-                await job.end_unless_stopped(Expect(paused, b""), postpone)
-        return job.ended
+    def can_pause(self, work: Work) -> bool:
+        """Say whether it waits while an operator has interrupted its conversation."""
+        kind = self._kinds.get(work.payload.kind)
+        return not kind or kind.pauses
+
+    def _read(self, job: Job) -> Work:
+        """Decode the item. If nothing here serves its kind, this raises, and it is set aside."""
+        work = Work.decode(job.lease.item.body)
+        kind = self._kinds[work.payload.kind]
+        if not isinstance(work.payload, kind.payload):
+            work.payload = kind.decode(job.lease.item.body)
+        return work
 
     async def _serve(self, job: Job, work: Work) -> None:
         """Do the work, or tell its sender why not."""
@@ -124,7 +128,7 @@ class Runner:
             return await self._give_up(job, work, CRASHED)
         try:
             with failing_on_stray_cancel():
-                await self._dispatch_afresh(job, work)
+                await self._attempt(job, work)
         except (Unavailable, Paused, Crashed):
             raise
         except TrunklineError as error:
@@ -133,73 +137,115 @@ class Runner:
             log_failed(job.lease.item, "this failed, and is skipped.")
             await self._give_up(job, work, BROKE)
 
-    async def _dispatch_afresh(self, job: Job, work: Work) -> None:
-        """If something that it read has changed by the time it writes, judge it again."""
-        backoff = Backoff(longest=0.5, first=0.01)
+    async def _attempt(self, job: Job, work: Work) -> None:
+        """Check the sender and serve the work. Start again if what it read has changed since."""
+        origin, payload, backoff = work.origin, work.payload, Backoff(longest=0.5, first=0.01)
         while True:
             try:
-                return await self._dispatch(job, work)
+                is_new = isinstance(payload, Message | CommandLine | Refusal) and not job.lease.mark
+                if is_new and not await self._access.has(origin, "member"):
+                    return await self._turn_away(job, work)
+                return await self._kinds[payload.kind].serve(job, origin, payload)
             except Conflict:
                 if backoff.failures == _MAX_CONFLICTS:
                     raise
             job.discard()
             await backoff.wait()
 
+    async def _expire(self, job: Job, origin: Origin, expiry: Expiry) -> None:
+        with suppress(BadCommand):  # it was decided just in time
+            job.add(*expire(await self._approvals.get(expiry.ask)))
+        await job.finish()
+
+    async def _turn_away(self, job: Job, work: Work) -> None:
+        """Tell a stranger whom to ask, at most once an hour."""
+        origin = work.origin
+        if isinstance(work.payload, Message):
+            job.add(*rewind_cursor(origin, work.payload))
+        here = [o for o in sorted(self._access.owners) if o.startswith(f"{origin.adapter}:")]
+        text = (
+            f"You do not have access to this bot. Your ID is {origin.person}; "
+            f"ask {' or '.join(here[:3]) or 'its owner'} to let you in."
+        )
+        ticket = bool(origin.place and origin.place.ticket)
+        notice = reply(origin, job.lease.item.key, replace(plain(text), private=ticket), aside=True)
+        try:
+            await job.finish(
+                _STRANGERS.absent(origin.person),
+                _STRANGERS.put(origin.person, b""),
+                audited(origin, "refuse", "They are not a member."),
+                *notice,
+            )
+        except Conflict:
+            await job.finish(*(notice if ticket else ()))  # a slash command always needs its reply
+
+    async def _refuse(self, job: Job, work: Work, error: TrunklineError) -> None:
+        """Drop what the job had gathered, and give the error to its sender as the answer."""
+        origin, payload = work.origin, work.payload
+        job.discard()
+        if isinstance(payload, Message) and not job.lease.mark:
+            job.add(*rewind_cursor(origin, payload))
+        if isinstance(error, Refused):
+            job.add(audited(origin, "refuse", str(error)))
+        elif isinstance(payload, CommandLine):
+            job.add(*self._commands.audit(origin, payload, f"failed: {error}"))
+        private = isinstance(payload, CommandLine) and payload.private
+        post = replace(plain(str(error)[:1500]), private=private)
+        result = Result(status="failed", reason=str(error))
+        job.add(*keep(origin, getattr(payload, "session", None) or "", result))
+        aside = isinstance(payload, CommandLine | Refusal)  # a turn's replaces its preview
+        await job.finish(*reply(origin, job.lease.item.key, post, aside=aside))
+        self._events.emit(InSession(origin.conversation, result))
+
     async def _give_up(self, job: Job, work: Work, reason: str) -> None:
         """End a turn that has begun, or that its session waits for. Otherwise only say so."""
-        what = work.what
-        if not job.ended and (
-            isinstance(what, Task | Resume | Wake) or (isinstance(what, Message) and job.lease.mark)
-        ):
+        payload = work.payload
+        has_begun = isinstance(payload, Message) and job.lease.mark
+        if not job.ended and (has_begun or isinstance(payload, Task | Resume | Wake)):
             job.discard()
             job.doomed = reason
             try:
-                return await TurnJob(self._parts, job, work.origin, what).serve()
+                return await self._kinds[payload.kind].serve(job, work.origin, payload)
             except Unavailable:
                 raise
             except Exception:
                 logger.exception("%s: its session could not be closed.", job.lease.item.lane)
         await self._refuse(job, work, TrunklineError(reason))
 
-    async def _dispatch(self, job: Job, work: Work) -> None:
-        parts, origin, what = self._parts, work.origin, work.what
-        is_new = isinstance(what, Message | CommandLine | Refusal) and not job.lease.mark
-        if is_new and not await parts.access.has(origin, "member"):
-            job.add(*(rewind_cursor(origin, what) if isinstance(what, Message) else ()))
-            return await self._turn_away(job, origin)
-        match what:
-            case CommandLine():
-                await self._command(job, origin, what)
-            case Refusal():
-                raise Refused(what.text)
-            case Expiry():
-                with suppress(BadCommand):  # it was decided just in time
-                    job.add(*expire(await parts.approvals.get(what.ask)))
-                await job.finish()
-            case Revert() | Delete():
-                await repair(parts, job, origin, what)
-            case Script():
-                await run_script(parts, job, origin, what)
-            case Notification():
-                await notify(parts, job, origin, what)
-            case Firing():
-                await fire(parts, job, origin, what)
-            case Title():
-                await write_title(parts, job, origin, what)
-            case _:
-                await TurnJob(parts, job, origin, what).serve()
 
-    async def _command(self, job: Job, origin: Origin, line: CommandLine) -> None:
-        parts, command = self._parts, self._registry.find(line.name)
+async def _postpone_if_paused(job: Job, origin: Origin) -> bool:
+    paused = PAUSED + origin.conversation
+    if await job.get([paused]):
+        with suppress(Conflict):  # it has just been resumed
+            postpone = Postpone(LOOK_AGAIN_SECONDS, attempted=False)
+            await job.end_unless_stopped(Expect(paused, b""), postpone)
+    return job.ended
+
+
+async def _raise_refusal(job: Job, origin: Origin, refusal: Refusal) -> None:
+    raise Refused(refusal.text)
+
+
+class _Commands:
+    """Runs a command for someone whose role allows it, and posts its reply."""
+
+    def __init__(self, services: Services) -> None:
+        self._parts = services  # transitional
+        self._access = services.access
+        self._registry = services.commands
+        self._sessions = services.sessions
+
+    async def run(self, job: Job, origin: Origin, line: CommandLine) -> None:
+        command = self._registry.find(line.name)
         if command is None:
             hint = nearest(f"/{line.name}", (f"/{name}" for name in self._registry.names))
             raise BadCommand(f"There is no command /{line.name}. {hint}")
         if command.role != "member":
-            await parts.access.require(origin, command.role, f"use /{command.name}")
-        session = None if line.outside else await parts.sessions.current(origin.conversation)
+            await self._access.require(origin, command.role, f"use /{command.name}")
+        session = None if line.outside else await self._sessions.current(origin.conversation)
         call = CommandCall(
-            parts=parts,
-            registry=self._registry,
+            parts=self._parts,
+            access=self._access,
             job=job,
             origin=origin,
             arguments=line.arguments,
@@ -208,52 +254,44 @@ class Runner:
         post, result = outcome_of(await command.run(call))
         post = replace(post, private=line.private)
         if post.text:  # with none, it has only moved to a lane of its own
-            job.add(*self._audit_use(origin, line, "done"))
+            job.add(*self.audit(origin, line, "done"))
         job.add(*keep(origin, f"{origin.conversation}@{session}", result))
         await job.finish(
             *(reply(origin, job.lease.item.key, post, aside=True) if post.text else ())
         )
 
-    def _audit_use(self, origin: Origin, line: CommandLine, outcome: str) -> list[Append]:
-        """The row for a use of a command that needs more than a member."""
+    def audit(self, origin: Origin, line: CommandLine, outcome: str) -> list[Append]:
+        """Give the audit row for a use of a command that needs more than a member."""
         command = self._registry.find(line.name)
         if not command or command.role == "member":
             return []
         typed = f"/{command.name} {line.arguments[:250]}".rstrip()
         return [audited(origin, "command", f"{typed} ({outcome})")]
 
-    async def _refuse(self, job: Job, work: Work, error: TrunklineError) -> None:
-        origin, what = work.origin, work.what
-        job.discard()
-        if isinstance(what, Message) and not job.lease.mark:
-            job.add(*rewind_cursor(origin, what))
-        if isinstance(error, Refused):
-            job.add(audited(origin, "refuse", str(error)))
-        elif isinstance(what, CommandLine):
-            job.add(*self._audit_use(origin, what, f"failed: {error}"))
-        private = isinstance(what, CommandLine) and what.private
-        post = replace(plain(str(error)[:1500]), private=private)
-        result = Result(status="failed", reason=str(error))
-        job.add(*keep(origin, getattr(what, "session", None) or "", result))
-        aside = isinstance(what, CommandLine | Refusal)  # a turn's replaces its preview
-        await job.finish(*reply(origin, job.lease.item.key, post, aside=aside))
-        self._parts.tell(origin.conversation, result)
 
-    async def _turn_away(self, job: Job, origin: Origin) -> None:
-        here = [o for o in sorted(self._parts.access.owners) if o.startswith(f"{origin.adapter}:")]
-        text = (
-            f"You do not have access to this bot. Your ID is {origin.person}; "
-            f"ask {' or '.join(here[:3]) or 'its owner'} to let you in."
-        )
-        ticket = bool(origin.place and origin.place.ticket)
-        notice = reply(origin, job.lease.item.key, replace(plain(text), private=ticket), aside=True)
-        told = f"told/{origin.person}"
-        try:
-            await job.finish(
-                Expect(told, None),
-                Put(told, b"", STRANGER_SECONDS),
-                audited(origin, "refuse", "They are not a member."),
-                *notice,
-            )
-        except Conflict:
-            await job.finish(*(notice if ticket else ()))  # a slash command always needs its reply
+class _Repairs:
+    """Reverts and deletes sessions for an operator, in their conversation's own lane."""
+
+    def __init__(self, services: Services) -> None:
+        self._parts = services  # transitional
+        self._store = services.store
+
+    async def revert(self, job: Job, origin: Origin, wanted: Revert) -> None:
+        session, to = wanted.session, wanted.to
+        entries = await read_log(self._store, session)
+        if to is None:
+            to = nth_last_message(entries, wanted.invocations)[0] - 1
+        await revert(self._parts, job, origin, session, entries, to)
+        await self._finish(job, origin, f"{session} is back at entry {to}. {NOT_UNDONE}")
+
+    async def delete(self, job: Job, origin: Origin, wanted: Delete) -> None:
+        session = wanted.session
+        lanes = (each.item.lane for each in await self._store.queued(origin.conversation))
+        if any(f"{session}/" in f"{lane}/" and lane != job.lease.item.lane for lane in lanes):
+            return await job.postpone(0.1, attempted=False)  # its tasks have been told to stop
+        children = await delete(self._parts, job, origin, session) - 1
+        with_them = f" and its {children} child sessions" if children else ""
+        await self._finish(job, origin, f"Deleted {session}{with_them}.")
+
+    async def _finish(self, job: Job, origin: Origin, text: str) -> None:
+        await job.finish(*keep(origin, "", Result(status="completed", text=text)))

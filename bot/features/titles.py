@@ -14,10 +14,9 @@ from trunkline.agents.result import Result
 from trunkline.agents.tokens import Size, weigh_text
 from trunkline.agents.turn import Assignment, Turn
 from trunkline.bindings.kinds import MODEL
-from trunkline.bot.chat.turns.host import TurnHost
+from trunkline.bot.chat.turns.host import Hosts, Workplace
 from trunkline.bot.engine.job import Job, Stopped
 from trunkline.bot.engine.work import Origin, Title, Work
-from trunkline.bot.services.budgets.meter import BudgetMeter
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions import TITLES
 from trunkline.bot.store.writes import Put, Write
@@ -37,7 +36,7 @@ def entitle(parts: Services, origin: Origin, session: str, text: str) -> list[Wr
 
 
 async def write_title(parts: Services, job: Job, origin: Origin, title: Title) -> None:
-    host = TurnHost(parts, job, origin, BudgetMeter(parts.budgets, job, origin, title.session))
+    host = Hosts(parts)._host(job, origin, title.session, Workplace())
     request = Request(
         system=_ASK, messages=[UserMessage(title.text)], max_output=400, thinking="none"
     )
@@ -53,7 +52,7 @@ async def write_title(parts: Services, job: Job, origin: Origin, title: Title) -
                 turn = Turn(
                     journal=await Journal.open(MemoryLog(id=title.session)),
                     seat=Assignment(
-                        agent=Agent(name="title"), models=models, executor=here, cwd=host.cwd
+                        agent=Agent(name="title"), models=models, executor=here, cwd=Workplace().cwd
                     ),
                     kit=parts.kit,
                     host=host,

@@ -1,9 +1,10 @@
-"""What a command is. One registry drives parsing, role checks, `/help` and the native menus."""
+"""Defines a command. One registry drives parsing, role checks, `/help` and the native menus."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from typing import TYPE_CHECKING
 
 from trunkline.adapters.messages import Button, MenuEntry
 from trunkline.agents.messages import NO_USAGE, Usage
@@ -14,7 +15,10 @@ from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.posts import Post, plain
 from trunkline.bot.engine.work import CommandLine, Origin
 from trunkline.bot.errors import BadCommand
-from trunkline.bot.services.services import Services
+from trunkline.bot.services.access import Access
+
+if TYPE_CHECKING:  # transitional
+    from trunkline.bot.services.services import Services
 
 # Phones add full stops, odd spaces, direction marks and curly quotes, and some type a wide slash.
 _LINE = re.compile(
@@ -28,17 +32,17 @@ QUOTES = "\"'`\u201c\u201d\u201e\u2018\u2019\u201a\u00ab\u00bb"
 
 
 def parse(text: str) -> CommandLine | None:
-    """The command that a text has the form of, whether or not there is one of that name."""
+    """Read a text that has the form of a command, whether or not there is one of that name."""
     found = _LINE.fullmatch(_INVISIBLE.sub("", text).replace("\xa0", " "))
     return found and CommandLine(name=found[1].lower(), arguments=(found[2] or "").strip())
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CommandCall:
-    """One use of a command. What it adds to `job` is committed with its reply, or not at all."""
+    """Describes one use of a command. What it adds to `job` is committed with its reply."""
 
-    parts: Services
-    registry: "Registry"
+    parts: "Services"  # transitional
+    access: Access
     job: Job
     origin: Origin
     arguments: str
@@ -59,15 +63,15 @@ class CommandCall:
         )
 
     async def signed(self, text: str) -> str:
-        """In a shared conversation, a change is announced with who made it."""
+        """Add who made a change to its announcement, unless the chat is direct."""
         if self.origin.place and self.origin.place.direct:
             return text
-        return f"{text} (by {await self.parts.access.name(self.origin)})"
+        return f"{text} (by {await self.access.name(self.origin)})"
 
 
 @dataclass(frozen=True, slots=True)
 class Said:
-    """A reply in plain text, with the choices that it offers and what it cost."""
+    """Holds a reply in plain text, with the choices that it offers and what it cost."""
 
     text: str
     buttons: tuple[Button, ...] = ()
@@ -75,7 +79,7 @@ class Said:
 
 
 def outcome_of(answer: Post | Said | str) -> tuple[Post, Result]:
-    """A command's reply as a chat gets it, and as a script does."""
+    """Turn a command's reply into a post for a chat, and a result for a script."""
     if isinstance(answer, Post):
         return answer, Result(status="completed", text=answer.text)
     said = Said(answer) if isinstance(answer, str) else answer
@@ -98,14 +102,22 @@ class Command:
     """Whether, with no arguments, it only shows something. A native one then answers privately."""
     secret: bool = False
     """Whether it always answers privately, where the platform can."""
-    suggest: Callable[[Services, Role], Iterable[str]] | None = None
-    """The arguments to offer someone with this role while they type."""
+    suggest: Callable[[Role], Iterable[str]] | None = None
+    """Gives the arguments to offer someone with this role while they type."""
 
 
 class Registry:
-    def __init__(self, commands: Iterable[Command]) -> None:
-        self.commands = list(commands)
-        self._by_name = {name: c for c in self.commands for name in (c.name, *c.aliases)}
+    """Lists a bot's commands, in the order of `/help`."""
+
+    def __init__(self, commands: Iterable[Command] = ()) -> None:
+        self.commands: list[Command] = []
+        self._by_name: dict[str, Command] = {}
+        self.add(commands)
+
+    def add(self, commands: Iterable[Command]) -> None:
+        for command in commands:
+            self.commands.append(command)
+            self._by_name |= dict.fromkeys((command.name, *command.aliases), command)
 
     @property
     def names(self) -> list[str]:
@@ -122,7 +134,7 @@ class Registry:
         return self._by_name.get(name)
 
     def read(self, text: str) -> CommandLine | None:
-        """The command that a typed text means, even if it is misspelt. None if it is a message.
+        """Find the command that a text means, even a misspelt one. Return None for a message.
 
         A sentence can open with a path. So an unknown /name makes a message if it is a well-known
         folder, or if it resembles no command and several words follow it.

@@ -11,7 +11,6 @@ from trunkline.agents.models.catalog import Catalog
 from trunkline.agents.result import Result
 from trunkline.agents.turn import Toolkit
 from trunkline.bot.chat.declarations.plugins import Plugins
-from trunkline.bot.chat.turns.drafts import Drafts
 from trunkline.bot.config.load import Config
 from trunkline.bot.engine.logs import OutageLog
 from trunkline.bot.engine.platforms import Platform
@@ -70,7 +69,6 @@ class Services:
     health: Health
 
     # All that follows is on its way out.
-    drafts: Drafts
     extensions: list[Any] = field(default_factory=list)
     watchers: list[Watcher] = field(default_factory=list)
     turn_watchers: list[TurnWatcher] = field(default_factory=list)

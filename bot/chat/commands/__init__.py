@@ -1,1 +1,1 @@
-"""Chat commands: one registry, and a file for each family."""
+"""Serves the chat commands, with a class for each family. `builtin.py` lists them."""

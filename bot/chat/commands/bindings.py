@@ -1,4 +1,4 @@
-"""`/model`, `/agent`, `/cwd` and `/submodel`."""
+"""Serves `/model`, `/agent`, `/cwd` and `/submodel`."""
 
 import re
 from functools import partial
@@ -21,6 +21,116 @@ _LEVELS: dict[str, Level] = {
 }
 _LOCKS = {"lock": True, "unlock": False}
 _FLAG = re.compile(r"[-\u2010-\u2015\u2212]+([a-z]+)", re.IGNORECASE)  # phones turn -- into a dash
+_LEVEL_FLAGS = "[-u|-t|-c|-g] [--lock|--unlock]"
+
+
+class BindingCommands:
+    def __init__(self, services: Services) -> None:
+        self._agents = services.toolkit.agents
+        self._bindings = services.bindings
+        self._editor = services.binding_editor
+        self._shared_dirs = services.config.shared_dirs
+        self.commands = (
+            Command(
+                name="model",
+                description="Show or set the model",
+                usage=f"[NAME|reset] {_LEVEL_FLAGS}",
+                run=partial(self._bind, MODEL),
+                suggest=partial(self._suggest, MODEL),
+                shows=True,
+            ),
+            Command(
+                name="agent",
+                description="Show or set the agent",
+                usage=f"[NAME|reset] {_LEVEL_FLAGS}",
+                run=partial(self._bind, AGENT),
+                suggest=partial(self._suggest, AGENT),
+                shows=True,
+            ),
+            Command(
+                name="cwd",
+                description="Show or set the working directory",
+                usage="[DIR|reset] [-c] [--lock|--unlock]",
+                run=partial(self._bind, CWD),
+                shows=True,
+            ),
+            Command(
+                name="submodel",
+                description="Show or set the subagents' models",
+                usage="[NAME|* MODEL|reset]",
+                run=self._submodel,
+                shows=True,
+            ),
+        )
+
+    async def _bind(self, kind: Kind, call: CommandCall) -> Said | str:
+        change = read_change(kind, call.words)
+        now = await self._bindings.at(call.position, call.origin.options)
+        if not change.typed and change.lock is None:
+            return await self._show(kind, call, now)
+        if not call.position.session and change.level not in ("channel", "global"):
+            everywhere = " or --global for all" if "global" in kind.levels else ""
+            raise BadCommand(
+                "Nothing changed: each thread here is its own conversation. Add --channel for this "
+                f"channel{everywhere}, or mention me with the command inside a thread."
+            )
+        planned = await self._editor.plan(call.origin, now, change)
+        call.job.add(*planned.writes)
+        after = self._bindings.rebound(now, planned.bindings, call.origin.options)
+        summary = await call.signed(planned.summary)
+        if after.resolved[kind].level == change.level and not change.clears:
+            return summary
+        return f"{summary}\nIn force here: {self._explained(kind, after)}."
+
+    def _explained(self, kind: Kind, now: InForce) -> str:
+        return explain(now.resolved[kind], partial(self._bindings.label, kind))
+
+    async def _show(self, kind: Kind, call: CommandCall, now: InForce) -> Said:
+        lines = [f"{self._explained(kind, now)}."]
+        if kind is CWD:
+            shared = ", ".join(map(str, self._shared_dirs))
+            home = self._bindings.home(call.position.delivery)
+            lines.append(f"Choices: a directory inside {home}{f' or {shared}' if shared else ''}.")
+            return Said("\n".join(lines))
+        role = await call.access.role(call.origin)
+        permitted = self._permitted(kind, role)
+        labels = [self._bindings.label(kind, name) for name in permitted]
+        lines.append(f"Choices: {', '.join(labels)}.")
+        flag = "" if call.position.session else " -c"
+        if now.resolved[kind].lock or (flag and not reaches(role, "admin")) or len(permitted) < 2:
+            permitted = []
+        short = [self._bindings.label(kind, name).partition(" (")[0] for name in permitted]
+        buttons = [Button(name, f"/{kind.name} {name}{flag}") for name in short]
+        fitting = [button for button in buttons if len(button.command.encode()) <= 64]
+        return Said("\n".join(lines), tuple(fitting[:25]))
+
+    def _permitted(self, kind: Kind, role: Role | None) -> list[str]:
+        names = self._bindings.models if kind is MODEL else self._bindings.main_agents
+        return [name for name in names if reaches(role, self._bindings.role(kind, name))]
+
+    def _suggest(self, kind: Kind, role: Role) -> list[str]:
+        names = self._permitted(kind, role)
+        short = [self._bindings.label(kind, name).partition(" (")[0] for name in names]
+        return [*dict.fromkeys([*short, *names]), "reset"]
+
+    async def _submodel(self, call: CommandCall) -> str:
+        match call.words:
+            case []:
+                parent = (await self._bindings.at(call.position, call.origin.options)).agent
+                lines = []
+                for name in self._bindings.subagents:
+                    model, rule = await self._bindings.subagent_model(name, parent)
+                    lines.append(f"{name}: {self._bindings.label(MODEL, model)}, from {rule}")
+                return "\n".join(lines) or "There are no subagents."
+            case [subagent, model]:
+                planned = await self._editor.plan_submodel(call.origin, subagent, model)
+                call.job.add(*planned.writes)
+                summary = await call.signed(planned.summary)
+                agent = self._agents.get(subagent.lower())
+                if agent and agent.model:
+                    return f"{summary}\nIts agent file names {agent.model}, which still wins."
+                return summary
+        raise BadCommand("Use /submodel NAME MODEL, /submodel * MODEL or /submodel NAME reset.")
 
 
 def read_change(kind: Kind, words: list[str]) -> Change:
@@ -44,114 +154,3 @@ def read_change(kind: Kind, words: list[str]) -> Change:
     return Change(
         kind=kind, level=level, typed=" ".join(names), lock=locks.pop() if locks else None
     )
-
-
-async def _bind(kind: Kind, call: CommandCall) -> Said | str:
-    parts, change = call.parts, read_change(kind, call.words)
-    now = await parts.choices.at(call.position, call.origin.options)
-    if not change.typed and change.lock is None:
-        return await _show(kind, call, now)
-    if not call.position.session and change.level not in ("channel", "global"):
-        everywhere = " or --global for all" if "global" in kind.levels else ""
-        raise BadCommand(
-            "Nothing changed: each thread here is its own conversation. Add --channel for this "
-            f"channel{everywhere}, or mention me with the command inside a thread."
-        )
-    planned = await parts.changes.plan(call.origin, now, change)
-    call.job.add(*planned.writes)
-    after = parts.choices.rebound(now, planned.bindings, call.origin.options)
-    summary = await call.signed(planned.summary)
-    if after.resolved[kind].level == change.level and not change.clears:
-        return summary
-    return f"{summary}\nIn force here: {_explained(kind, call, after)}."
-
-
-def _explained(kind: Kind, call: CommandCall, now: InForce) -> str:
-    return explain(now.resolved[kind], partial(call.parts.choices.label, kind))
-
-
-async def _show(kind: Kind, call: CommandCall, now: InForce) -> Said:
-    choices, lines = call.parts.choices, [f"{_explained(kind, call, now)}."]
-    if kind is CWD:
-        shared = ", ".join(map(str, call.parts.config.shared_dirs))
-        home = choices.home(call.position.delivery)
-        lines.append(f"Choices: a directory inside {home}{f' or {shared}' if shared else ''}.")
-        return Said("\n".join(lines))
-    role = await call.parts.access.role(call.origin)
-    permitted = _permitted(kind, call.parts, role)
-    lines.append(f"Choices: {', '.join(choices.label(kind, name) for name in permitted)}.")
-    flag = "" if call.position.session else " -c"
-    if now.resolved[kind].lock or (flag and not reaches(role, "admin")) or len(permitted) < 2:
-        permitted = []
-    short = [choices.label(kind, name).partition(" (")[0] for name in permitted]
-    buttons = [Button(name, f"/{kind.name} {name}{flag}") for name in short]
-    fitting = [button for button in buttons if len(button.command.encode()) <= 64]
-    return Said("\n".join(lines), tuple(fitting[:25]))
-
-
-def _permitted(kind: Kind, parts: Services, role: Role | None) -> list[str]:
-    names = parts.choices.models if kind is MODEL else parts.choices.main_agents
-    return [name for name in names if reaches(role, parts.choices.role(kind, name))]
-
-
-def _suggest(kind: Kind, parts: Services, role: Role) -> list[str]:
-    names = _permitted(kind, parts, role)
-    short = [parts.choices.label(kind, name).partition(" (")[0] for name in names]
-    return [*dict.fromkeys([*short, *names]), "reset"]
-
-
-async def _submodel(call: CommandCall) -> str:
-    choices = call.parts.choices
-    match call.words:
-        case []:
-            parent = (await choices.at(call.position, call.origin.options)).agent
-            lines = []
-            for name in choices.subagents:
-                model, rule = await choices.subagent_model(name, parent)
-                lines.append(f"{name}: {choices.label(MODEL, model)}, from {rule}")
-            return "\n".join(lines) or "There are no subagents."
-        case [subagent, model]:
-            planned = await call.parts.changes.plan_submodel(call.origin, subagent, model)
-            call.job.add(*planned.writes)
-            summary = await call.signed(planned.summary)
-            agent = call.parts.kit.agents.get(subagent.lower())
-            if agent and agent.model:
-                return f"{summary}\nIts agent file names {agent.model}, which still wins."
-            return summary
-    raise BadCommand("Use /submodel NAME MODEL, /submodel * MODEL or /submodel NAME reset.")
-
-
-_LEVEL_FLAGS = "[-u|-t|-c|-g] [--lock|--unlock]"
-
-COMMANDS = (
-    Command(
-        name="model",
-        description="Show or set the model",
-        usage=f"[NAME|reset] {_LEVEL_FLAGS}",
-        run=partial(_bind, MODEL),
-        suggest=partial(_suggest, MODEL),
-        shows=True,
-    ),
-    Command(
-        name="agent",
-        description="Show or set the agent",
-        usage=f"[NAME|reset] {_LEVEL_FLAGS}",
-        run=partial(_bind, AGENT),
-        suggest=partial(_suggest, AGENT),
-        shows=True,
-    ),
-    Command(
-        name="cwd",
-        description="Show or set the working directory",
-        usage="[DIR|reset] [-c] [--lock|--unlock]",
-        run=partial(_bind, CWD),
-        shows=True,
-    ),
-    Command(
-        name="submodel",
-        description="Show or set the subagents' models",
-        usage="[NAME|* MODEL|reset]",
-        run=_submodel,
-        shows=True,
-    ),
-)

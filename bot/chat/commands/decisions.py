@@ -1,4 +1,4 @@
-"""`/approve`, `/deny` and `/answer`, which the buttons send too."""
+"""Serves `/approve`, `/deny` and `/answer`, which a card's buttons send too."""
 
 import re
 from functools import partial
@@ -8,81 +8,85 @@ from pydantic import ValidationError
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.services.approvals import ApprovalRequest
 from trunkline.bot.services.commands import Command, CommandCall
+from trunkline.bot.services.services import Services
 
 _ID = re.compile(r"\W?([0-9a-f]{8})[^\w\s]{0,2}(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
 """An ID, with the quotes or the full stop that copying picks up, and what follows it."""
 
 
-async def _target(call: CommandCall, type: str) -> tuple[ApprovalRequest, str]:
-    """The request that is meant, and the words after its ID."""
-    approvals, origin = call.parts.approvals, call.origin
-    if named := _ID.fullmatch(call.arguments):
-        try:
-            return await approvals.get(named[1].lower()), named[2] or ""
-        except ValidationError:  # waiting for another replica would hold up the whole channel
-            raise BadCommand(
-                "Another version of this bot stored that request, and I cannot read it. "
-                "Nothing was decided. Try again in a moment."
-            ) from None
-    near = [
-        each
-        for each in await approvals.waiting()
-        if each.ask.type == type and each.is_asked_in(origin)
-    ]
-    if not near:
-        raise BadCommand(f"No {type} is waiting here.")
-    here = [each for each in near if each.asked_in.conversation == origin.conversation]
-    # Without an ID, a late word meant for an earlier request could land on this one.
-    if len(here) == 1 and not await approvals.may_mistake(origin.person, here[0]):
-        return here[0], call.arguments
-    listed = ", ".join(f"{each.ask.id} ({each.ask.tool})" for each in here or near)
-    raise BadCommand(f"Say which one, by its ID: {listed}.")
+class DecisionCommands:
+    def __init__(self, services: Services) -> None:
+        self._approvals = services.approvals
+        self.commands = (
+            Command(
+                name="approve",
+                description="Let a waiting call run",
+                usage="[ID]",
+                run=partial(self._decide, True),
+            ),
+            Command(
+                name="deny",
+                description="Refuse a waiting call",
+                usage="[ID] [reason]",
+                run=partial(self._decide, False),
+            ),
+            Command(
+                name="answer",
+                description="Answer the agent's question",
+                usage="[ID] TEXT",
+                run=self._answer,
+            ),
+        )
 
+    async def _decide(self, approved: bool, call: CommandCall) -> str:
+        request, reason = await self._target(call, "approval")
+        if approved and request.ask.type == "question":
+            raise BadCommand(f"That is a question. Use /answer {request.ask.id} and your answer.")
+        if approved and reason:  # it may be a mistyped ID, or a condition that nobody would read
+            raise BadCommand(f"Nothing was approved. Use exactly /approve {request.ask.id}.")
+        call.job.add(
+            *await self._approvals.decide(call.origin, request, approved=approved, text=reason)
+        )
+        return _receipt(call, "Approved." if approved else "Denied.")
 
-async def _decide(approved: bool, call: CommandCall) -> str:
-    request, reason = await _target(call, "approval")
-    if approved and request.ask.type == "question":
-        raise BadCommand(f"That is a question. Use /answer {request.ask.id} and your answer.")
-    if approved and reason:  # it may be a mistyped ID, or a condition that nobody would read
-        raise BadCommand(f"Nothing was approved. Use exactly /approve {request.ask.id}.")
-    call.job.add(
-        *await call.parts.approvals.decide(call.origin, request, approved=approved, text=reason)
-    )
-    return _receipt(call, "Approved." if approved else "Denied.")
+    async def _answer(self, call: CommandCall) -> str:
+        request, text = await self._target(call, "question")
+        if request.ask.type != "question":
+            raise BadCommand("That is an approval. Use /approve or /deny.")
+        if not text:
+            raise BadCommand(f"Add your answer, as in /answer {request.ask.id} yes.")
+        options = {f"#{number}": option for number, option in enumerate(request.ask.options, 1)}
+        text = options.get(text, text)
+        call.job.add(*await self._approvals.decide(call.origin, request, approved=True, text=text))
+        return _receipt(call, "Answered.")
 
-
-async def _answer(call: CommandCall) -> str:
-    request, text = await _target(call, "question")
-    if request.ask.type != "question":
-        raise BadCommand("That is an approval. Use /approve or /deny.")
-    if not text:
-        raise BadCommand(f"Add your answer, as in /answer {request.ask.id} yes.")
-    options = {f"#{number}": option for number, option in enumerate(request.ask.options, 1)}
-    text = options.get(text, text)
-    call.job.add(*await call.parts.approvals.decide(call.origin, request, approved=True, text=text))
-    return _receipt(call, "Answered.")
+    async def _target(self, call: CommandCall, type: str) -> tuple[ApprovalRequest, str]:
+        """Find the request that is meant, and the words after its ID."""
+        approvals, origin = self._approvals, call.origin
+        if named := _ID.fullmatch(call.arguments):
+            try:
+                return await approvals.get(named[1].lower()), named[2] or ""
+            except ValidationError:  # waiting for another replica would hold up the whole channel
+                raise BadCommand(
+                    "Another version of this bot stored that request, and I cannot read it. "
+                    "Nothing was decided. Try again in a moment."
+                ) from None
+        near = [
+            each
+            for each in await approvals.waiting()
+            if each.ask.type == type and each.is_asked_in(origin)
+        ]
+        if not near:
+            raise BadCommand(f"No {type} is waiting here.")
+        here = [each for each in near if each.asked_in.conversation == origin.conversation]
+        # Without an ID, a late word meant for an earlier request could land on this one.
+        if len(here) == 1 and not await approvals.may_mistake(origin.person, here[0]):
+            return here[0], call.arguments
+        listed = ", ".join(f"{each.ask.id} ({each.ask.tool})" for each in here or near)
+        raise BadCommand(f"Say which one, by its ID: {listed}.")
 
 
 def _receipt(call: CommandCall, text: str) -> str:
-    """The card shows the outcome, but a slash command stays pending until it has its own reply."""
+    """Reply only to a slash command, which would stay pending. The card shows the outcome."""
     place = call.origin.place
     return text if place and place.ticket and not place.message else ""
-
-
-COMMANDS = (
-    Command(
-        name="approve",
-        description="Let a waiting call run",
-        usage="[ID]",
-        run=partial(_decide, True),
-    ),
-    Command(
-        name="deny",
-        description="Refuse a waiting call",
-        usage="[ID] [reason]",
-        run=partial(_decide, False),
-    ),
-    Command(
-        name="answer", description="Answer the agent's question", usage="[ID] TEXT", run=_answer
-    ),
-)

@@ -1,7 +1,7 @@
-"""The commands that a bot's author has declared, beside the built-in ones."""
+"""Serves the commands that a bot's author has declared with `@command`."""
 
 import json
-from collections.abc import AsyncIterator, Collection, Iterator, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
 from dataclasses import is_dataclass
 from functools import partial
 
@@ -10,7 +10,6 @@ from pydantic_core import to_jsonable_python
 
 from trunkline.adapters.markdown import code_block
 from trunkline.bindings.errors import ConfigError
-from trunkline.bot.chat.commands.builtin import BUILT_IN
 from trunkline.bot.chat.declarations.arguments import read_arguments
 from trunkline.bot.chat.declarations.decorators import (
     YIELDS,
@@ -21,68 +20,76 @@ from trunkline.bot.chat.declarations.decorators import (
 )
 from trunkline.bot.chat.declarations.plugins import Plugins
 from trunkline.bot.engine.posts import Post
-from trunkline.bot.engine.work import WORK
+from trunkline.bot.engine.work import Work
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.services.commands import Command, CommandCall, Registry
+from trunkline.bot.services.services import Services
 from trunkline.bot.store.writes import Mark
 
 _ELSEWHERE = ("trunkline", "exit", "quit")
-"""Slack's way to any command, and the ways out of `trunkline chat`."""
+"""The slash command that runs any other, and the ways out of `trunkline chat`."""
 
 
-def all_commands(plugins: Plugins) -> Registry:
-    taken = {*Registry(BUILT_IN).names, *_ELSEWHERE}
-    for each in plugins.commands:
-        if each.name in taken:
-            raise ConfigError(f"The command name /{each.name} is taken. Rename yours.")
-        taken.add(each.name)
-    return Registry([*BUILT_IN, *map(_command, plugins.commands)])
+class DeclaredCommands:
+    def __init__(self, services: Services) -> None:
+        self._redact = services.redact
+        self._registry = services.commands
 
+    def register(self, commands: Iterable[DeclaredCommand]) -> None:
+        """Add them to the bot's registry, which has the built-in ones already."""
+        for each in commands:
+            if each.name in (*self._registry.names, *_ELSEWHERE):
+                raise ConfigError(f"The command name /{each.name} is taken. Rename yours.")
+            self._registry.add([self._command(each)])
 
-def _command(declared: DeclaredCommand) -> Command:
-    first = next((each for each in declared.parameters if not each.is_option), None)
-    choices = list(first.choices) if first else []
-    return Command(
-        name=declared.name,
-        description=declared.description,
-        run=partial(_run, declared),
-        usage=declared.usage,
-        role=declared.role,
-        secret=declared.private,
-        suggest=(lambda parts, role: choices) if choices else None,
-    )
-
-
-async def _run(declared: DeclaredCommand, call: CommandCall) -> Post | str:
-    job, origin, name = call.job, call.origin, f"/{declared.name}"
-    if job.lease.mark:
-        raise BadCommand(
-            f"I was interrupted while {name} ran, so its outcome is unknown. It was not run again."
+    def _command(self, declared: DeclaredCommand) -> Command:
+        first = next((each for each in declared.parameters if not each.is_option), None)
+        choices = list(first.choices) if first else []
+        return Command(
+            name=declared.name,
+            description=declared.description,
+            run=partial(self._run, declared),
+            usage=declared.usage,
+            role=declared.role,
+            secret=declared.private,
+            suggest=(lambda role: choices) if choices else None,
         )
-    try:
-        arguments = read_arguments(declared.parameters, call.arguments)
-    except BadCommand as error:
-        raise BadCommand(f"{error}\nUsage: {name} {declared.usage}".strip()) from None
-    # A channel's messages wait for its commands, so one that may be slow moves to its own lane.
-    item, lane = job.lease.item, f"command/{origin.key}"
-    if item.lane != lane and not origin.collect:
-        job.add(WORK.decode(item.body).enqueue("control", lane, item.key))
-        return ""
-    if declared.wants_context:
-        role = await call.parts.access.role(origin) or "member"
-        context = CommandContext(person=origin.person, role=role, conversation=origin.conversation)
-        arguments |= dict.fromkeys(declared.wants_context, context)
-    await job.commit(Mark("started"))
-    try:
-        answer = await call_within(declared.timeout, partial(declared.function, **arguments), name)
-    except Broke as broke:
-        raise BadCommand(f"{name} {broke}. The bot's log has more.") from None
-    text = "" if answer is None else call.parts.kit.redact(_as_markdown(answer, name))
-    return Post(text=text.encode(errors="replace").decode() if text.strip() else "Done.")
+
+    async def _run(self, declared: DeclaredCommand, call: CommandCall) -> Post | str:
+        job, origin, name = call.job, call.origin, f"/{declared.name}"
+        if job.lease.mark:
+            raise BadCommand(
+                f"I was interrupted while {name} ran, so its outcome is unknown. "
+                "It was not run again."
+            )
+        try:
+            arguments = read_arguments(declared.parameters, call.arguments)
+        except BadCommand as error:
+            raise BadCommand(f"{error}\nUsage: {name} {declared.usage}".strip()) from None
+        # A channel's messages wait for its commands, so one that may be slow moves to its own lane.
+        item, lane = job.lease.item, f"command/{origin.key}"
+        if item.lane != lane and not origin.collect:
+            job.add(Work.decode(item.body).enqueue("control", lane, item.key))
+            return ""
+        if declared.wants_context:
+            role = await call.access.role(origin) or "member"
+            context = CommandContext(
+                person=origin.person, role=role, conversation=origin.conversation
+            )
+            arguments |= dict.fromkeys(declared.wants_context, context)
+        await job.commit(Mark("started"))
+        try:
+            answer = await call_within(
+                declared.timeout, partial(declared.function, **arguments), name
+            )
+        except Broke as broke:
+            raise BadCommand(f"{name} {broke}. The bot's log has more.") from None
+        text = "" if answer is None else self._redact(_as_markdown(answer, name))
+        return Post(text=text.encode(errors="replace").decode() if text.strip() else "Done.")
 
 
 def _as_markdown(answer: object, name: str) -> str:
-    """Data is shown as JSON, unless its class says how it is to be shown."""
+    """Show data as JSON, unless its class says how it is to be shown."""
     if isinstance(answer, Iterator | AsyncIterator):
         raise BadCommand(f"What {name} returned {YIELDS}")
     is_data = isinstance(answer, Collection | BaseModel) or is_dataclass(answer)
@@ -99,3 +106,23 @@ def _plainer(value: object) -> object:
     if isinstance(value, Mapping):
         return dict(value)
     return list(value) if isinstance(value, Collection) else str(value)
+
+
+def all_commands(plugins: Plugins) -> Registry:  # transitional
+    from importlib import import_module
+    from unittest.mock import MagicMock
+
+    registry = Registry()
+    services = MagicMock(commands=registry)
+    built = import_module("trunkline.bot.app.assembly")._feature_modules()
+    features = [
+        each.feature(services)
+        for name, each in built.items()
+        if name in ("schedules", "memory") and hasattr(each, "feature")
+    ]
+    moved = [name for name, each in built.items() if hasattr(each, "feature")]
+    features += import_module("trunkline.bot.app.unmoved").unmoved_in_chat(services, moved)
+    built_in = import_module("trunkline.bot.chat.commands.builtin").BuiltInCommands(services)
+    built_in.register(command for each in features for command in each.commands)
+    DeclaredCommands(services).register(plugins.commands)
+    return registry

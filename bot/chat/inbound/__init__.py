@@ -1,1 +1,1 @@
-"""From a platform to the inbox: what is for the bot is stored, then acknowledged."""
+"""Takes messages in. `intake.py` decides what is for the bot, and `admission.py` stores it."""

@@ -1,26 +1,34 @@
-"""Storing a message that is for the bot: once, within the limits, and in its place in line.
+"""Admits a message to the inbox: redacted, within the limits, and in its place in line.
 
-While it waits there, it follows what its sender does to it.
+Every message comes through `Admission`: a platform's through `admit_incoming`, and the CLI's and
+the API's through `admit`. The runner checks its sender's access when its turn comes.
 """
 
 import logging
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import TypeVar
 
 from trunkline.adapters.messages import Incoming
-from trunkline.bot.chat.inbound.albums import GATHER_SECONDS, keep_part, revise_part
+from trunkline.bindings.delivery import SessionId
+from trunkline.bot.chat.inbound.albums import GATHER_SECONDS, revise_part, store_part
 from trunkline.bot.chat.inbound.threads import rewind_cursor
-from trunkline.bot.engine.work import WEEK, WORK, CommandLine, Message, Origin, Refusal, Work
-from trunkline.bot.errors import Conflict
-from trunkline.bot.store.protocol import Queues, Store
-from trunkline.bot.store.writes import Add, Amend, Drop, Enqueue, Expect, Item, Put, Withdraw, Write
+from trunkline.bot.engine.work import WEEK, CommandLine, Message, Origin, Payload, Refusal, Work
+from trunkline.bot.errors import BadCommand, Conflict
+from trunkline.bot.services.services import Services
+from trunkline.bot.store.record import KEEP, Record
+from trunkline.bot.store.writes import Add, Amend, Enqueue, Item, Withdraw, Write
 
 logger = logging.getLogger(__name__)
 
-SEEN = "seen/"
-"""The messages that have been stored, each with its conversation."""
+P = TypeVar("P", bound=Payload)
+
+SEEN = Record("seen/", str, ttl=WEEK, erase=KEEP)
+"""The platforms' messages that have been stored, each with its conversation."""
+_RATES = Record("rate/", int, ttl=60, erase=KEEP)
+_BOT_TURNS = Record("bot-turns/", int, ttl=3600, erase=KEEP)
+RECORDS = (SEEN, _RATES, _BOT_TURNS)
 
 MAX_TEXT = 100_000
 MAX_QUEUE = 100
@@ -42,8 +50,206 @@ SHARE_TAKEN = (
 )
 
 
+class QueueFull(BadCommand):
+    """Too many messages are waiting. The same one may be taken later."""
+
+
+class TooFast(BadCommand):
+    """The sender is past `limits.messages_per_minute`."""
+
+
+class Admission:
+    """Puts messages and commands in the inbox, and keeps those that wait there up to date."""
+
+    def __init__(self, services: Services) -> None:
+        self._commands = services.commands
+        self._per_minute = services.config.tables.limits.messages_per_minute
+        self._redact = services.redact
+        self._sessions = services.sessions
+        self._store = services.store
+
+    async def read(self, session: SessionId, text: str) -> Message | CommandLine:
+        """Read a text from outside any platform. As in a chat, one that is a command is run."""
+        if len(text) > MAX_TEXT:
+            raise BadCommand(TOO_LONG)
+        if not text.strip():
+            raise BadCommand("The message is empty.")
+        if session.path:
+            raise BadCommand(f"{session} is a subagent's session. Write to its parent.")
+        line = self._commands.read(text.strip())
+        if line and session.number != await self._sessions.current(str(session.delivery)):
+            raise BadCommand(
+                f"Commands go to a conversation's current session, and {session} is over."
+            )
+        return line or Message(text=text.strip(), session=str(session))
+
+    async def admit(
+        self, origin: Origin, payload: Payload, *also: Write, rate_limited: bool = False
+    ) -> None:
+        """Queue work from outside any platform, in one commit with `also`.
+
+        Its sender is waiting, so a limit raises `BadCommand`. Any `Conflict` is one of `also`'s.
+        """
+        if isinstance(payload, Message) and len(payload.text) > MAX_TEXT:
+            raise BadCommand(TOO_LONG)
+        work = Work(origin, self.redacted(payload))
+        rate, arrival = self._count(work), self._place_in_line(work)
+        if not isinstance(payload, Message):
+            arrival = replace(arrival, cap=None)  # a full queue must not keep a repair out
+        try:
+            await self._store.commit([*also, *([rate] if rate_limited else []), arrival])
+        except Conflict as conflict:
+            if conflict.write == arrival:
+                raise QueueFull(QUEUE_FULL) from None
+            if conflict.write == rate:
+                limit = f"limits.messages_per_minute is {self._per_minute}."
+                raise TooFast(f"{limit} Send it later.") from None
+            raise
+
+    async def admit_incoming(
+        self,
+        message: Incoming,
+        origin: Origin,
+        payload: Message | CommandLine,
+        *also: Write,
+        refused: str = "",
+    ) -> None:
+        """Queue a platform's message once, in one commit with `also`.
+
+        Past a limit, or if it is `refused` with a sentence, a refusal is queued in its place.
+        """
+        work = Work(origin, self.redacted(payload))
+        rate, streak = self._count(work, message.sent_at), origin.conversation
+        counts: list[Write] = [
+            _BOT_TURNS.add(streak, 1, MAX_BOT_TURNS)
+            if message.from_bot
+            else _BOT_TURNS.drop(streak)
+        ]
+        if self._per_minute and not origin.operator:
+            counts.append(rate)
+        unread = [*also, *(rewind_cursor(origin, payload) if isinstance(payload, Message) else ())]
+        obstacle: object = None
+        if len(message.text) > MAX_TEXT:
+            refused = TOO_LONG
+        if not refused:
+            obstacle = await self._queue(work, *also, *counts)
+            if isinstance(obstacle, Enqueue):
+                refused = SHARE_TAKEN if obstacle.cap == CROWDED else QUEUE_FULL
+        if refused:
+            obstacle = await self._try(origin, *unread, *counts, _refusal(origin, refused))
+        if obstacle == rate:
+            # Once a minute: an answer to each message of a flood would be a second flood.
+            told = replace(rate, key=f"{rate.key}/told", limit=1)
+            notice = _refusal(origin, TOO_FAST.format(self._per_minute))
+            obstacle = await self._try(origin, *unread, told, notice)
+        if obstacle:
+            logger.info("%s: skipped a message past a limit.", origin.conversation)
+            await self._try(origin, *unread)
+
+    async def revise(
+        self, conversation: str, key: str, now: Message | CommandLine | None, addressed: bool
+    ) -> bool:
+        """Make a message that still waits read as it does `now`. Return whether it was withdrawn.
+
+        It is withdrawn if it is gone, no longer `addressed` to the bot, or of another kind.
+        """
+        now = now and self.redacted(now)
+        for item, work in await self._waiting(conversation):
+            old = work.payload
+            new: Message | CommandLine | None = None
+            if item.key != key or not isinstance(old, Message | CommandLine):
+                continue
+            if isinstance(old, Message) and isinstance(now, Message):
+                if addressed or old.album:  # only one part of an album need name the bot
+                    new = replace(old, text=now.text, attachments=now.attachments)
+            elif (
+                isinstance(old, CommandLine)
+                and isinstance(now, CommandLine)
+                and old.name == now.name
+            ):
+                new = replace(old, arguments=now.arguments)
+            where = (item.queue, item.lane, item.key)
+            writes: list[Write] = [Withdraw(*where, must=True), SEEN.drop(key)]
+            if new:
+                writes = [Amend(*where, replace(work, payload=new).encode())]
+            if isinstance(old, Message):
+                part = new if isinstance(new, Message) else None
+                writes += await revise_part(self._store, work.origin, old, part)
+                writes += () if new else rewind_cursor(work.origin, old)
+            with suppress(Conflict):  # its turn has just come
+                await self._store.commit(writes)
+                return not new
+        return False
+
+    def redacted(self, payload: P) -> P:
+        """Take the bot's secrets out of a message or a command, before it is stored."""
+        if isinstance(payload, CommandLine):
+            return replace(payload, arguments=self._redact(payload.arguments))
+        if isinstance(payload, Message):
+            quoted = payload.replied_to
+            quoted = quoted and replace(quoted, text=self._redact(quoted.text)[:MAX_TEXT])
+            return replace(payload, text=self._redact(payload.text), replied_to=quoted)
+        return payload
+
+    def _place_in_line(self, work: Work) -> Enqueue:
+        """Let a command skip the line of turns, unless it writes to a session's log."""
+        if isinstance(line := work.payload, CommandLine):
+            command = self._commands.find(line.name)
+            if not (command and command.queued) or line.outside:
+                return work.enqueue("control", control_lane(work.origin), work.origin.key)
+        return queue_up(work)
+
+    def _count(self, work: Work, sent_at: float | None = None) -> Add:
+        """Give the write that conflicts once the sender is past their rate."""
+        # Commands have their own count, so that /stop still works for someone who wrote too much.
+        kind = "messages" if isinstance(work.payload, Message) else "commands"
+        name = f"{kind}/{work.origin.person}"
+        if sent_at and sent_at < time.time() - 60:
+            name += f"/{sent_at // 60:.0f}"  # a backlog arrives faster than it was written
+        return _RATES.add(name, 1, self._per_minute or None)
+
+    async def _queue(self, work: Work, *also: Write) -> object:
+        """Try to queue a platform's message, keeping a shared queue's last places for others."""
+        origin, arrival = work.origin, self._place_in_line(work)
+        if isinstance(part := work.payload, Message) and part.album:
+            also, arrival = (store_part(origin, part), *also), queue_up(work, GATHER_SECONDS)
+        is_private = (
+            origin.operator or origin.delivery.user or (origin.place and origin.place.direct)
+        )
+        if arrival.item.queue == "turn" and not is_private:
+            if_room = replace(arrival, cap=CROWDED)
+            obstacle = await self._try(origin, *also, if_room)
+            if obstacle != if_room or await self._waiting_of(origin) >= OWN_SHARE:
+                return obstacle
+        return await self._try(origin, *also, arrival)
+
+    async def _try(self, origin: Origin, *writes: Write) -> object:
+        """Commit, and note the message as seen. Return the write that stood in the way, if any."""
+        unseen = SEEN.absent(origin.key)
+        try:
+            await self._store.commit([unseen, SEEN.put(origin.key, origin.conversation), *writes])
+        except Conflict as conflict:
+            return (
+                None if conflict.write == unseen else conflict.write
+            )  # a repeat is stored already
+        return None
+
+    async def _waiting(self, conversation: str) -> list[tuple[Item, Work]]:
+        """List what is in a conversation's inbox and has not been begun."""
+        found = []
+        for each in await self._store.queued(conversation):
+            if each.item.queue in ("turn", "control") and not each.begun:
+                with suppress(ValueError):  # a newer release stored it, and the worker reports that
+                    found.append((each.item, Work.decode(each.item.body)))
+        return found
+
+    async def _waiting_of(self, origin: Origin) -> int:
+        waiting = await self._waiting(origin.conversation)
+        return sum(item.queue == "turn" and w.origin.person == origin.person for item, w in waiting)
+
+
 def queue_up(work: Work, delay: float = 0) -> Enqueue:
-    """A turn's place in line: behind its conversation, and its channel's earlier commands."""
+    """Put a turn in line: behind its conversation, and behind its channel's earlier commands."""
     origin = work.origin
     return work.enqueue(
         "turn",
@@ -59,6 +265,13 @@ def control_lane(origin: Origin) -> str:
     return origin.conversation if origin.operator else origin.channel_id
 
 
+def _refusal(origin: Origin, text: str) -> Enqueue:
+    """Queue a refusal in its sender's own lane, so that a flood holds up nobody else."""
+    lane = f"{control_lane(origin)}/{origin.person}"
+    return Work(origin, Refusal(text=text)).enqueue("control", lane, origin.key, cap=MAX_QUEUE)
+
+
+# transitional
 def skip_line(work: Work) -> Enqueue:
     """A place that waits for no turn."""
     return work.enqueue("control", control_lane(work.origin), work.origin.key)
@@ -67,114 +280,8 @@ def skip_line(work: Work) -> Enqueue:
 def count_arrival(work: Work, per_minute: int, sent_at: float | None = None) -> Add:
     """The write that fails once the sender is past `per_minute`, unless that is 0."""
     # Commands have their own count, so that /stop still works for someone who wrote too much.
-    kind = "messages" if isinstance(work.what, Message) else "commands"
+    kind = "messages" if isinstance(work.payload, Message) else "commands"
     key = f"rate/{kind}/{work.origin.person}"
     if sent_at and sent_at < time.time() - 60:
         key += f"/{sent_at // 60:.0f}"  # a backlog arrives faster than it was written
     return Add(key, 1, per_minute or None, ttl=60)
-
-
-async def store_arrival(
-    store: Store,
-    message: Incoming,
-    work: Work,
-    *,
-    queued: bool,
-    per_minute: int,
-    cursors: Sequence[Write],
-    also: Sequence[Write],
-    refused: str = "",
-) -> None:
-    """Unless `queued`, it skips the line of turns. If it is `refused` with a sentence, or past a
-    limit, a refusal is stored instead."""
-    origin, what = work.origin, work.what
-    unseen = Expect(SEEN + origin.key, None)
-    seen = Put(unseen.key, origin.conversation.encode(), WEEK)
-
-    async def attempt(*writes: Write) -> object:
-        """The write that stood in the way, if one did. A repeated delivery counts as stored."""
-        try:
-            await store.commit([unseen, seen, *cursors, *writes])
-        except Conflict as conflict:
-            return None if conflict.write == unseen else conflict.write
-        return None
-
-    streak = f"bot-turns/{origin.conversation}"
-    bots = Add(streak, 1, MAX_BOT_TURNS, ttl=3600) if message.from_bot else Drop(streak)
-    rate = count_arrival(work, per_minute, message.sent_at)
-    counts = [bots, rate] if per_minute else [bots]
-    unread = [*also, *(rewind_cursor(origin, what) if isinstance(what, Message) else ())]
-    obstacle = None
-    if len(message.text) > MAX_TEXT:
-        refused = TOO_LONG
-    if not refused:
-        arrival = queue_up(work) if queued else skip_line(work)
-        if isinstance(what, Message) and what.album:
-            also, arrival = [*also, keep_part(origin, what)], queue_up(work, GATHER_SECONDS)
-        is_shared = queued and not (origin.operator or message.place.direct or origin.delivery.user)
-        first = replace(arrival, cap=CROWDED) if is_shared else arrival
-        obstacle = await attempt(*also, *counts, first)
-        if is_shared and obstacle == first and await _waiting_of(store, origin) < OWN_SHARE:
-            obstacle = await attempt(*also, *counts, arrival)
-        if isinstance(obstacle, Enqueue):
-            refused = QUEUE_FULL if obstacle == arrival else SHARE_TAKEN
-    if refused:
-        obstacle = await attempt(*unread, *counts, _refusal(origin, refused))
-    if obstacle == rate:
-        # Once a minute: an answer to each message of a flood would be a second flood.
-        told = Add(f"{rate.key}/told", 1, limit=1, ttl=60)
-        obstacle = await attempt(*unread, told, _refusal(origin, TOO_FAST.format(per_minute)))
-    if obstacle:
-        logger.info("%s: skipped a message past a limit.", origin.conversation)
-        await attempt(*unread)
-
-
-async def revise(
-    store: Store, conversation: str, key: str, now: Message | CommandLine | None, addressed: bool
-) -> bool:
-    """Make a message that still waits read as it does `now`. If it is gone, no longer `addressed`
-    to the bot, or another kind of request, it is withdrawn and forgotten: then the result is true.
-    """
-    for item, work in await _waiting(store, conversation):
-        old = work.what
-        new: Message | CommandLine | None = None
-        if item.key != key or not isinstance(old, Message | CommandLine):
-            continue
-        if isinstance(old, Message) and isinstance(now, Message):
-            if addressed or old.album:  # only one part of an album need name the bot
-                new = replace(old, text=now.text, attachments=now.attachments)
-        elif isinstance(old, CommandLine) and isinstance(now, CommandLine) and old.name == now.name:
-            new = replace(old, arguments=now.arguments)
-        where = (item.queue, item.lane, item.key)
-        writes: list[Write] = [Withdraw(*where, must=True), Drop(SEEN + key)]
-        if new:
-            writes = [Amend(*where, WORK.encode(replace(work, payload=new)))]
-        if isinstance(old, Message):
-            part = new if isinstance(new, Message) else None
-            writes += await revise_part(store, work.origin, old, part)
-            writes += () if new else rewind_cursor(work.origin, old)
-        with suppress(Conflict):  # its turn has just come
-            await store.commit(writes)
-            return not new
-    return False
-
-
-async def _waiting(store: Queues, conversation: str) -> list[tuple[Item, Work]]:
-    """What is in a conversation's inbox and has not been begun, as far as it can be read."""
-    found = []
-    for each in await store.queued(conversation):
-        if each.item.queue in ("turn", "control") and not each.begun:
-            with suppress(ValueError):  # a newer release stored it, and the worker reports that
-                found.append((each.item, WORK.decode(each.item.body)))
-    return found
-
-
-async def _waiting_of(store: Queues, origin: Origin) -> int:
-    waiting = await _waiting(store, origin.conversation)
-    return sum(item.queue == "turn" and w.origin.person == origin.person for item, w in waiting)
-
-
-def _refusal(origin: Origin, text: str) -> Enqueue:
-    """It waits in its sender's own lane, so that a flood holds up nobody else."""
-    lane = f"{control_lane(origin)}/{origin.person}"
-    return Work(origin, Refusal(text=text)).enqueue("control", lane, origin.key, cap=MAX_QUEUE)

@@ -3,44 +3,57 @@
 The first part to be served takes them all.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from trunkline.agents.log.codec import Codec
 from trunkline.bot.chat.turns.quoting import quote_forwards
 from trunkline.bot.engine.work import WEEK, Message, Origin
-from trunkline.bot.store.protocol import Records, all_records
-from trunkline.bot.store.writes import Drop, Expect, Put, Write
+from trunkline.bot.store.protocol import Lookup, Records, all_records
+from trunkline.bot.store.record import Erase, Record, Stored
+from trunkline.bot.store.writes import Drop, Put, Write
 
 GATHER_SECONDS = 1.0
 """How long a part waits for the others. One that comes later still is a turn of its own."""
 
-_ALBUMS = "album/"
-_PART = Codec[Message](Message)
+
+def _drop_if_theirs(part: Stored[bytes], person: str) -> tuple[Sequence[Write], int]:
+    theirs = part.value and part.name.startswith(f"{person}/")
+    return ([_PARTS.drop(part.name)], 1) if theirs else ([], 0)
+
+
+_PARTS: Record[bytes] = Record("album/", bytes, ttl=3600, erase=Erase(remove=_drop_if_theirs))
+"""Each holds a `Message`, or nothing once a turn has taken it."""
+_MESSAGE = Codec[Message](Message)
 _TAKEN = b""
+RECORDS = (_PARTS,)
 
 
-def keep_part(origin: Origin, part: Message) -> Put:
-    return Put(_key(origin, part), _PART.encode(part), 3600)
+def store_part(origin: Origin, part: Message) -> Put:
+    return _PARTS.put(_name(origin, part), _MESSAGE.encode(part))
 
 
 async def revise_part(
-    records: Records, origin: Origin, old: Message, new: Message | None
+    store: Lookup, origin: Origin, old: Message, new: Message | None
 ) -> list[Write]:
-    """The writes that change or remove a part, unless a turn has taken it."""
-    key = _key(origin, old)
-    if not (old.album and (stored := (await records.get([key])).get(key))):
+    """Give the writes that change or remove a part, unless a turn has taken it."""
+    if not (old.album and (stored := await _PARTS.read(store, _name(origin, old))).value):
         return []
-    return [Expect(key, stored), keep_part(origin, new) if new else Drop(key)]
+    return stored.put(_MESSAGE.encode(new)) if new else stored.drop()
 
 
-async def join(records: Records, origin: Origin, part: Message) -> tuple[Message, list[Put]] | None:
-    """The whole album, and the writes that take its parts. None if an earlier turn took this."""
-    own = _key(origin, part)
-    found = await records.scan(_prefix(origin, part))
+async def join_album(
+    store: Records, origin: Origin, part: Message
+) -> tuple[Message, list[Put]] | None:
+    """Give the whole message, and the writes that take its parts. None if a turn has taken this."""
+    if not part.album:
+        return part, []
+    own = _name(origin, part)
+    found = {each.name: each.value async for each in _PARTS.scan(store, _album(origin, part))}
     if found.get(own) == _TAKEN:
         return None
-    parts = {key: _PART.decode(stored) for key, stored in found.items() if stored} | {own: part}
-    in_order = [parts[key] for key in sorted(parts, key=lambda key: (len(key), key))]
+    parts = {name: _MESSAGE.decode(data) for name, data in found.items() if data} | {own: part}
+    in_order = [parts[name] for name in sorted(parts, key=lambda name: (len(name), name))]
     quotes = list(dict.fromkeys(each.replied_to for each in in_order if each.replied_to))
     whole = replace(
         part,
@@ -49,18 +62,17 @@ async def join(records: Records, origin: Origin, part: Message) -> tuple[Message
         replied_to=quotes[0] if len(quotes) == 1 else None,
         context=quote_forwards(quotes) if len(quotes) > 1 else "",
     )
-    return whole, [Put(key, _TAKEN, WEEK) for key in parts]
+    return whole, [_PARTS.put(name, _TAKEN, WEEK) for name in parts]
 
 
-async def drop_parts(records: Records, person: str) -> list[Drop]:
-    """The writes that remove a person's parts which no turn has taken."""
-    prefix = f"{_ALBUMS}{person}/"
+async def drop_parts(records: Records, person: str) -> list[Drop]:  # transitional
+    prefix = _PARTS.key(f"{person}/")
     return [Drop(prefix + key) async for key, stored in all_records(records, prefix) if stored]
 
 
-def _prefix(origin: Origin, part: Message) -> str:
-    return f"{_ALBUMS}{origin.person}/{part.album}/"
+def _album(origin: Origin, part: Message) -> str:
+    return f"{origin.person}/{part.album}/"
 
 
-def _key(origin: Origin, part: Message) -> str:
-    return _prefix(origin, part) + origin.key
+def _name(origin: Origin, part: Message) -> str:
+    return _album(origin, part) + origin.key

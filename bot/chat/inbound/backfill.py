@@ -1,4 +1,4 @@
-"""Reading what was said while nobody was listening, from a platform's history."""
+"""Reads what was said while nobody was listening, from a platform's history."""
 
 import asyncio
 import logging
@@ -11,13 +11,13 @@ from heapq import nlargest
 
 from trunkline.adapters.errors import PlatformError, Rejected, TryLater
 from trunkline.adapters.messages import Incoming, Place
-from trunkline.agents.log.codec import Codec
 from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.errors import Unavailable
 from trunkline.bot.engine.logs import OutageLog
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.tasks import KeyedLocks
 from trunkline.bot.store.protocol import Store, all_records
+from trunkline.bot.store.record import KEEP, Record
 from trunkline.bot.store.writes import Put
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 ACTIVE_SECONDS = 3 * 86400
 """A channel or thread is read if the bot was addressed there this recently."""
 OLDEST_SECONDS = 86400
-"""An older message is not answered. Telegram keeps its updates as long."""
+"""An older message is not answered."""
 MAX_PLACES = 1000
 MAX_MESSAGES = 5000
 """For one channel or thread, chatter included."""
@@ -35,36 +35,39 @@ _RETRY_SECONDS = 4
 
 @dataclass(frozen=True, slots=True)
 class _Cursor:
-    """The newest stored message of one channel or thread."""
+    """Points at the newest stored message of one channel or thread."""
 
     place: Place
     after: str
     at: float = field(default_factory=time.time)
 
 
-_CURSOR = Codec[_Cursor](_Cursor)
+_CURSORS = Record("cursor/", _Cursor, ttl=ACTIVE_SECONDS, erase=KEEP)
+RECORDS = (_CURSORS,)
 
 
 class Backfill:
-    """After a gap, places are read one at a time, behind live traffic. A place with a new live
-    message is read at once, so that its conversation stays in order."""
+    """Reads one platform's active places after a gap, one at a time and behind live traffic.
+
+    A place with a new live message is read at once, so that its conversation stays in order.
+    """
 
     def __init__(
         self,
         platform: Platform,
         store: Store,
         take: Callable[[Incoming], Awaitable[None]],
-        complain: OutageLog,
+        outages: OutageLog,
     ) -> None:
         self._platform = platform
         self._store = store
         self._take = take
-        self._prefix = f"cursor/{platform.name}/"
+        self._prefix = f"{platform.name}/"
         self._read: set[str] | None = None
         """The places that have been read since the gap. None if there is no gap."""
         self._gap = asyncio.Event()
         self._places = KeyedLocks()
-        self._complain = complain
+        self._outages = outages
 
     def mind_gap(self) -> None:
         if self._platform.adapter.traits.has_history:
@@ -72,7 +75,7 @@ class Backfill:
             self._gap.set()
 
     def cursors(self, place: Place) -> list[Put]:
-        """The writes that note a message as stored. They wait while earlier ones may be unread."""
+        """Give the writes that note a message as stored, unless earlier ones may be unread."""
         if not (self._platform.adapter.traits.has_history and place.message) or place.ticket:
             return []
         # A message that opens a thread was said in the channel, and is followed in the thread.
@@ -80,8 +83,7 @@ class Backfill:
         places = [replace(place, thread=None), place] if opened else [place]
         unread = self._read is not None and self._key(places[0]) not in self._read
         return [
-            Put(self._key(each), _CURSOR.encode(_Cursor(each, place.message)), ACTIVE_SECONDS)
-            for each in places[unread:]
+            _CURSORS.put(self._key(each), _Cursor(each, place.message)) for each in places[unread:]
         ]
 
     async def before(self, message: Incoming) -> None:
@@ -114,7 +116,7 @@ class Backfill:
                 self._read = None
 
     async def _read_all(self, read: set[str]) -> None:
-        """Wait out an outage. A place that fails goes last, so that it holds up no other."""
+        """Read every active place, through any outage. One that fails goes last."""
         backoff, failures = Backoff(longest=30), Counter[str]()
         passes = 2  # a missed message may open a thread with more in it
         while passes and read is self._read:
@@ -129,20 +131,20 @@ class Backfill:
             except (PlatformError, Unavailable) as error:
                 failures[key] += 1
                 if not (isinstance(error, TryLater) and error.retry_after):
-                    self._complain(error)
+                    self._outages(error)
                 await backoff.wait(error)
 
     async def _active_places(self) -> list[str]:
-        """The keys of the cursors, newest first."""
+        """List the cursors' names, newest first."""
         ages = {}
-        async for key, stored in all_records(self._store, self._prefix):
+        async for key, stored in all_records(self._store, _CURSORS.key(self._prefix)):
             ages[self._prefix + key] = 0.0
             with suppress(ValueError):  # `_catch_up` reports it
-                ages[self._prefix + key] = _CURSOR.decode(stored).at
+                ages[self._prefix + key] = _CURSORS.decode(stored).at
         return nlargest(MAX_PLACES, ages, key=ages.__getitem__)
 
     async def _keep_pace(self) -> None:
-        """Half of the limit is left for the threads that people's new messages are in."""
+        """Wait, so as to leave half of the rate limit for the threads of new messages."""
         platform = self._platform
         if platform.rate_limit and (pace := platform.adapter.traits.read_pace):
             key, calls = f"{platform.name}/backfill", max(pace.calls // 2, 1)
@@ -163,15 +165,15 @@ class Backfill:
         async with self._places(key):
             if key in read:
                 return
-            if stored := await self._store.get([key]):
-                try:
-                    await self._take_history(_CURSOR.decode(stored[key]))
-                except Rejected as error:
-                    logger.warning("Missed messages cannot be read: %s", error)
-                except (PlatformError, Unavailable):
-                    raise
-                except Exception:  # such as a cursor that a newer release wrote
-                    logger.exception("Missed messages cannot be read from %s.", key)
+            try:
+                if cursor := await _CURSORS.get(self._store, key):
+                    await self._take_history(cursor)
+            except Rejected as error:
+                logger.warning("Missed messages cannot be read: %s", error)
+            except (PlatformError, Unavailable):
+                raise
+            except Exception:  # such as a cursor that a newer release wrote
+                logger.exception("Missed messages cannot be read from %s.", _CURSORS.key(key))
             read.add(key)
 
     async def _take_history(self, cursor: _Cursor) -> None:

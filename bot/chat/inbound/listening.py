@@ -1,4 +1,4 @@
-"""Who listens to each platform: every replica, or one at a time under a lease."""
+"""Listens to each platform: on every replica, or on one at a time under a lease."""
 
 import asyncio
 import logging
@@ -17,7 +17,10 @@ logger = logging.getLogger(__name__)
 
 
 class Listeners:
-    """The role of a platform's one listener is an item that never finishes."""
+    """Keeps the adapters receiving.
+
+    Where a platform allows one listener, that role is an item which never finishes.
+    """
 
     def __init__(self, inboxes: Mapping[str, PlatformInbox], store: Writer) -> None:
         self._inboxes = inboxes
@@ -52,7 +55,7 @@ class Listeners:
         await job.postpone(0, attempted=False)
 
     def holds(self, name: str) -> bool:
-        """Whether this replica is one that should be hearing that platform now."""
+        """Say whether this replica should be listening to that platform now."""
         return bool(self._listening[name])
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Keeping track of what a conversation has missed in its thread, so that only that is read."""
+"""Remembers who talks in each thread, what the bot has read of it, and which groups have moved."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -7,42 +7,38 @@ from trunkline.adapters.messages import Incoming, Place
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.work import Message, Origin
 from trunkline.bot.store.protocol import Lookup
+from trunkline.bot.store.record import KEEP, Record
 from trunkline.bot.store.writes import Drop, Put
-
-
-def note_move(platform: Platform, old: str, new: str) -> Put:
-    return Put(_key(platform, new), old.encode())
-
-
-async def with_former(records: Lookup, platform: Platform, place: Place) -> Place:
-    """The place, with the ID that its group had before, if it has moved."""
-    if place.direct or not platform.adapter.traits.groups_move:
-        return place
-    for old in (await records.get([_key(platform, place.channel)])).values():
-        return replace(place, former=old.decode())
-    return place
-
-
-def _key(platform: Platform, channel: str) -> str:
-    return f"moved/{platform.name}/{channel}"
-
 
 FOLLOW_SECONDS = 30 * 86400
 CROWD = "*"
-"""The company of a thread in which more than one person has spoken since the bot was called."""
+
+COMPANY = Record("company/", str, ttl=FOLLOW_SECONDS, erase=KEEP)
+"""Who has spoken in a thread since the bot was called there: one person, or `CROWD`."""
+_NEWEST = Record("newest/", str, ttl=FOLLOW_SECONDS, erase=KEEP)
+"""A thread's newest message, or nothing if that was not for the bot."""
+_LAST_READ = Record("heard/", str, ttl=FOLLOW_SECONDS, erase=KEEP)
+"""The last message of a thread that a conversation has read."""
+_MOVES = Record("moved/", str, erase=KEEP)
+"""The ID that a group had before it moved."""
+RECORDS = (COMPANY, _NEWEST, _LAST_READ, _MOVES)
+
+
+def thread_name(adapter: str, place: Place) -> str:
+    return f"{adapter}/{place.channel}/{place.thread}"
 
 
 def company_key(adapter: str, place: Place) -> str:
-    return f"company/{adapter}/{place.channel}/{place.thread}"
+    return COMPANY.key(thread_name(adapter, place))
 
 
 def never_alone(adapter: str, place: Place) -> Put:
-    """The write that makes a thread everybody's from the start, as a hook's is."""
-    return Put(company_key(adapter, place), CROWD.encode(), FOLLOW_SECONDS)
+    """Give the write that makes a thread everybody's from the start."""
+    return COMPANY.put(thread_name(adapter, place), CROWD)
 
 
 def follow(company: str | None, message: Incoming, setting: bool | None) -> tuple[bool, str | None]:
-    """Whether to answer, and the thread's company afterwards: None, one person or `CROWD`."""
+    """Decide whether to answer a message in a thread, and give the thread's company after it."""
     sender, mentioned = message.sender, message.mentioned
     if setting is False or (message.in_topic and setting is None):
         return mentioned, company
@@ -55,45 +51,62 @@ def follow(company: str | None, message: Incoming, setting: bool | None) -> tupl
 
 @dataclass(frozen=True, slots=True)
 class ThreadCursor:
-    """The records of a thread's newest message, and of the last one that a conversation heard."""
+    """Tracks what a conversation has missed in its thread, so that only that is read."""
 
     message: str
-    newest: str
-    heard: str
+    thread: str
+    reader: str
 
     @classmethod
     def of(cls, origin: Origin) -> "ThreadCursor":
         place = origin.place
         assert place
-        newest = f"newest/{origin.adapter}/{place.channel}/{place.thread}"
-        return cls(place.message or "", newest, f"heard/{origin.conversation}/{place.thread}")
+        reader = f"{origin.conversation}/{place.thread}"
+        return cls(place.message or "", thread_name(origin.adapter, place), reader)
+
+    @property
+    def keys(self) -> list[str]:
+        """The records that its methods take as `found`."""
+        return [_NEWEST.key(self.thread), _LAST_READ.key(self.reader)]
 
     def missed_after(self, found: Mapping[str, bytes]) -> str | None:
-        """The message after which others have spoken: empty for the start, None if nobody has."""
-        heard = found.get(self.heard)
-        if heard is None:
+        """Give the message after which others spoke: empty for the start, None if nobody has."""
+        last = _LAST_READ.find(found, self.reader).value
+        if last is None:
             return ""
-        return None if heard == found.get(self.newest) else heard.decode()
+        return None if last == _NEWEST.find(found, self.thread).value else last
 
-    def hear(self, *, is_newest: bool) -> list[Put]:
-        heard = self.message.encode()
+    def advance(self, *, is_newest: bool) -> list[Put]:
         return [
-            Put(self.newest, heard if is_newest else b"", FOLLOW_SECONDS),
-            Put(self.heard, heard, FOLLOW_SECONDS),
+            _NEWEST.put(self.thread, self.message if is_newest else ""),
+            _LAST_READ.put(self.reader, self.message),
         ]
 
     def miss(self, found: Mapping[str, bytes]) -> list[Put]:
-        """Chatter costs one write, and only in a thread where it follows something heard."""
-        return [Put(self.newest, b"", FOLLOW_SECONDS)] if found.get(self.newest) else []
+        """Note a message that is not for the bot. Only the first of a run costs a write."""
+        return [_NEWEST.put(self.thread, "")] if _NEWEST.find(found, self.thread).value else []
 
 
 def rewind_cursor(origin: Origin, message: Message) -> list[Put | Drop]:
-    """For a message that starts no turn, or could not read its thread: what it would have read
-    is left for the next."""
+    """Leave for the next message what this one should have read, but did not."""
     place = origin.place
     if not (place and place.thread) or place.direct:
         return []
-    heard = ThreadCursor.of(origin).heard
+    reader = ThreadCursor.of(origin).reader
     if message.missed_after:
-        return [Put(heard, message.missed_after.encode(), FOLLOW_SECONDS)]
-    return [Drop(heard)] if message.missed_after == "" or place.thread == place.message else []
+        return [_LAST_READ.put(reader, message.missed_after)]
+    from_start = message.missed_after == "" or place.thread == place.message
+    return [_LAST_READ.drop(reader)] if from_start else []
+
+
+def note_move(platform: Platform, old: str, new: str) -> Put:
+    """Give the write by which a group keeps its conversations, bindings, budget and access."""
+    return _MOVES.put(f"{platform.name}/{new}", old)
+
+
+async def with_former(store: Lookup, platform: Platform, place: Place) -> Place:
+    """Add to a place the ID that its group had before, if it has moved."""
+    if place.direct or not platform.adapter.traits.groups_move:
+        return place
+    old = await _MOVES.get(store, f"{platform.name}/{place.channel}")
+    return replace(place, former=old) if old else place

@@ -1,1 +1,1 @@
-"""Running an agent for an inbox item, and showing its answer as it grows."""
+"""Runs an agent for an inbox item, and shows its answer. Start at `turn.py`."""

@@ -1,4 +1,4 @@
-"""A turn's answer in a chat: previews while it grows, and then its final form."""
+"""Shows a turn's answer in a chat: previews while it grows, and then its final form."""
 
 import asyncio
 import json
@@ -38,12 +38,14 @@ def final_text(state: State) -> str:
 
 
 def _closed(text: str) -> str:
-    """A text that was cut off inside a code block must not swallow what follows it."""
+    """Close a code block that was cut off, so that it does not swallow what follows."""
     fences = sum(line.lstrip().startswith("```") for line in text.splitlines())
     return f"{text}\n```" if fences % 2 else text
 
 
 class Answer:
+    """Follows one turn's events, and makes its posts."""
+
     def __init__(self, turn: Turn, job: Job, origin: Origin, platform: Platform) -> None:
         self.title = ""
         self._turn = turn
@@ -55,7 +57,7 @@ class Answer:
         self._running: dict[tuple[str, str], str] = {}
         self._activity: list[str] = []
 
-    def hear(self, session: str, event: Event) -> None:
+    def on_event(self, session: str, event: Event) -> None:
         match event:
             case ThinkingDelta():
                 return
@@ -74,7 +76,8 @@ class Answer:
         usage, answer = self._turn.usage, self._turn.state.progress.answer
         model = answer.model if answer else self._turn.seat.models[0].info.name
         ended = self._turn.state.ended
-        bound = "at most " if ended and ended.status == "cancelled" else ""  # it never heard
+        # A call that was cancelled never reported what it used.
+        bound = "at most " if ended and ended.status == "cancelled" else ""
         footer = f"{model} · {bound}{usage.input_tokens:,} in, {usage.output_tokens:,} out"
         cost = "cost unknown" if usage.cost is None else show(usage.cost)
         return Post(text=text, activity=tuple(self._activity), footer=f"{footer} · {cost}")

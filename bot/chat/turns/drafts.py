@@ -1,28 +1,43 @@
-"""Sharing the text that a model is still writing, with whoever follows it from another process."""
+"""Shares the text that a model is still writing with whoever follows it from another process."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from trunkline.agents.turn import Turn
+from trunkline.bindings.delivery import SessionId
 from trunkline.bot.engine.logs import OutageLog
 from trunkline.bot.errors import StoreError
-from trunkline.bot.store.protocol import Store, all_records
-from trunkline.bot.store.writes import Put
+from trunkline.bot.store.protocol import Lookup, Store
+from trunkline.bot.store.record import KEEP, SWEEP, Record
 
-FOLLOWED = "followed/"
-"""The conversations that somebody follows. Nothing is written for the others."""
-DRAFTS = "draft/"
-"""The length of a session's log, a space, and the text since then."""
 DRAFT_SECONDS = 10
+FOLLOWERS = Record("followed/", bytes, ttl=DRAFT_SECONDS, erase=KEEP)
+"""The conversations that somebody follows. Nothing is written for the others."""
+_DRAFTS = Record("draft/", str, ttl=DRAFT_SECONDS, erase=SWEEP)
+"""The length of a session's log, a space, and the text since then."""
+RECORDS = (FOLLOWERS, _DRAFTS)
+FOLLOWED, DRAFTS = FOLLOWERS.prefix, _DRAFTS.prefix  # transitional
 
 _EVERY_SECONDS = 0.1
 _DRAFT_CHARACTERS = 100_000
 
 
+async def read_drafts(store: Lookup, sessions: Sequence[str]) -> dict[str, tuple[int, str]]:
+    """For each session that has a draft, give the length of its log and the text since then."""
+    found, drafts = await store.get([_DRAFTS.key(session) for session in sessions]), {}
+    for session in sessions:
+        if draft := _DRAFTS.find(found, session).value:
+            length, _, text = draft.partition(" ")
+            drafts[session] = int(length), text
+    return drafts
+
+
 class Drafts:
-    def __init__(self, store: Store, complain: OutageLog) -> None:
-        self._complain = complain
+    """Stores the drafts of this process's running turns, several times a second."""
+
+    def __init__(self, store: Store, outages: OutageLog) -> None:
+        self._outages = outages
         self._store = store
         self._turns: dict[str, Turn] = {}
         self._running = asyncio.Event()
@@ -45,25 +60,23 @@ class Drafts:
             try:
                 await self._publish()
             except StoreError as error:
-                self._complain(error)
+                self._outages(error)
 
     async def _publish(self) -> None:
-        followed = {name async for name, _ in all_records(self._store, FOLLOWED)}
+        followed = {each.name async for each in FOLLOWERS.scan(self._store)}
         if not followed:
             return
-        turns = [turn for name, turn in self._turns.items() if name.partition("@")[0] in followed]
+        turns = [
+            t for id, t in self._turns.items() if str(SessionId.parse(id).delivery) in followed
+        ]
         for turn in turns:
             turns += turn.children
         writes = [
-            Put(
-                DRAFTS + turn.journal.log.id,
-                f"{turn.state.length} {''.join(turn.draft)[:_DRAFT_CHARACTERS]}".encode(
-                    errors="replace"
-                ),
-                DRAFT_SECONDS,
+            _DRAFTS.put(
+                t.journal.log.id, f"{t.state.length} {''.join(t.draft)[:_DRAFT_CHARACTERS]}"
             )
-            for turn in turns
-            if turn.draft
+            for t in turns
+            if t.draft
         ]
         if writes:
             await self._store.commit(writes)

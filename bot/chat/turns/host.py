@@ -1,6 +1,7 @@
-"""Setting a turn up: who answers, with what, and what the kernel may ask of the bot."""
+"""Sets a turn up: who answers, with what, and what the kernel may ask of the bot."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -8,90 +9,146 @@ from pathlib import Path
 from trunkline.agents.agent import Agent
 from trunkline.agents.events import Event
 from trunkline.agents.log.entries import Ask, Asked, Responded, ToolFinished, ToolStarted
-from trunkline.agents.log.journal import Journal
+from trunkline.agents.log.journal import Journal, MemoryLog
 from trunkline.agents.models.catalog import ready
+from trunkline.agents.models.protocol import JsonObject
 from trunkline.agents.schemas import schema_check
 from trunkline.agents.tools.tool import ToolError
-from trunkline.agents.turn import Assignment, Goal, Turn
+from trunkline.agents.turn import Assignment, Goal, Toolkit, Turn
 from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.kinds import AGENT, MODEL
 from trunkline.bindings.levels import Position
-from trunkline.bot.chat.turns.guarding import guard_call
+from trunkline.bot.chat.declarations.decorators import Guard, PendingCall, pass_guards
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.work import WEEK, Origin, Task, Work
 from trunkline.bot.errors import Conflict, Refused
+from trunkline.bot.services.approvals import Approvals
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.binding_editor import locked_by
 from trunkline.bot.services.budgets.meter import BudgetMeter
+from trunkline.bot.services.events import Events, InSession
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions import Setup
-from trunkline.bot.store.writes import Add
+from trunkline.bot.store.record import KEEP, Record
+
+_SUBAGENTS = Record("tasks/", int, ttl=WEEK, erase=KEEP)
+"""How many subagents each message has started, by its origin's key."""
+RECORDS = (_SUBAGENTS,)
 
 
-def remote_cwd(parts: Services, origin: Origin, cwd: Path) -> Path:
-    """A toolserver keeps channels apart under its own root, as the workspace does here."""
-    workspace, home = parts.config.workspace, parts.choices.home(origin.delivery)
-    if origin.options.cwd:
-        return Path()
-    return (cwd if cwd.is_relative_to(workspace) else home).relative_to(workspace)
+@dataclass(frozen=True, slots=True)
+class Workplace:
+    """Says where a session's agents work, and how an operator has set the session up."""
+
+    cwd: Path = Path()
+    """The conversation's directory on this machine."""
+    setup: Setup = field(default_factory=Setup)
+
+
+class Assigner:
+    """Gives an agent its models and its place to work.
+
+    It raises `Refused` unless the person may, at this moment, use what is bound there.
+    """
+
+    def __init__(self, services: Services) -> None:
+        self._access = services.access
+        self._agents = services.toolkit.agents
+        self._bindings = services.bindings
+        self._catalog = services.catalog
+        self._executors = services.executors
+        self._workspace = services.config.workspace
+
+    async def for_session(self, origin: Origin, session: str) -> tuple[Assignment, Workplace]:
+        now = await self._bindings.at(_position(session), origin.options)
+        for kind, resolution in now.resolved.items():
+            if (lock := resolution.lock) and lock.stale:
+                raise Refused(
+                    f"The {kind.name} is {locked_by(lock)}, to {lock.binding.value}, which no "
+                    "longer exists. An owner has to change that."
+                )
+        assert now.definition  # only a stale lock names an agent that does not exist
+        workplace = Workplace(now.cwd, now.setup)
+        return await self._assign(origin, workplace, now.definition, now.model), workplace
+
+    async def for_task(self, origin: Origin, task: Task) -> tuple[Assignment, Workplace]:
+        now = await self._bindings.at(_position(task.session), origin.options)
+        if not {task.agent, task.parent} <= self._agents.keys():
+            raise Refused(f"The agent {task.agent} or {task.parent} no longer exists.")
+        workplace = Workplace(Path(task.cwd), now.setup)
+        subagent, parent = self._agents[task.agent], self._agents[task.parent]
+        return await self.for_subagent(origin, workplace, subagent, parent), workplace
+
+    async def for_subagent(
+        self, origin: Origin, workplace: Workplace, subagent: Agent, parent: Agent
+    ) -> Assignment:
+        model, _ = await self._bindings.subagent_model(subagent.name, parent.name)
+        # A subagent works where its parent does, unless its own file says otherwise.
+        placed = replace(subagent, toolserver=subagent.toolserver or parent.toolserver)
+        return await self._assign(origin, workplace, placed, model)
+
+    async def for_the_bot(self, agent: str, model: str) -> Assignment:
+        """Assign a model that the config chose, so that no person's role has a say in it."""
+        first, *fallbacks = self._catalog.chain(model)
+        models, here = [await ready(first), *fallbacks], self._executors[None]
+        return Assignment(agent=Agent(name=agent), models=models, executor=here, cwd=Path())
+
+    def remote_cwd(self, origin: Origin, cwd: Path) -> Path:
+        """Give a directory's path under a toolserver's root, which keeps channels apart too."""
+        if origin.options.cwd:
+            return Path()
+        inside = (
+            cwd if cwd.is_relative_to(self._workspace) else self._bindings.home(origin.delivery)
+        )
+        return inside.relative_to(self._workspace)
+
+    async def _assign(
+        self, origin: Origin, workplace: Workplace, agent: Agent, model: str
+    ) -> Assignment:
+        """Check the person's role, and leave out the fallback models that it does not reach."""
+        access, bindings = self._access, self._bindings
+        for kind, name in ((AGENT, agent.name), (MODEL, model)):
+            if (role := bindings.role(kind, name)) != "member":
+                deed = f"use the {kind.name} {bindings.label(kind, name)}"
+                await access.require(origin, role, deed)
+        if agent.role != bindings.role(AGENT, agent.name):  # it is an earlier revision
+            await access.require(origin, agent.role, f"use the agent {agent.name}")
+        first, *fallbacks = self._catalog.chain(model)
+        models = [await ready(first)]
+        for each in fallbacks:
+            role = bindings.role(MODEL, each.info.name)
+            if role == "member" or await access.has(origin, role):
+                models.append(each)
+        return Assignment(
+            agent=agent,
+            models=models,
+            executor=self._executors[agent.toolserver],
+            cwd=self.remote_cwd(origin, workplace.cwd) if agent.toolserver else workplace.cwd,
+            env=workplace.setup.env,
+        )
+
+
+def _position(session: str) -> Position:
+    id = SessionId.parse(session)
+    return Position(id.delivery, id.number)
 
 
 @dataclass(slots=True)
 class TurnHost:
-    """The bot, as the turns of one job see it."""
+    """Does what the kernel asks of the bot, for one job's turn and its subagents."""
 
-    parts: Services
     job: Job
     origin: Origin
     meter: BudgetMeter
+    _workplace: Workplace
+    _assigner: Assigner
+    _approvals: Approvals
+    _events: Events
+    parts: Services  # transitional
     on_event: Callable[[str, Event], None] | None = None
-    cwd: Path = Path()
-    """The conversation's directory on this machine."""
-    setup: Setup = field(default_factory=Setup)
     was_answered: bool = False
-    """Whether a model has answered any of them."""
+    """Whether a model has answered in this job."""
     _running: set[tuple[str, str]] = field(default_factory=set)
-
-    async def turn(self, journal: Journal, task: Task | None = None) -> Turn:
-        """Raises `Refused` unless the person may, at this moment, use what is bound there."""
-        parts, origin, options = self.parts, self.origin, self.origin.options
-        kit, goal = parts.kit, Goal()
-        ancestors: tuple[Agent, ...] = ()
-        if task:
-            parent = SessionId.parse(task.session)
-            self.setup = (
-                await parts.choices.at(Position(parent.delivery, parent.number), options)
-            ).setup
-            if not {task.agent, task.parent} <= kit.agents.keys():
-                raise Refused(f"The agent {task.agent} or {task.parent} no longer exists.")
-            self.cwd, ancestors = Path(task.cwd), (kit.agents[task.parent],)
-            seat = await self._subagent_seat(kit.agents[task.agent], task.parent)
-        else:
-            seat = await self._bound_seat(SessionId.parse(journal.log.id))
-            check = None if options.schema is None else schema_check(options.schema)
-            goal = Goal(schema=options.schema, check=check, until_exit=options.until_exit)
-        if parts.config.tables.mcp:
-            kit = replace(kit, tools={**kit.tools, "mcp": await parts.mcp.tools()})
-        if parts.plugins.before_tool:
-            kit = replace(kit, guard=partial(guard_call, parts, self.job, origin))
-        if options.tools is not None:
-            kit = replace(kit, only=options.tools)
-        if not origin.place:
-            kit = replace(kit, tools={**kit.tools, "chat": (), "files": ()})
-        settings = parts.config.adapters.get(origin.adapter)
-        return Turn(
-            journal=journal,
-            seat=seat,
-            kit=kit,
-            host=self,
-            meter=self.meter,
-            person=origin.person,
-            platform=settings.platform if settings else origin.adapter,
-            goal=goal,
-            thinking=None if task else options.thinking or self.setup.thinking,
-            approve_all=options.approve_all,
-            ancestors=ancestors,
-        )
 
     def emit(self, session: str, event: Event) -> None:
         match event:
@@ -105,10 +162,12 @@ class TurnHost:
                 self.was_answered = True
         if self.on_event:
             self.on_event(session, event)
-        self.parts.tell(session, event)
+        self._events.emit(InSession(session, event))
 
     async def seat(self, subagent: Agent, parent: Turn) -> Assignment:
-        find = partial(self._subagent_seat, subagent, parent.agent.name, parent.seat)
+        find = partial(
+            self._assigner.for_subagent, self.origin, self._workplace, subagent, parent.agent
+        )
         try:
             return await self.job.retry_while_unavailable(find)
         except Refused as refusal:
@@ -117,15 +176,13 @@ class TurnHost:
 
     async def ask(self, ask: Ask) -> None:
         try:
-            await self.job.retry_while_unavailable(
-                partial(self.parts.approvals.route, self.origin, ask)
-            )
+            await self.job.retry_while_unavailable(partial(self._approvals.route, self.origin, ask))
         except ToolError:
             self.job.add(audited(self.origin, "refuse", f"{ask.tool}, with nobody to approve it"))
             raise
 
     async def count_task(self, limit: int) -> bool:
-        count = Add(f"tasks/{self.origin.key}", 1, limit, WEEK)
+        count = _SUBAGENTS.add(self.origin.key, 1, limit)
         try:
             await self.job.commit(count)
         except Conflict as conflict:
@@ -140,54 +197,114 @@ class TurnHost:
             session=session,
             agent=subagent.name,
             parent=parent.agent.name,
-            cwd=str(self.cwd),
+            cwd=str(self._workplace.cwd),
             prompt=prompt,
         )
         self.job.add(Work(self.origin, task).enqueue("turn", session, session))
         return True
 
-    async def _seat_for(self, agent: Agent, model: str) -> Assignment:
-        """A model's role is checked for its fallbacks too: those out of reach are left out."""
-        parts, origin, choices = self.parts, self.origin, self.parts.choices
-        for kind, name in ((AGENT, agent.name), (MODEL, model)):
-            if (role := choices.role(kind, name)) != "member":
-                deed = f"use the {kind.name} {choices.label(kind, name)}"
-                await parts.access.require(origin, role, deed)
-        if agent.role != choices.role(AGENT, agent.name):  # it is an earlier revision
-            await parts.access.require(origin, agent.role, f"use the agent {agent.name}")
-        first, *fallbacks = parts.catalog.chain(model)
-        models = [await ready(first)]
-        for each in fallbacks:
-            role = choices.role(MODEL, each.info.name)
-            if role == "member" or await parts.access.has(origin, role):
-                models.append(each)
-        cwd = remote_cwd(parts, origin, self.cwd) if agent.toolserver else self.cwd
-        return Assignment(
-            agent=agent,
-            models=models,
-            executor=parts.executors[agent.toolserver],
-            cwd=cwd,
-            env=self.setup.env,
+
+class Hosts:
+    """Makes the kernel's `Turn` for a job, with a host that charges it to the session."""
+
+    def __init__(self, services: Services, guards: Sequence[Guard[PendingCall]] = ()) -> None:
+        self._access = services.access
+        self._adapters = services.config.adapters
+        self._approvals = services.approvals
+        self._assigner = Assigner(services)
+        self._budgets = services.budgets
+        self._events = services.events
+        self._guards = guards
+        self._parts = services  # transitional
+        self._kit = services.toolkit
+        self._mcp = services.mcp if services.config.tables.mcp else None
+
+    async def turn(
+        self, job: Job, origin: Origin, journal: Journal, task: Task | None = None
+    ) -> tuple[Turn, TurnHost]:
+        """Set up the session's own agent, or a background task's. It may raise `Refused`."""
+        options, session, goal = origin.options, journal.log.id, Goal()
+        if task:
+            assignment, workplace = await self._assigner.for_task(origin, task)
+        else:
+            assignment, workplace = await self._assigner.for_session(origin, session)
+            check = None if options.schema is None else schema_check(options.schema)
+            goal = Goal(schema=options.schema, check=check, until_exit=options.until_exit)
+        host = self._host(job, origin, session, workplace)
+        settings = self._adapters.get(origin.adapter)
+        turn = Turn(
+            journal=journal,
+            seat=assignment,
+            ancestors=(self._kit.agents[task.parent],) if task else (),
+            kit=await self._toolkit(job, origin),
+            host=host,
+            meter=host.meter,
+            person=origin.person,
+            platform=settings.platform if settings else origin.adapter,
+            goal=goal,
+            thinking=None if task else options.thinking or workplace.setup.thinking,
+            approve_all=options.approve_all,
+        )
+        return turn, host
+
+    async def side_turn(
+        self, job: Job, origin: Origin, session: str, *, agent: str, model: str
+    ) -> Turn:
+        """Set up a model call of the bot's own, which the session pays for but does not log."""
+        host = self._host(job, origin, session, Workplace())
+        return Turn(
+            journal=await Journal.open(MemoryLog(id=session)),
+            seat=await self._assigner.for_the_bot(agent, model),
+            kit=self._kit,
+            host=host,
+            meter=host.meter,
+            person=origin.person,
         )
 
-    async def _bound_seat(self, session: SessionId) -> Assignment:
-        position = Position(session.delivery, session.number)
-        now = await self.parts.choices.at(position, self.origin.options)
-        for kind, resolution in now.resolved.items():
-            if (lock := resolution.lock) and lock.stale:
-                raise Refused(
-                    f"The {kind.name} is {locked_by(lock)}, to {lock.binding.value}, which no "
-                    "longer exists. An owner has to change that."
-                )
-        self.cwd, self.setup = now.cwd, now.setup
-        assert now.definition  # only a stale lock names an agent that does not exist
-        return await self._seat_for(now.definition, now.model)
+    def _host(self, job: Job, origin: Origin, session: str, workplace: Workplace) -> TurnHost:
+        meter = BudgetMeter(self._budgets, job, origin, session)
+        return TurnHost(
+            job,
+            origin,
+            meter,
+            workplace,
+            self._assigner,
+            self._approvals,
+            self._events,
+            self._parts,
+        )
 
-    async def _subagent_seat(
-        self, subagent: Agent, parent: str, beside: Assignment | None = None
-    ) -> Assignment:
-        model, _ = await self.parts.choices.subagent_model(subagent.name, parent)
-        # A subagent works where its parent does, unless its own file says otherwise.
-        above = beside.agent if beside else self.parts.kit.agents[parent]
-        placed = replace(subagent, toolserver=subagent.toolserver or above.toolserver)
-        return await self._seat_for(placed, model)
+    async def _toolkit(self, job: Job, origin: Origin) -> Toolkit:
+        kit = self._kit
+        if self._mcp:
+            kit = replace(kit, tools={**kit.tools, "mcp": await self._mcp.tools()})
+        if self._guards:
+            kit = replace(kit, guard=partial(self._guard, job, origin))
+        if origin.options.tools is not None:
+            kit = replace(kit, only=origin.options.tools)
+        if not origin.place:  # these groups need a chat
+            kit = replace(kit, tools={**kit.tools, "chat": (), "files": ()})
+        return kit
+
+    async def _guard(
+        self, job: Job, origin: Origin, agent: str, tool: str, arguments: JsonObject
+    ) -> None:
+        """Show a tool call to the `before_tool` guards. A veto goes to the model."""
+        role = await job.retry_while_unavailable(partial(self._access.role, origin))
+        pending = PendingCall(
+            tool=tool,
+            arguments=deepcopy(arguments),
+            agent=agent,
+            person=origin.person,
+            role=role or "member",
+            conversation=origin.conversation,
+        )
+        try:
+            await pass_guards(self._guards, pending)
+        except Refused as refusal:
+            job.add(audited(origin, "refuse", self._kit.redact(f"{tool}: {refusal}")))
+            raise ToolError(f"This call was refused, and did not run. {refusal}") from None
+
+
+def remote_cwd(parts: Services, origin: Origin, cwd: Path) -> Path:  # transitional
+    return Assigner(parts).remote_cwd(origin, cwd)

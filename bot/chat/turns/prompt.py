@@ -1,7 +1,7 @@
-"""A person's message, with its files and its context, becomes the entry that opens a turn."""
+"""Makes a person's message, with its files and its context, into the entry that opens a turn."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,18 +10,17 @@ from trunkline.adapters.markdown import code_block
 from trunkline.adapters.messages import Attachment
 from trunkline.agents import media
 from trunkline.agents.log.entries import Warned
+from trunkline.agents.log.fold import State
 from trunkline.agents.models.protocol import ModelInfo
 from trunkline.agents.tools.tool import File, ToolError
 from trunkline.agents.turn import Turn
 from trunkline.bot.chat.inbound.threads import rewind_cursor
-from trunkline.bot.chat.turns.host import TurnHost
-from trunkline.bot.chat.turns.quoting import Context, read_context
+from trunkline.bot.chat.turns.quoting import Quotations, read_quotations
+from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.platforms import Platform
-from trunkline.bot.engine.work import WEEK, Message
+from trunkline.bot.engine.work import WEEK, Message, Origin
 from trunkline.bot.errors import BadCommand
-from trunkline.bot.features.hooks.pending_notifications import tell_untold
-from trunkline.bot.features.memory import recall
-from trunkline.bot.features.titles import entitle, first_words
+from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions import LAST_TURNS
 from trunkline.bot.store.writes import Put
 
@@ -30,25 +29,92 @@ MAX_FILES = 10
 MAX_TEXT = 100_000
 _ENCODINGS = ["utf-8", "cp1252"]
 """What editors and spreadsheets save with no byte-order mark, in the order in which to try them."""
+_CALLED = "(They called you by name, and said nothing more.)"
+_FORWARDED = "(They passed that message on to you, and added nothing.)"
+
+GiveContext = Callable[[Job, Origin, State], Awaitable[str]]
+"""A feature's `context`."""
+OnFirstMessage = Callable[[Job, Origin, str, str], str]
+"""A feature's `on_first_message`."""
+
+
+class Prompts:
+    """Writes new messages into their sessions' logs."""
+
+    def __init__(
+        self,
+        services: Services,
+        context: Sequence[GiveContext],
+        on_first_message: Sequence[OnFirstMessage],
+    ) -> None:
+        self._access = services.access
+        self._platforms = services.platforms
+        self._redact = services.redact
+        self._context = context
+        self._on_first_message = on_first_message
+
+    async def write(self, job: Job, origin: Origin, message: Message, turn: Turn) -> str:
+        """Begin the turn with the message. For a session's first, return a name for its thread."""
+        platform, place, said = self._platforms.get(origin.adapter), origin.place, message.text
+        context = [await give(job, origin, turn.state) for give in self._context]
+        context.append(message.context)
+        quoted = Quotations()
+        if platform and place:
+            await platform.until_connected()
+            said = await platform.adapter.readable(place, said)
+            quoted = await read_quotations(platform.adapter, place, message, turn)
+            context += map(self._redact, quoted.sections)
+            context += (f"[{warning}]" for warning in quoted.warnings)
+
+        attached = await _fetch(message.attachments, platform, turn.seat.models[0].info)
+        text = "\n\n".join(filter(None, [said, *map(self._redact, attached.texts)]))
+        if not (text or attached.files):
+            if attached.warnings:
+                raise BadCommand(" ".join(attached.warnings))
+            forwarded = (message.replied_to or message.context) and place and place.direct
+            text = _FORWARDED if forwarded else _CALLED
+        shared = place and not (place.direct or origin.delivery.user)
+        speaker = await self._access.name(origin) if shared else ""
+
+        session, names = turn.journal.log.id, []
+        topic = message.title or said or ", ".join(each.name for each in message.attachments)
+        if topic and not turn.state.history:
+            names = [each(job, origin, session, topic) for each in self._on_first_message]
+        turn.begin(
+            "\n\n".join([text, *(f"[{warning}]" for warning in attached.warnings)]),
+            media=(*message.media, *turn.keep(attached.files)),
+            speaker=speaker,
+            key=origin.key,
+            context="\n\n".join(filter(None, context)),
+        )
+        for warning in (*quoted.warnings, *attached.warnings):
+            turn.record(Warned(text=warning))
+        if quoted.unread:
+            job.add(*rewind_cursor(origin, message))
+        job.add(Put(LAST_TURNS + session, origin.key.encode(), WEEK))
+        return next(filter(None, names), "")
 
 
 @dataclass(slots=True)
-class Attached:
+class _Attached:
     files: list[File] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 def weigh(attachments: Sequence[Attachment]) -> int:
-    """The bytes that `fetch` is likely to hold."""
+    """Estimate the bytes that these files will take in memory."""
     return sum(min(each.size or media.MAX_BYTES, MAX_BYTES) for each in attachments[:MAX_FILES])
 
 
-async def fetch(
+async def _fetch(
     attachments: Sequence[Attachment], platform: Platform | None, model: ModelInfo
-) -> Attached:
-    """With no platform, the attachments are files that whoever runs the CLI has named."""
-    attached, room = Attached(), min(MAX_TEXT, model.context)
+) -> _Attached:
+    """Read each file into what the model can take, or into a warning that says why not.
+
+    With no platform, they are files on this machine that the operator has named.
+    """
+    attached, room = _Attached(), min(MAX_TEXT, model.context)
     for number, attachment in enumerate(attachments, 1):
         name = attachment.name
         try:
@@ -91,52 +157,3 @@ def _text(data: bytes, room: int) -> str:
     if len(text) > room:
         raise ToolError(f"It has {len(text):,} characters, and there is room for {room:,}.")
     return text
-
-
-_CALLED = "(They called you by name, and said nothing more.)"
-_FORWARDED = "(They passed that message on to you, and added nothing.)"
-
-
-async def open_turn(turn: Turn, host: TurnHost, message: Message) -> str:
-    """Returns the session's title if this is its first message."""
-    parts, origin, session = host.parts, host.origin, turn.journal.log.id
-    platform, place, said = parts.platforms.get(origin.adapter), origin.place, message.text
-    tables = parts.config.tables
-    context = [
-        await recall(host.job, origin, turn.state),
-        await tell_untold(host.job, tables.hooks, origin, tables.bot.timezone),
-        message.context,
-    ]
-    read = Context()
-    if platform and place:
-        await platform.until_connected()
-        said = await platform.adapter.readable(place, said)
-        read = await read_context(platform.adapter, place, message, turn)
-        context += map(parts.kit.redact, read.sections)
-        context += (f"[{warning}]" for warning in read.warnings)
-    attached = await fetch(message.attachments, platform, turn.seat.models[0].info)
-    text = "\n\n".join(filter(None, [said, *map(parts.kit.redact, attached.texts)]))
-    if not (text or attached.files):
-        if attached.warnings:
-            raise BadCommand(" ".join(attached.warnings))
-        forwarded = (message.replied_to or message.context) and place and place.direct
-        text = _FORWARDED if forwarded else _CALLED
-    shared = place and not (place.direct or origin.delivery.user)
-    speaker = await parts.access.name(origin) if shared else ""
-    names = ", ".join(each.name for each in message.attachments)
-    topic = "" if turn.state.history else message.title or said or names
-    if topic:
-        host.job.add(*entitle(parts, origin, session, topic))
-    turn.begin(
-        "\n\n".join([text, *(f"[{warning}]" for warning in attached.warnings)]),
-        media=(*message.media, *turn.keep(attached.files)),
-        speaker=speaker,
-        key=origin.key,
-        context="\n\n".join(filter(None, context)),
-    )
-    for warning in (*read.warnings, *attached.warnings):
-        turn.record(Warned(text=warning))
-    if read.unread:
-        host.job.add(*rewind_cursor(origin, message))
-    host.job.add(Put(LAST_TURNS + session, origin.key.encode(), WEEK))
-    return first_words(topic)

@@ -1,12 +1,15 @@
-"""One inbox item through one turn: open its session, run the loop, and store the answer."""
+"""Runs one turn for an inbox item: a short opening for each cause, and then one common path.
+
+The lease's mark records that the item has entered the log, so a retry does not add it twice.
+"""
 
 import time
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 
 from trunkline.agents.attempts import Outage
 from trunkline.agents.log import entries as e
-from trunkline.agents.log.codec import Codec
 from trunkline.agents.log.fold import State
 from trunkline.agents.log.journal import Journal
 from trunkline.agents.loop import advance, stop
@@ -17,260 +20,342 @@ from trunkline.agents.tools.task import report
 from trunkline.agents.turn import Turn
 from trunkline.bindings.backoff import pause_after
 from trunkline.bindings.delivery import SessionId
-from trunkline.bot.chat.inbound import albums
+from trunkline.bot.chat.declarations.decorators import PendingMessage, pass_guards
+from trunkline.bot.chat.declarations.plugins import Plugins
+from trunkline.bot.chat.inbound.albums import join_album
 from trunkline.bot.chat.turns.answer import Answer, final_text
-from trunkline.bot.chat.turns.guarding import guard_message
-from trunkline.bot.chat.turns.host import TurnHost
-from trunkline.bot.chat.turns.prompt import open_turn, weigh
+from trunkline.bot.chat.turns.drafts import Drafts
+from trunkline.bot.chat.turns.host import Hosts, TurnHost
+from trunkline.bot.chat.turns.prompt import GiveContext, OnFirstMessage, Prompts, weigh
 from trunkline.bot.engine import logs
 from trunkline.bot.engine.job import Job, Stopped
 from trunkline.bot.engine.posts import Post, plain, reply
 from trunkline.bot.engine.tasks import alongside
-from trunkline.bot.engine.work import WORK, Message, Origin, Resume, Task, Wake, Work
+from trunkline.bot.engine.work import Message, Origin, Resume, Task, Wake, Work
 from trunkline.bot.errors import BadCommand, Refused
 from trunkline.bot.services.audit import audited
-from trunkline.bot.services.budgets.meter import BudgetMeter
+from trunkline.bot.services.events import InSession, LogStored
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.session_editor import awaited_subagents, cancel_subagent
 from trunkline.bot.services.sessions import StoredLog, keep
-from trunkline.bot.store.writes import Finish, Mark, Put
+from trunkline.bot.store.record import KEEP, Record
+from trunkline.bot.store.writes import Enqueue, Finish, Mark
 
 MAX_WAKES = 5
 OUTAGE_SECONDS = 300
 """How long a turn in a chat waits for a provider that is overloaded or down."""
 _TOO_LATE = "That call had been cancelled before the decision came, so it did not run."
-
-Cause = Message | Resume | Task | Wake
+_TOO_MANY_WAKES = (
+    f"Background tasks have woken me {MAX_WAKES} times in a row, which is the limit. "
+    "Write to me to go on."
+)
 
 
 @dataclass(slots=True)
 class _Wait:
-    """An item's wait for a provider. It is stored, as any process may make the next attempt."""
+    """Counts an item's wait for a provider. It is stored, as any process may try next."""
 
     since: float = field(default_factory=time.time)
     failures: int = 0
 
 
-_WAIT = Codec[_Wait](_Wait)
+_WAITS = Record("outage/", _Wait, ttl=2 * OUTAGE_SECONDS, erase=KEEP)
+RECORDS = (_WAITS,)
 
 
-class TurnJob:
-    """Runs one turn for an inbox item.
+@dataclass(slots=True)
+class _Opening:
+    """Tells the common path how a turn starts. Each cause fills in what it needs."""
 
-    The lease's mark records that the item has entered the log, so a retry does not add it twice.
-    """
+    job: Job
+    origin: Origin
+    log: StoredLog
+    journal: Journal
+    begun: bool
+    """Whether an earlier attempt has put the cause in the log."""
 
-    def __init__(self, parts: Services, job: Job, origin: Origin, cause: Cause) -> None:
-        self._parts = parts
-        self._job = job
-        self._origin = origin
-        self._cause = cause
-        self._task = cause.task if isinstance(cause, Resume) else None
-        if isinstance(cause, Task):
-            self._task = cause
-        self._platform = parts.platforms.get(origin.adapter)
-        self._begun = bool(job.lease.mark)
-        self._is_answer = False
-        self._album_taken: list[Put] = []
-        self._wait_key = f"outage/{job.lease.number}"
+    prompt: Callable[[Turn], Awaitable[str]] | None = None
+    """Begins a new turn, and returns a name for its thread or nothing."""
+    entry: e.Decided | e.TaskFinished | None = None
+    """Carries on a turn that was waiting for it."""
+    file_bytes: int = 0
+    """The memory that the prompt's files will take."""
+    sender_waits: bool = False
+    """Whether it is a new message, whose sender the runner has just checked and can refuse."""
+    task: Task | None = None
+    """The background task that the turn belongs to. It answers its parent, and not the chat."""
+    ending: tuple[e.Status, str] | None = None
+    """How the turn ends, if no model is to be called."""
+    silent: bool = False
 
-    async def serve(self) -> None:
-        parts, job, origin, cause = self._parts, self._job, self._origin, self._cause
-        if isinstance(cause, Message) and cause.album and not self._begun:
-            if not (joined := await albums.join(parts.store, origin, cause)):
-                return await job.finish()
-            cause, self._album_taken = joined
-            self._cause = cause
-        if parts.plugins.before_message and isinstance(cause, Message) and not self._begun:
-            await guard_message(parts, origin, cause)
-        session = job.lease.mark or cause.session
-        if not session:
-            number = await parts.sessions.current(origin.conversation)
-            session = f"{origin.conversation}@{number}"
-        logs.session.set(session)
-        log = StoredLog(session, parts.sessions, job)
-        journal = await Journal.open(log)
-        if isinstance(cause, Resume) and self._is_void(journal.state, cause):
+
+class Turns:
+    """Opens a turn for each of its causes, and hands it to the common path."""
+
+    def __init__(
+        self,
+        services: Services,
+        plugins: Plugins,
+        *,
+        context: Sequence[GiveContext] = (),
+        on_first_message: Sequence[OnFirstMessage] = (),
+    ) -> None:
+        self.drafts = Drafts(services.store, services.outages)
+        self._access = services.access
+        self._approvals = services.approvals
+        self._guards = plugins.before_message
+        self._sessions = services.sessions
+        self._store = services.store
+        self._prompts = Prompts(services, context, on_first_message)
+        self._path = _CommonPath(services, Hosts(services, plugins.before_tool), self.drafts)
+
+    async def on_message(self, job: Job, origin: Origin, message: Message) -> None:
+        if job.lease.mark:
+            return await self._path.run(await self._open(job, origin, job.lease.mark))
+        if not (joined := await join_album(self._store, origin, message)):
+            return await job.finish()  # an earlier turn took this part
+        message, parts_taken = joined
+        await self._pass_guards(origin, message)
+
+        async def prompt(turn: Turn) -> str:
+            name = await self._prompts.write(job, origin, message, turn)
+            job.add(*parts_taken)
+            return name
+
+        opening = await self._open(job, origin, message.session)
+        opening.prompt, opening.sender_waits = prompt, True
+        opening.file_bytes = weigh(message.attachments)
+        if await self._answers_question(job, origin, message, opening.journal.state):
+            return await self._on_answer(opening, message)
+        await self._path.run(opening)
+
+    async def _on_answer(self, opening: _Opening, message: Message) -> None:
+        """Log the answer's files, if it has any. The decision that it has queued does the rest."""
+        if not message.attachments:
+            done = Result(status="completed")
+            return await opening.job.finish(*keep(opening.origin, opening.log.id, done))
+        opening.ending = ("suspended", "")
+        await self._path.run(opening)
+
+    async def on_decision(self, job: Job, origin: Origin, resume: Resume) -> None:
+        opening = await self._open(job, origin, resume.session)
+        waiting = (ask.id for ask in opening.journal.state.asks)
+        if not opening.begun and resume.decision.ask not in waiting:
             notice = reply(origin, job.lease.item.key, Post(text=_TOO_LATE))
-            return await job.finish(*(notice if cause.decision.approved else ()))
-        if isinstance(cause, Wake) and not (
-            self._begun or cause.result.child in journal.state.background
-        ):
+            return await job.finish(*(notice if resume.decision.approved else ()))
+        opening.entry, opening.task = resume.decision, resume.task
+        if resume.stop:
+            opening.ending = ("cancelled", "Stopped.")
+        await self._path.run(opening)
+
+    async def on_task(self, job: Job, origin: Origin, task: Task) -> None:
+        async def prompt(turn: Turn) -> str:
+            turn.begin(task.prompt)
+            return ""
+
+        opening = await self._open(job, origin, task.session)
+        opening.prompt, opening.task = prompt, task
+        await self._path.run(opening)
+
+    async def on_task_result(self, job: Job, origin: Origin, wake: Wake) -> None:
+        opening = await self._open(job, origin, wake.session)
+        if not opening.begun and wake.result.child not in opening.journal.state.background:
             job.discard()  # the session was reverted or deleted since the task began
             return await job.finish()
-        if isinstance(cause, Message):
-            self._is_answer = await self._answer_question(journal.state, cause)
-            if self._is_answer and not cause.attachments:
-                return await job.finish(*keep(origin, session, Result(status="completed")))
-        children = awaited_subagents(journal.state)
-        host = TurnHost(parts, job, origin, BudgetMeter(parts.budgets, job, origin, session))
-        try:
-            await self._admit()
-            turn = await host.turn(journal, self._task)
-        except (Refused, ModelError) as refusal:
-            if isinstance(cause, Message) and not self._begun:
-                raise
-            await self._abandon(journal, f"I cannot carry on for {origin.person}. {refusal}")
-            post, usage = Post(text=final_text(journal.state)), NO_USAGE
-        else:
-            wait = await self._earlier_wait()
-            turn.patience = self._patience(wait or _Wait())
-            try:
-                post, usage = await self._run(turn, host), turn.usage
-            except Outage as outage:
-                return await self._wait_out(outage, None if host.was_answered else wait)
-            children -= {SessionId.parse(each.journal.log.id).path[-1] for each in turn.children}
-        for child in sorted(children - awaited_subagents(journal.state)):
-            await cancel_subagent(log.child(child))
-        result = result_of(journal.state, usage)
-        await self._deliver(journal, post, result)
-        parts.tell(session, result)
-        for hear in parts.turn_watchers:
-            hear(session, journal.state.length, result)
-        log.close()
+        opening.entry = wake.result
+        if wake.result.status == "cancelled":
+            opening.ending, opening.silent = ("cancelled", "Stopped."), True
+        elif origin.wakes > MAX_WAKES:
+            opening.ending = ("failed", _TOO_MANY_WAKES)
+        await self._path.run(opening)
 
-    def _is_void(self, state: State, resume: Resume) -> bool:
-        """Whether it is a decision for a call that has been cancelled since."""
-        return not self._begun and resume.decision.ask not in (ask.id for ask in state.asks)
+    async def _open(self, job: Job, origin: Origin, session: str | None) -> _Opening:
+        """Read a session's log: by default, that of the conversation's current session."""
+        if not session:
+            session = str(
+                SessionId(origin.delivery, await self._sessions.current(origin.conversation))
+            )
+        logs.session.set(session)
+        log = StoredLog(session, self._sessions, job)
+        return _Opening(job, origin, log, await Journal.open(log), begun=bool(job.lease.mark))
 
-    async def _answer_question(self, state: State, message: Message) -> bool:
-        """The next message of the person who was asked a question is its answer."""
-        origin, approvals = self._origin, self._parts.approvals
+    async def _pass_guards(self, origin: Origin, message: Message) -> None:
+        if self._guards:
+            pending = PendingMessage(
+                text=message.text,
+                files=(*(a.name for a in message.attachments), *(m.name for m in message.media)),
+                person=origin.person,
+                role=await self._access.role(origin) or "member",
+                conversation=origin.conversation,
+            )
+            await pass_guards(self._guards, pending)
+
+    async def _answers_question(
+        self, job: Job, origin: Origin, message: Message, state: State
+    ) -> bool:
+        """If its sender was asked a question before writing it, add the message as the answer."""
         may_wait = state.background or any(ask.type == "question" for ask in state.asks)
-        if self._begun or not may_wait or not (message.text or message.attachments):
+        if not may_wait or not (message.text or message.attachments):
             return False
-        if origin.trigger:  # a schedule's prompt is its creator's, but answers nothing
+        if origin.trigger:  # a prompt that runs in a person's name answers nothing for them
             return False
-        written = WORK.decode(self._job.lease.item.body).at
-        for request in await approvals.waiting():
+        written = Work.decode(job.lease.item.body).at
+        for request in await self._approvals.waiting():
             asked = (request.origin.conversation, request.origin.person)
             theirs = asked == (origin.conversation, origin.person)
             if theirs and request.ask.type == "question" and request.at < written:
                 text = message.text or "They answered with a file."
                 with suppress(BadCommand):  # it has just expired
-                    writes = await approvals.decide(origin, request, approved=True, text=text)
-                    self._job.add(*writes)
+                    job.add(
+                        *await self._approvals.decide(origin, request, approved=True, text=text)
+                    )
                     return True
         return False
 
-    async def _admit(self) -> None:
-        is_new = isinstance(self._cause, Message) and not self._begun  # the runner has admitted it
-        if not is_new and not await self._parts.access.has(self._origin, "member"):
+
+class _CommonPath:
+    """Takes an opened turn to its end: checks the person, runs the loop, and stores the answer."""
+
+    def __init__(self, services: Services, hosts: Hosts, drafts: Drafts) -> None:
+        self._access = services.access
+        self._approvals = services.approvals
+        self._events = services.events
+        self._platforms = services.platforms
+        self._store = services.store
+        self._longest_wait = min(OUTAGE_SECONDS, services.config.tables.limits.turn_seconds)
+        self._hosts = hosts
+        self._drafts = drafts
+
+    async def run(self, opening: _Opening) -> None:
+        job, origin, journal, log = opening.job, opening.origin, opening.journal, opening.log
+        subagents = awaited_subagents(journal.state)
+        try:
+            await self._check_person(opening)
+            turn, host = await self._hosts.turn(job, origin, journal, opening.task)
+        except (Refused, ModelError) as refusal:
+            if opening.sender_waits:
+                raise
+            _abandon(opening, f"I cannot carry on for {origin.person}. {refusal}")
+            post, usage = Post(text=final_text(journal.state)), NO_USAGE
+        else:
+            wait = await _WAITS.get(self._store, str(job.lease.number)) if opening.begun else None
+            turn.patience = self._patience(origin, wait or _Wait())
+            try:
+                post, usage = await self._answer(opening, turn, host), turn.usage
+            except Outage as outage:
+                return await self._wait_out(opening, outage, None if host.was_answered else wait)
+            subagents -= {SessionId.parse(each.journal.log.id).path[-1] for each in turn.children}
+        for orphan in sorted(subagents - awaited_subagents(journal.state)):
+            await cancel_subagent(log.child(orphan))
+        result = result_of(journal.state, usage)
+        await self._deliver(opening, post, result)
+        self._events.emit(InSession(log.id, result))
+        self._events.emit(LogStored(log.id, journal.state.length, result))
+        log.close()
+
+    async def _check_person(self, opening: _Opening) -> None:
+        """Refuse to go on for someone who has lost their access, or has left the chat."""
+        if opening.sender_waits:
+            return
+        if not await self._access.has(opening.origin, "member"):
             raise Refused("They no longer have access to this bot.")
-        is_later = not isinstance(self._cause, Message) and not self._begun
-        if is_later and not await self._parts.access.is_present(self._origin):
+        if not (opening.begun or await self._access.is_present(opening.origin)):
             raise Refused("They are no longer in this chat.")
 
-    async def _run(self, turn: Turn, host: TurnHost) -> Post:
-        job, cause = self._job, self._cause
-        answer = None
-        if self._platform and not self._task:
-            answer = Answer(turn, job, self._origin, self._platform)
-            host.on_event = answer.hear
-        async with alongside(answer.grow(self._parts.store)) if answer else nullcontext():
-            if not self._begun:
-                files = cause.attachments if isinstance(cause, Message) else ()
-                async with turn.kit.room.hold(weigh(files)):
-                    await self._begin(turn, host, answer)
-                    if files and not self._is_answer:  # an answer is one commit with its decision
-                        await turn.journal.log.flush()  # which takes the files out of memory
-            try:
-                if ending := self._ending():
-                    stop(turn, *ending)
-                else:
-                    with self._parts.drafts.sharing(turn):
-                        async with job.until_stopped():
-                            await advance(turn)
-            except Stopped:
-                if turn.state.running or turn.state.step:
-                    stop(turn)
-        if not self._task:  # nobody reads a task's log, so the turn that it wakes gives these
+    async def _answer(self, opening: _Opening, turn: Turn, host: TurnHost) -> Post:
+        """Log the cause and run the loop, with previews in the chat. Return the final post."""
+        job, origin, answer = opening.job, opening.origin, None
+        if not opening.task and (platform := self._platforms.get(origin.adapter)):
+            answer = Answer(turn, job, origin, platform)
+            host.on_event = answer.on_event
+        async with alongside(answer.grow(self._store)) if answer else nullcontext():
+            name = "" if opening.begun else await _log_cause(opening, turn)
+            if answer:
+                answer.title = name
+            if job.doomed:
+                stop(turn, "failed", job.doomed)
+            elif opening.ending:
+                stop(turn, *opening.ending)
+            else:
+                await self._advance(job, turn)
+        if not opening.task:  # nobody reads a task's log, so the turn that it wakes gives these
             for warning in await host.meter.warnings():
                 turn.record(e.Warned(text=warning))
-        post = answer.final() if answer else Post(text="")
         host.on_event = None  # a cycle, which would leave the whole turn to the collector
-        quiet = isinstance(cause, Wake) and cause.result.status == "cancelled"
-        return Post(text="") if quiet else post
+        return answer.final() if answer and not opening.silent else Post(text="")
 
-    async def _earlier_wait(self) -> _Wait | None:
-        found = await self._parts.store.get([self._wait_key]) if self._begun else None
-        return _WAIT.decode(found[self._wait_key]) if found else None
+    async def _advance(self, job: Job, turn: Turn) -> None:
+        try:
+            with self._drafts.sharing(turn):
+                async with job.until_stopped():
+                    await advance(turn)
+        except Stopped:
+            if turn.state.running or turn.state.step:
+                stop(turn)
 
-    def _patience(self, wait: _Wait) -> float:
-        """The seconds that are left of a wait. A program that waits for the result gets none."""
-        most = min(OUTAGE_SECONDS, self._parts.config.tables.limits.turn_seconds)
-        return max(wait.since + most - time.time(), 0) if self._origin.place else 0
+    async def _deliver(self, opening: _Opening, post: Post, result: Result) -> None:
+        """Commit the end of the turn, its answer and all that follows from it, in one step."""
+        job, origin, task = opening.job, opening.origin, opening.task
+        state, session, cards = opening.journal.state, opening.log.id, []
+        if state.asks:
+            cards = await self._approvals.open(origin, state.asks, session, task)
+        if task:
+            job.add(*_wake_parent(origin, task, state))
+        else:
+            job.add(*reply(origin, job.lease.item.key, post), *keep(origin, session, result))
+        # A card must not follow a stop. The item is then served again, and ends as stopped.
+        await (job.end_unless_stopped(*cards, Finish()) if cards else job.finish())
 
-    async def _wait_out(self, outage: Outage, wait: _Wait | None) -> None:
+    def _patience(self, origin: Origin, wait: _Wait) -> float:
+        """Give the seconds that are left of a wait. A caller who is not in a chat gets none."""
+        return max(wait.since + self._longest_wait - time.time(), 0) if origin.place else 0
+
+    async def _wait_out(self, opening: _Opening, outage: Outage, wait: _Wait | None) -> None:
         """Give the slot back. The turn carries on from its log when the item is next claimed."""
+        job, origin = opening.job, opening.origin
         if not wait:
             wait = _Wait()
             notice = plain(f"{outage} I will keep trying for a few minutes. Say /stop to cancel.")
             # Under one key for the message, however many of its background tasks have to wait.
-            self._job.add(*reply(self._origin, f"{self._origin.key}/outage", notice))
+            job.add(*reply(origin, f"{origin.key}/outage", notice))
         wait.failures += 1
         pause = max(pause_after(wait.failures, first=2, longest=20), outage.retry_after)
-        self._job.add(Put(self._wait_key, _WAIT.encode(wait), 2 * OUTAGE_SECONDS))
-        await self._job.postpone(min(pause, self._patience(wait)), attempted=False)
+        job.add(_WAITS.put(str(job.lease.number), wait))
+        await job.postpone(min(pause, self._patience(origin, wait)), attempted=False)
 
-    async def _begin(self, turn: Turn, host: TurnHost, answer: Answer | None) -> None:
-        match self._cause:
-            case Message() as message:
-                title = await open_turn(turn, host, message)
-                if answer:
-                    answer.title = title
-            case Task(prompt=prompt):
-                turn.begin(prompt)
-            case Resume(decision=entry) | Wake(result=entry):
-                turn.record(entry)
-        self._job.add(Mark(turn.journal.log.id), *self._album_taken)
 
-    def _ending(self) -> tuple[e.Status, str] | None:
-        """Why no model is to be called for this item, if none is."""
-        if self._job.doomed:
-            return "failed", self._job.doomed
-        match self._cause:
-            case Resume(stop=True) | Wake(result=e.TaskFinished(status="cancelled")):
-                return "cancelled", "Stopped."
-            case Message() if self._is_answer:  # its files are in the log before the answer is
-                return "suspended", ""
-            case Wake() if self._origin.wakes > MAX_WAKES:
-                return "failed", (
-                    f"Background tasks have woken me {MAX_WAKES} times in a row, which is the "
-                    "limit. Write to me to go on."
-                )
-        return None
+async def _log_cause(opening: _Opening, turn: Turn) -> str:
+    """Put what caused the turn in its log, and mark the lease. Return a name for the thread."""
+    async with turn.kit.room.hold(opening.file_bytes):
+        name = await opening.prompt(turn) if opening.prompt else ""
+        if opening.entry:
+            turn.record(opening.entry)
+        opening.job.add(Mark(opening.log.id))
+        if opening.file_bytes and not opening.ending:  # an answer is one commit with its decision
+            await opening.log.flush()  # which takes the files out of memory
+    return name
 
-    async def _abandon(self, journal: Journal, reason: str) -> None:
-        """The turn may not go on, but its session must not be left waiting."""
-        if not self._begun:
-            match self._cause:
-                case Resume(decision=entry) | Wake(result=entry):
-                    journal.add(entry)
-        journal.add(e.TurnEnded(status="failed", reason=reason))
-        self._job.add(audited(self._origin, "refuse", reason))
 
-    async def _deliver(self, journal: Journal, post: Post, outcome: Result) -> None:
-        """The end of the turn, its answer and all that follows from it are one commit."""
-        origin, state, task, job = self._origin, journal.state, self._task, self._job
-        cards = []
-        if state.asks:
-            cards = await self._parts.approvals.open(origin, state.asks, journal.log.id, task)
-        assert state.ended
-        if not task:
-            job.add(
-                *reply(origin, job.lease.item.key, post), *keep(origin, journal.log.id, outcome)
-            )
-        elif state.ended.status != "suspended":
-            child = SessionId.parse(task.session)
-            result = e.TaskFinished(
-                child=child.path[-1],
-                agent=task.agent,
-                status=state.ended.status,
-                text=report(state)[:30_000],
-            )
-            wake = Wake(session=str(replace(child, path=())), result=result)
-            work = Work(replace(origin, wakes=origin.wakes + 1), wake)
-            job.add(work.enqueue("turn", origin.conversation, f"wake/{task.session}"))
-        # A card must not follow a stop. The item is then served again, and ends as stopped.
-        await (job.end_unless_stopped(*cards, Finish()) if cards else job.finish())
+def _abandon(opening: _Opening, reason: str) -> None:
+    """End a turn that may not go on, so that its session is not left waiting."""
+    if opening.entry and not opening.begun:
+        opening.journal.add(opening.entry)
+    opening.journal.add(e.TurnEnded(status="failed", reason=reason))
+    opening.job.add(audited(opening.origin, "refuse", reason))
+
+
+def _wake_parent(origin: Origin, task: Task, state: State) -> list[Enqueue]:
+    """Queue a background task's result for its parent, unless the task waits for a person."""
+    assert state.ended
+    if state.ended.status == "suspended":
+        return []
+    child = SessionId.parse(task.session)
+    result = e.TaskFinished(
+        child=child.path[-1],
+        agent=task.agent,
+        status=state.ended.status,
+        text=report(state)[:30_000],
+    )
+    wake = Wake(session=str(replace(child, path=())), result=result)
+    work = Work(replace(origin, wakes=origin.wakes + 1), wake)
+    return [work.enqueue("turn", origin.conversation, f"wake/{task.session}")]

@@ -9,8 +9,8 @@ from pydantic import Field
 from trunkline.agents.asks import decision, own_decision
 from trunkline.agents.tools.tool import Tool, ToolError, tool
 from trunkline.agents.turn import CallContext
+from trunkline.bot.chat.tools import Caller as TurnHost
 from trunkline.bot.chat.tools import commit_afresh, for_a_person
-from trunkline.bot.chat.turns.host import TurnHost
 from trunkline.bot.features.schedules import changes
 from trunkline.bot.features.schedules.timing import read_timing, show
 
