@@ -13,7 +13,7 @@ from trunkline.bindings.errors import ConfigError
 from trunkline.bot.chat.declarations.arguments import read_arguments
 from trunkline.bot.chat.declarations.decorators import (
     YIELDS,
-    Broke,
+    CallFailed,
     CommandContext,
     DeclaredCommand,
     call_within,
@@ -82,8 +82,8 @@ class DeclaredCommands:
             answer = await call_within(
                 declared.timeout, partial(declared.function, **arguments), name
             )
-        except Broke as broke:
-            raise BadCommand(f"{name} {broke}. The bot's log has more.") from None
+        except CallFailed as failure:
+            raise BadCommand(f"{name} {failure}. The bot's log has more.") from None
         text = "" if answer is None else self._redact(_as_markdown(answer, name))
         return Post(text=text.encode(errors="replace").decode() if text.strip() else "Done.")
 

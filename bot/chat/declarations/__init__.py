@@ -1,1 +1,1 @@
-"""What people add to a bot: plugins, commands and guards, and agent and skill files."""
+"""Reads what a bot's author adds in Python: plugins, commands and guards."""

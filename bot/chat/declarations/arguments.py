@@ -1,4 +1,4 @@
-"""Reading a function's typed arguments from what a person types after a command. Pure."""
+"""Reads a function's typed arguments from what a person types after a command."""
 
 import inspect
 import re
@@ -32,7 +32,7 @@ class _Word:
 
 
 class Parameter:
-    """One that is keyword-only is an option, `--name VALUE`, or if it is a `bool` a switch."""
+    """Reads one parameter. A keyword-only one is an option, `--name VALUE`, or a `bool` switch."""
 
     def __init__(self, declared: inspect.Parameter, hint: Any, command: str) -> None:
         self.name, self.default = declared.name, declared.default
@@ -79,7 +79,7 @@ class Parameter:
 
 
 def read_arguments(parameters: Sequence[Parameter], line: str) -> dict[str, object]:
-    """A last parameter of type `str` takes the rest of the line, and a `list` each word of it."""
+    """Give each parameter its value. A last `str` or `list` takes the rest of the line."""
     if len(line) > _LONGEST:
         raise BadCommand(f"That is too long: the limit is {_LONGEST:,} characters.")
     options = {each.flag: each for each in parameters if each.is_option}
@@ -122,7 +122,7 @@ def _words(line: str) -> Iterator[_Word]:
 
 
 def _rest(line: str, words: Sequence[_Word]) -> str:
-    """These words as they were typed, without any options among them."""
+    """Join these words as they were typed, without any options among them."""
     text, end = "", words[0].start
     for word in words:
         gap = line[end : word.start]
@@ -132,7 +132,7 @@ def _rest(line: str, words: Sequence[_Word]) -> str:
 
 
 def _bare(hint: Any) -> Any:
-    """The type without its `Annotated` and its `| None`."""
+    """Strip a type of its `Annotated` and its `| None`."""
     if get_origin(hint) is Annotated:
         return _bare(get_args(hint)[0])
     kinds = [each for each in get_args(hint) if each is not NoneType]

@@ -1,4 +1,4 @@
-"""`@command`, which makes a chat command of a typed function."""
+"""Defines `@command`, `@before_message` and `@before_tool`, and calls their functions safely."""
 
 import asyncio
 import inspect
@@ -20,43 +20,15 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-class Broke(Exception):
-    """The function raised, or ran out of time. The log has the details."""
-
-
-def is_generator(function: object) -> bool:
-    """Whether calling it would run none of its body."""
-    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
-
-
-async def call_within(seconds: float, call: partial[object], subject: str) -> object:
-    """Run it, in a thread unless it is async. It raises only `Refused` and `Broke`."""
-    try:
-        async with asyncio.timeout(seconds) as limit:
-            is_async = inspect.iscoroutinefunction(call)
-            value = call() if is_async else await detached(call, name=subject)
-            return await value if inspect.isawaitable(value) else value
-    except Refused as refusal:
-        raise Refused(str(refusal).strip() or "That is not allowed.") from None
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
-        # One that calls sys.exit, or awaits something cancelled, must not take us with it.
-        if (task := asyncio.current_task()) and task.cancelling():
-            raise
-        if limit.expired():
-            logger.error("%s did not finish in %g s.", subject, seconds)
-            raise Broke(f"did not finish in {seconds:g} s") from None
-        logger.exception("%s failed.", subject)
-        raise Broke(f"failed with {type(error).__name__}") from None
-
-
 Function = Callable[..., Any]
 
+GUARD_SECONDS = 10
 YIELDS = "is a generator, but a command has one reply. Join what it yields, and return that."
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CommandContext:
-    """Who gave a command, and where. A command gets it through a parameter of this type."""
+    """Says who gave a command, and where. A command gets it through a parameter of this type."""
 
     person: str
     """Such as `slack:U01`."""
@@ -78,7 +50,7 @@ class DeclaredCommand:
     wants_context: tuple[str, ...]
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
-        """So that a tool, another command or a test can still call the function."""
+        """Call the function, as a tool, another command or a test may."""
         return self.function(*arguments, **named)
 
     @property
@@ -157,14 +129,12 @@ def _read_signature(function: Function, name: str) -> tuple[list[Parameter], lis
     return parameters, wants_context
 
 
-GUARD_SECONDS = 10
-
 Check = Callable[[T], object]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PendingMessage:
-    """A message that an agent is about to read."""
+    """Describes a message that an agent is about to read."""
 
     text: str
     files: tuple[str, ...]
@@ -178,7 +148,7 @@ class PendingMessage:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PendingCall:
-    """A tool call that an agent or a subagent is about to make."""
+    """Describes a tool call that an agent or a subagent is about to make."""
 
     tool: str
     arguments: Mapping[str, Any]
@@ -205,7 +175,7 @@ class Guard(Generic[T]):
             raise ConfigError(f"The guard {self.name} {fix}.") from None
 
     def __call__(self, pending: T) -> object:
-        """So that decorators stack, and a test can call it."""
+        """Call the function, so that decorators stack and a test can use it."""
         return self.function(pending)
 
     @property
@@ -230,12 +200,44 @@ def before_tool(function: Check[PendingCall], /) -> Check[PendingCall]:
 
 
 async def pass_guards(guards: Iterable[Guard[T]], pending: T) -> None:
-    """Raises `Refused` unless every one lets it by."""
+    """Raise `Refused` unless every guard lets it by."""
     for guard in guards:
         subject = f"The guard {guard.name}"
         try:
             said = await call_within(GUARD_SECONDS, partial(guard.function, pending), subject)
-        except Broke as broke:
-            raise Refused(f"{subject} {broke}, so this was not allowed.") from None
+        except CallFailed as failure:
+            raise Refused(f"{subject} {failure}, so this was not allowed.") from None
         if said is not None and said is not True:  # whoever returns False or a reason means no
             raise Refused(said if said and isinstance(said, str) else f"{subject} refused this.")
+
+
+class CallFailed(Exception):
+    """The function raised, or ran out of time. The log has the details."""
+
+
+def is_generator(function: object) -> bool:
+    """Say whether calling it would run none of its body."""
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
+async def call_within(seconds: float, call: partial[object], subject: str) -> object:
+    """Run an author's function, in a thread unless it is async.
+
+    It raises only `Refused` and `CallFailed`.
+    """
+    try:
+        async with asyncio.timeout(seconds) as limit:
+            is_async = inspect.iscoroutinefunction(call)
+            value = call() if is_async else await detached(call, name=subject)
+            return await value if inspect.isawaitable(value) else value
+    except Refused as refusal:
+        raise Refused(str(refusal).strip() or "That is not allowed.") from None
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        # One that calls sys.exit, or awaits something cancelled, must not take us with it.
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        if limit.expired():
+            logger.error("%s did not finish in %g s.", subject, seconds)
+            raise CallFailed(f"did not finish in {seconds:g} s") from None
+        logger.exception("%s failed.", subject)
+        raise CallFailed(f"failed with {type(error).__name__}") from None

@@ -1,4 +1,4 @@
-"""Loading `bot.plugins`: files or modules that declare tools, commands and guards."""
+"""Loads `bot.plugins`: files or modules that declare tools, commands and guards."""
 
 import importlib
 import importlib.util
@@ -28,7 +28,7 @@ Declared = Tool | DeclaredCommand | Guard[Any]
 
 @dataclass(frozen=True, slots=True)
 class Plugins:
-    """All that Python adds to a bot, each kind in the order in which it was declared."""
+    """Holds all that Python adds to a bot, each kind in the order in which it was declared."""
 
     tools: Sequence[Tool] = ()
     commands: Sequence[DeclaredCommand] = ()
@@ -39,7 +39,7 @@ class Plugins:
 def load_plugins(
     config: Config, taken: Collection[str] = (), own: Iterable[Declared] = ()
 ) -> Plugins:
-    """`own` is what was declared on a `Bot`, and `taken` the names of the built-in tools."""
+    """Import the plugins, and add a `Bot`'s `own` declarations. No tool's name may be `taken`."""
     found = {id(each): ("", each) for each in own}  # one plugin may import from another
     for name in config.tables.bot.plugins:
         declared = _declared_in(_load(config, name))
@@ -68,7 +68,7 @@ def load_plugins(
 
 
 class Declarations:
-    """What decorators have been given. A `Bot` is one, so its file can be a plugin too."""
+    """Collects what decorators are given. A `Bot` is one, so its file can be a plugin too."""
 
     def __init__(self) -> None:
         self._declared: list[Declared] = []

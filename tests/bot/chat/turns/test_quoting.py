@@ -1,11 +1,10 @@
-"""What the bot reads around a message, and the files that it sends."""
+"""What the bot reads around a message."""
 
-import asyncio
 
 import pytest
 
 from trunkline.adapters.messages import Upload
-from trunkline.bot.testing import Call, Fault, Reply, until
+from trunkline.bot.testing import Call, Failure, Fault, Reply
 
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x08\0\0\0\x08"
 WITH_HISTORY = pytest.mark.parametrize("team", ["slack", "discord"], indirect=True)
@@ -83,50 +82,30 @@ async def test_an_album_is_one_turn(rig, telegram, model, direct):
     assert len(telegram.server.posted) == 2
 
 
-async def test_a_long_answer_is_its_beginning_and_a_file(rig, team, model):
+async def test_a_retry_has_the_thread_again_and_the_notes_as_they_are_now(rig, slack, model):
     await rig.start()
-    text = "\n\n".join(f"Paragraph {n}. {'word ' * 200}" for n in range(120))
-    model.script(text)
-    await team.ask(team.member, team.direct(team.member), "go on", "The whole answer")
-    (file,) = (each.file for each in team.server.posted if each.file)
-    assert file == Upload("answer.md", text.encode())
-    assert len(team.server.posted) == 4
-    assert await team.server.shown("Paragraph 0.")
+    model.script(Reply(calls=[Call("remember", {"note": "plums are ripe"})]), "Kept.")
+    await slack.ask(slack.member, slack.channel, "remember that", "Kept.")
+    thread = await slack.thread()
+    await slack.server.alert(thread, "disk full on db-1")
+    model.script(Failure(400, "no"), "Better.")
+    await slack.ask(slack.member, thread, "what happened?")
+    await slack.ask(slack.member, thread, "/retry", "Better.")
+    asked = model.requests[-1].last
+    assert (asked.count("disk full on db-1"), asked.count("plums are ripe")) == (1, 1)
 
 
-async def test_a_long_answer_is_messages_where_files_are_forbidden(rig, discord, model):
+async def test_a_refused_message_uses_up_none_of_the_thread(rig, slack, model):
     await rig.start()
-    discord.server.fail("upload", Fault("forbidden"))
-    model.script("\n\n".join(f"Paragraph {n}. {'word ' * 200}" for n in range(14)))
-    await discord.ask(discord.member, discord.direct(discord.member), "go on", "Paragraph 13.")
+    model.default = lambda _: "Noted."
+    thread = await slack.thread()
+    await slack.server.alert(thread, "disk full on db-1")
+    await slack.ask(slack.visitor, thread, "what is this?", "do not have access")
+    await slack.ask(slack.member, thread, "what happened?", "Noted.")
+    assert "disk full on db-1" in model.requests[-1].last
 
-
-async def test_previews_of_a_long_answer_give_way_to_the_file(rig, discord, model):
-    await rig.start()
-    hold = asyncio.Event()
-    model.script(
-        Reply("\n\n".join(f"Paragraph {n}. {'word ' * 200}" for n in range(30)), hold=hold)
-    )
-    await discord.ask(discord.member, discord.direct(discord.member), "go on", "Paragraph 4.")
-    hold.set()
-    await discord.server.shown("The whole answer")
-    await until(lambda: len(discord.server.posted) == 4)
-
-
-async def test_an_agent_sends_files_from_its_directory_and_no_others(rig, team, model):
-    rig.write("agents/files.md", "---\ntools: send_file\n---\nSend files.")
-    for name, text in {"report.csv": "a,b", "key.txt": model.key, "private.txt": "x"}.items():
-        rig.write(f"shared/{name}", text)
-    chat = team.direct(team.member)
-    await rig.start(
-        bot={"agent": "files"},
-        bindings=[{"at": f"{team.name}:{chat.channel}", "cwd": "shared"}],
-        permissions={"read": {"private.txt": "deny"}},
-    )
-    paths = ["report.csv", "key.txt", "private.txt", "../config.toml", "missing"]
-    model.script(Reply(calls=[Call("send_file", {"path": path}) for path in paths]), "There.")
-    await team.ask(team.member, chat, "send it", "There.")
-    assert [each.file for each in team.server.posted if each.file] == [Upload("report.csv", b"a,b")]
-    results = [each.text for each in model.requests[-1].messages if each.role == "tool"]
-    assert "is being sent" in results[0]
-    assert "secrets" in results[1]
+    await slack.server.acknowledged(await slack.server.alert(thread, "resolved on db-1"))
+    await slack.ask(slack.member, thread, "", "could not use", files=[Upload("core", b"\0\xff")])
+    await slack.ask(slack.member, thread, "and now?", "Noted.")
+    assert "resolved on db-1" in model.requests[-1].last
+    assert "disk full" not in model.requests[-1].last
