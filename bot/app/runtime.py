@@ -15,8 +15,7 @@ from trunkline.bindings.errors import ConfigError
 from trunkline.bot.app.assembly import Extensions
 from trunkline.bot.app.process import is_structured, log_turn
 from trunkline.bot.app.unmoved import unmoved_in_chat
-from trunkline.bot.chat.inbound.intake import PlatformInbox
-from trunkline.bot.chat.inbound.listening import Listeners
+from trunkline.bot.chat.inbound.intake import Listeners, PlatformInbox
 from trunkline.bot.chat.runner import Runner
 from trunkline.bot.chat.turns.turn import Turns
 from trunkline.bot.engine.heartbeat import Heartbeat

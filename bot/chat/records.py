@@ -4,7 +4,7 @@ from typing import Any
 
 from trunkline.bot.chat import runner
 from trunkline.bot.chat.inbound import admission, albums, backfill, threads
-from trunkline.bot.chat.turns import drafts, host, turn
+from trunkline.bot.chat.turns import answer, host, turn
 from trunkline.bot.store.record import Record
 
 RECORDS: tuple[Record[Any], ...] = (
@@ -13,7 +13,7 @@ RECORDS: tuple[Record[Any], ...] = (
     *backfill.RECORDS,
     *threads.RECORDS,
     *runner.RECORDS,
-    *drafts.RECORDS,
+    *answer.RECORDS,
     *host.RECORDS,
     *turn.RECORDS,
 )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from trunkline.agents.events import Event, Retrying, TextDelta
 from trunkline.agents.log import entries as e
-from trunkline.bot.chat.turns.drafts import DRAFT_SECONDS, DRAFTS, FOLLOWED
+from trunkline.bot.chat.turns.answer import DRAFT_SECONDS, DRAFTS, FOLLOWED
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.writes import Put
 

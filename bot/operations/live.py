@@ -12,7 +12,7 @@ from trunkline.agents.events import Event, Retrying, TextDelta
 from trunkline.agents.log import entries as e
 from trunkline.agents.log.fold import State
 from trunkline.bindings.delivery import SessionId
-from trunkline.bot.chat.turns.drafts import DRAFT_SECONDS, DRAFTS, FOLLOWED
+from trunkline.bot.chat.turns.answer import DRAFT_SECONDS, DRAFTS, FOLLOWED
 from trunkline.bot.engine.redaction import Redact, conceal_all
 from trunkline.bot.store.protocol import Store
 from trunkline.bot.store.writes import Put

@@ -23,8 +23,7 @@ from trunkline.bindings.delivery import SessionId
 from trunkline.bot.chat.declarations.decorators import PendingMessage, pass_guards
 from trunkline.bot.chat.declarations.plugins import Plugins
 from trunkline.bot.chat.inbound.albums import join_album
-from trunkline.bot.chat.turns.answer import Answer, final_text
-from trunkline.bot.chat.turns.drafts import Drafts
+from trunkline.bot.chat.turns.answer import Answer, Drafts, final_text
 from trunkline.bot.chat.turns.host import Hosts, TurnHost
 from trunkline.bot.chat.turns.prompt import GiveContext, OnFirstMessage, Prompts, weigh
 from trunkline.bot.engine import logs
