@@ -1,4 +1,4 @@
-"""Decides whether what a platform passes on is for the bot, and for which conversation."""
+"""Listens to the platforms, and picks out what is for the bot, with its conversation."""
 
 import asyncio
 import logging

@@ -1,4 +1,7 @@
-"""Shows a turn's answer in a chat: previews while it grows, and then its final form."""
+"""Shows a turn's answer while it grows.
+
+A chat gets previews and then the final post. Followers in other processes get drafts.
+"""
 
 import asyncio
 import json
@@ -28,6 +31,14 @@ from trunkline.bot.store.record import KEEP, SWEEP, Record
 logger = logging.getLogger(__name__)
 
 
+QUIET_SECONDS = 0.35
+"""An answer that is complete by then is a single send, with no call before it."""
+PREVIEW_CHARACTERS = 20_000
+"""Each preview is stored and rendered whole, so past this the rest comes with the final one."""
+_ACTIVITY_LINES = 500
+_BEHIND_SECONDS = 0.02
+_MOST_PAUSES = 10
+
 DRAFT_SECONDS = 10
 FOLLOWERS = Record("followed/", bytes, ttl=DRAFT_SECONDS, erase=KEEP)
 """The conversations that somebody follows. Nothing is written for the others."""
@@ -38,85 +49,6 @@ FOLLOWED, DRAFTS = FOLLOWERS.prefix, _DRAFTS.prefix  # transitional
 
 _EVERY_SECONDS = 0.1
 _DRAFT_CHARACTERS = 100_000
-
-
-async def read_drafts(store: Lookup, sessions: Sequence[str]) -> dict[str, tuple[int, str]]:
-    """For each session that has a draft, give the length of its log and the text since then."""
-    found, drafts = await store.get([_DRAFTS.key(session) for session in sessions]), {}
-    for session in sessions:
-        if draft := _DRAFTS.find(found, session).value:
-            length, _, text = draft.partition(" ")
-            drafts[session] = int(length), text
-    return drafts
-
-
-class Drafts:
-    """Stores the drafts of this process's running turns, several times a second."""
-
-    def __init__(self, store: Store, outages: OutageLog) -> None:
-        self._outages = outages
-        self._store = store
-        self._turns: dict[str, Turn] = {}
-        self._running = asyncio.Event()
-
-    @contextmanager
-    def sharing(self, turn: Turn) -> Iterator[None]:
-        session = turn.journal.log.id
-        self._turns[session] = turn
-        self._running.set()
-        try:
-            yield
-        finally:
-            self._turns.pop(session, None)
-            if not self._turns:
-                self._running.clear()
-
-    async def run(self) -> None:
-        while await self._running.wait():
-            await asyncio.sleep(_EVERY_SECONDS)
-            try:
-                await self._publish()
-            except StoreError as error:
-                self._outages(error)
-
-    async def _publish(self) -> None:
-        followed = {each.name async for each in FOLLOWERS.scan(self._store)}
-        if not followed:
-            return
-        turns = [
-            t for id, t in self._turns.items() if str(SessionId.parse(id).delivery) in followed
-        ]
-        for turn in turns:
-            turns += turn.children
-        writes = [
-            _DRAFTS.put(
-                t.journal.log.id, f"{t.state.length} {''.join(t.draft)[:_DRAFT_CHARACTERS]}"
-            )
-            for t in turns
-            if t.draft
-        ]
-        if writes:
-            await self._store.commit(writes)
-
-
-QUIET_SECONDS = 0.35
-"""An answer that is complete by then is a single send, with no call before it."""
-PREVIEW_CHARACTERS = 20_000
-"""Each preview is stored and rendered whole, so past this the rest comes with the final one."""
-_ACTIVITY_LINES = 500
-_BEHIND_SECONDS = 0.02
-_MOST_PAUSES = 10
-
-
-def final_text(state: State) -> str:
-    notes = [*state.progress.warnings, state.ended.reason if state.ended else ""]
-    return "\n\n".join([*map(_closed, state.progress.said), *(plain(n).text for n in notes if n)])
-
-
-def _closed(text: str) -> str:
-    """Close a code block that was cut off, so that it does not swallow what follows."""
-    fences = sum(line.lstrip().startswith("```") for line in text.splitlines())
-    return f"{text}\n```" if fences % 2 else text
 
 
 class Answer:
@@ -200,6 +132,17 @@ class Answer:
                 logger.warning("%s: %s", self._origin.conversation, error)
 
 
+def final_text(state: State) -> str:
+    notes = [*state.progress.warnings, state.ended.reason if state.ended else ""]
+    return "\n\n".join([*map(_closed, state.progress.said), *(plain(n).text for n in notes if n)])
+
+
+def _closed(text: str) -> str:
+    """Close a code block that was cut off, so that it does not swallow what follows."""
+    fences = sum(line.lstrip().startswith("```") for line in text.splitlines())
+    return f"{text}\n```" if fences % 2 else text
+
+
 async def _pause(seconds: float) -> None:
     """Sleep, and again while the process is behind, since previews would only hold answers up."""
     for _ in range(_MOST_PAUSES):
@@ -215,3 +158,62 @@ def _call_line(started: ToolStarted) -> str:
         shown = " ".join(str(value) for value in json.loads(shown).values())
     line = " ".join(f"{started.tool} {shown[:400]}".split())
     return line if len(line) <= 100 else f"{line[:99]}…"
+
+
+class Drafts:
+    """Stores the drafts of this process's running turns, several times a second."""
+
+    def __init__(self, store: Store, outages: OutageLog) -> None:
+        self._outages = outages
+        self._store = store
+        self._turns: dict[str, Turn] = {}
+        self._running = asyncio.Event()
+
+    @contextmanager
+    def sharing(self, turn: Turn) -> Iterator[None]:
+        session = turn.journal.log.id
+        self._turns[session] = turn
+        self._running.set()
+        try:
+            yield
+        finally:
+            self._turns.pop(session, None)
+            if not self._turns:
+                self._running.clear()
+
+    async def run(self) -> None:
+        while await self._running.wait():
+            await asyncio.sleep(_EVERY_SECONDS)
+            try:
+                await self._publish()
+            except StoreError as error:
+                self._outages(error)
+
+    async def _publish(self) -> None:
+        followed = {each.name async for each in FOLLOWERS.scan(self._store)}
+        if not followed:
+            return
+        turns = [
+            t for id, t in self._turns.items() if str(SessionId.parse(id).delivery) in followed
+        ]
+        for turn in turns:
+            turns += turn.children
+        writes = [
+            _DRAFTS.put(
+                t.journal.log.id, f"{t.state.length} {''.join(t.draft)[:_DRAFT_CHARACTERS]}"
+            )
+            for t in turns
+            if t.draft
+        ]
+        if writes:
+            await self._store.commit(writes)
+
+
+async def read_drafts(store: Lookup, sessions: Sequence[str]) -> dict[str, tuple[int, str]]:
+    """For each session that has a draft, give the length of its log and the text since then."""
+    found, drafts = await store.get([_DRAFTS.key(session) for session in sessions]), {}
+    for session in sessions:
+        if draft := _DRAFTS.find(found, session).value:
+            length, _, text = draft.partition(" ")
+            drafts[session] = int(length), text
+    return drafts

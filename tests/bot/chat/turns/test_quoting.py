@@ -1,6 +1,5 @@
 """What the bot reads around a message."""
 
-
 import pytest
 
 from trunkline.adapters.messages import Upload

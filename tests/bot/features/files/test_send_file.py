@@ -1,7 +1,5 @@
 """The tool with which an agent posts a file."""
 
-
-
 from trunkline.adapters.messages import Upload
 from trunkline.bot.testing import Call, Reply
 
