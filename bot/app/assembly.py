@@ -36,7 +36,7 @@ from trunkline.bot.config.tables import Table
 from trunkline.bot.engine.logs import OutageLog
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.redaction import Redactor, secrets_in
-from trunkline.bot.errors import StoreError
+from trunkline.bot.engine.work import WorkKind
 from trunkline.bot.features.feature import Feature
 from trunkline.bot.services.access import Access, program_roles
 from trunkline.bot.services.approvals import Approvals
@@ -53,8 +53,6 @@ from trunkline.bot.store.protocol import BackEnd
 
 logger = logging.getLogger(__name__)
 
-_OURS = ("trunkline.db", "workspace", "chat-history", "shell-history", "conversations.lock")
-
 
 @dataclass(frozen=True, slots=True)
 class Extensions:
@@ -62,6 +60,16 @@ class Extensions:
 
     features: Mapping[str, Feature]
     plugins: Plugins
+
+    @property
+    def work(self) -> list[WorkKind[Any]]:
+        return [kind for feature in self.features.values() for kind in feature.work]
+
+    async def prepare(self) -> None:
+        """Let each feature store what `serve` needs."""
+        for feature in self.features.values():
+            if feature.prepare:
+                await feature.prepare()
 
 
 def load_config(file: str | Path | None = None, unset: Unset | None = None) -> Config:
@@ -328,16 +336,5 @@ class _Checks:
             self.catalog.known(name, place)
 
 
-def make_private(config: Config) -> None:
-    try:
-        config.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # A folder that has other things in it, such as a home, is not ours to close.
-        if all(each.name.startswith(_OURS) for each in config.data_dir.iterdir()):
-            config.data_dir.chmod(0o700)
-        config.store_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
-        key = "bot.data_dir or store.url" if config.tables.store.url else "bot.data_dir"
-        raise StoreError(
-            f"{error.filename} cannot hold the bot's data: {cause}. Set {key}."
-        ) from None
+def make_private(config: Config) -> None:  # transitional
+    config.make_data_dir()

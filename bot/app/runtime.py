@@ -8,10 +8,7 @@ from importlib import import_module
 from itertools import count
 
 from trunkline.adapters.protocol import Route
-from trunkline.agents.models.catalog import STARTER, ready
-from trunkline.agents.models.pricing import rates_for
 from trunkline.bindings.backoff import Backoff
-from trunkline.bindings.errors import ConfigError
 from trunkline.bot.app.assembly import Extensions
 from trunkline.bot.app.process import is_structured, log_turn
 from trunkline.bot.app.unmoved import unmoved_in_chat
@@ -24,9 +21,8 @@ from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.engine.unreadable import requeue_readable
 from trunkline.bot.engine.worker import Handler, Worker
 from trunkline.bot.errors import Conflict, StoreError
+from trunkline.bot.operations.model_check import ModelCheck
 from trunkline.bot.services.approvals import EXPIRY_LANE
-from trunkline.bot.services.budgets.accounts import LIMITS, OFF
-from trunkline.bot.services.budgets.meter import no_price
 from trunkline.bot.services.erasure import delete_old_sessions
 from trunkline.bot.services.events import BotEvent, InSession, LogStored
 from trunkline.bot.services.services import Services
@@ -60,25 +56,8 @@ async def _attempt(chore: Awaitable[object]) -> None:
         logger.error("A chore failed. %s", error, exc_info=not isinstance(error, StoreError))
 
 
-STARTER_NOTE = (
-    f"No model is configured, so this is {STARTER.rpartition('/')[2]}, a tiny starter: for a real "
-    "one, set ANTHROPIC_API_KEY or OPENAI_API_KEY, or bot.model in config.toml."
-)
-
-
-async def announce_model(parts: Services, name: str) -> None:
-    """A missing key is an error. The starter, or a missing price, is a warning."""
-    tables = parts.config.tables
-    if name == STARTER and not tables.bot.model:
-        logger.warning(STARTER_NOTE)
-    if variable := parts.catalog.missing_key(name):
-        raise ConfigError(f"The model {name} needs a key. Set {variable}, or choose another.")
-    model = (await ready(parts.catalog.get(name))).info
-    set_in_chat = (await parts.store.scan(LIMITS)).values()
-    limited = any(limit is not None for _, limit in tables.budgets)
-    limited = limited or any(limit != OFF for limit in set_in_chat)
-    if limited and not parts.budgets.reports_cost(model) and not await rates_for(model):
-        logger.warning("%s Until then its turns are refused.", no_price(name))
+async def announce_model(parts: Services, name: str) -> None:  # transitional
+    await ModelCheck(parts).announce(name)
 
 
 _OTHER_SLOTS = 5000

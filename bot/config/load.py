@@ -21,6 +21,7 @@ from trunkline.bindings.levels import Position
 from trunkline.bindings.settings import Settings, read_settings
 from trunkline.bot.config.mcp_files import McpFile
 from trunkline.bot.config.tables import API_PERSON, Table, Tables, tables_with
+from trunkline.bot.errors import StoreError
 from trunkline.bot.store.open import SQLITE
 
 TERMINAL = "terminal"
@@ -31,6 +32,8 @@ Unset = Callable[[str, str], str]
 
 _RESERVED = (TERMINAL, "hook", "schedule", API_PERSON)
 _OWNERS = "TRUNKLINE_OWNERS"
+_OUR_FILES = re.compile(r"trunkline\.db|workspace|(chat|shell)-history|conversations\.lock")
+"""How the names of all that we put in the data folder start."""
 _VARIABLE = re.compile(r"\$(\$?)\{([^{}]*)\}")
 _SYNTAX_FIXES = (
     (r"twice|overwrite|Duplicate", "Give each table and key once."),
@@ -93,6 +96,21 @@ class Config:
         if url and not url.get_secret_value().startswith(SQLITE):
             return url.get_secret_value()
         return f"{SQLITE}{self.store_file}"
+
+    def make_data_dir(self) -> None:
+        """Make the folders for the bot's data and its store, closed to other users."""
+        try:
+            self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # A folder that has other things in it, such as a home, is not ours to close.
+            if all(_OUR_FILES.match(each.name) for each in self.data_dir.iterdir()):
+                self.data_dir.chmod(0o700)
+            self.store_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+            key = "bot.data_dir or store.url" if self.tables.store.url else "bot.data_dir"
+            raise StoreError(
+                f"{error.filename} cannot hold the bot's data: {cause}. Set {key}."
+            ) from None
 
     def without_feature_tables(self) -> Self:
         """Return it as it would be if the file configured no feature."""
