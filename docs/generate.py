@@ -9,6 +9,7 @@ import json
 import re
 from itertools import pairwise
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Literal, get_args, get_origin
 
 from pydantic import SecretStr
@@ -17,9 +18,9 @@ from typer.main import get_command
 from trunkline.adapters.platforms import PLATFORMS
 from trunkline.adapters.settings import AdapterSettings
 from trunkline.bindings.settings import Settings
-from trunkline.bot.chat.commands.builtin import BUILT_IN
+from trunkline.bot.app.assembly import build_bot, feature_tables, load_config
 from trunkline.bot.cli.app import Config, Json, app
-from trunkline.bot.config.tables import Tables
+from trunkline.bot.config.tables import tables_with
 
 DOCS = Path(__file__).parent
 REGION = re.compile(r"^(<!-- generated: (.+) -->\n)(?s:.*?)(?=^<!-- end -->)", re.MULTILINE)
@@ -40,7 +41,7 @@ def one_of(words):
 
 
 def within(hint):
-    """A type, and all that it is made of."""
+    """Yield a type, and all the types that it is made of."""
     yield hint
     for inner in get_args(hint):
         yield from within(inner)
@@ -55,7 +56,9 @@ def chat_commands():
         forms = [f"/{command.name} {command.usage}".strip(), *(f"/{a}" for a in command.aliases)]
         return ", ".join(f"`{form}`" for form in forms), command.description, command.role
 
-    return table(("command", "does", "least role"), map(row, BUILT_IN))
+    with NamedTemporaryFile() as empty:
+        services, _ = build_bot(load_config(empty.name))
+    return table(("command", "does", "least role"), map(row, services.commands.commands))
 
 
 def commands(command, path="trunkline"):
@@ -101,8 +104,11 @@ def command_line():
 
 
 def docstrings(kind):
-    """Each field's, by its name. Python keeps none of them, so they are read from the source."""
-    return {
+    """Read each field's docstring from the source, since Python keeps none of them."""
+    added = {name: f.description for name, f in kind.model_fields.items() if f.description}
+    while kind.__name__ == kind.__base__.__name__:
+        kind = kind.__base__  # a feature has added a key to it
+    return added | {
         field.target.id: " ".join(after.value.value.split())
         for field, after in pairwise(ast.parse(inspect.getsource(kind)).body[0].body)
         if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)
@@ -110,7 +116,7 @@ def docstrings(kind):
 
 
 def key(name, field, docstring, variable):
-    """A docstring's last sentence may be `Default: …`, for one that is worked out later."""
+    """Make a key's row. Its docstring may end in `Default: …`, if that is worked out later."""
     meaning, _, default = docstring.partition(" Default: ")
     value = field.get_default(call_default_factory=True)
     if default:
@@ -142,9 +148,9 @@ def keys(kind, inherited=()):
 
 
 def references():
-    """Each reference's text, by its name."""
+    """Write each reference, and return them by name."""
     found = {"chat commands": chat_commands(), "command line": command_line()}
-    for name, field in Tables.model_fields.items():
+    for name, field in tables_with(feature_tables()).model_fields.items():
         for kind in within(field.annotation):
             if type(kind) is type(Settings) and issubclass(kind, Settings):
                 found[f"[{name}]"] = keys(kind)
@@ -155,7 +161,7 @@ def references():
 
 
 def pages():
-    """The text that each page with a reference should have."""
+    """Return the text that each page with a reference should have."""
     unplaced = references()
 
     def fill(region):

@@ -19,12 +19,17 @@ from pydantic import BaseModel
 from trunkline.adapters import platforms
 from trunkline.agents import Event, files
 from trunkline.agents.models import installed
-from trunkline.bot.app.assembly import assemble, load_config, platforms_of
+from trunkline.bot.app.assembly import (
+    assemble,
+    build_bot,
+    feature_tables,
+    load_config,
+    platforms_of,
+)
 from trunkline.bot.app.http import application
 from trunkline.bot.app.runtime import Service
-from trunkline.bot.chat.commands.builtin import BUILT_IN
 from trunkline.bot.cli.app import app
-from trunkline.bot.config.tables import Tables
+from trunkline.bot.config.tables import tables_with
 from trunkline.bot.features.monitoring.metrics import Metrics
 from trunkline.bot.features.monitoring.probes import Probes
 from trunkline.bot.testing import LoopbackPlatform
@@ -167,6 +172,8 @@ async def routes(folder):
 
 
 async def test_the_surface_is_as_it_was_promised(tmp_path):
+    (tmp_path / "config.toml").write_text(POSTED_TO)
+    services, _ = build_bot(load_config(tmp_path / "config.toml"))
     adapters = [keys(kind, f"adapters.{name}.") for name, kind in platforms.PLATFORMS.items()]
     sections = {
         "Python, under trunkline (* marks a keyword-only argument)": map(short, python()),
@@ -174,10 +181,13 @@ async def test_the_surface_is_as_it_was_promised(tmp_path):
         "Command line": command_line(typer.main.get_command(app)),
         "Chat commands": [
             f"/{name} {each.usage}".strip() + f" ({each.role})"
-            for each in BUILT_IN
+            for each in services.commands.commands
             for name in (each.name, *each.aliases)
         ],
-        "Config keys": [*keys(Tables), *(line for each in adapters for line in each)],
+        "Config keys": [
+            *keys(tables_with(feature_tables())),
+            *(line for each in adapters for line in each),
+        ],
         "Keys of an agent file": keys(files._FrontMatter),
         "HTTP routes": await routes(tmp_path),
     }

@@ -32,7 +32,7 @@ Unset = Callable[[str, str], str]
 
 _RESERVED = (TERMINAL, "hook", "schedule", API_PERSON)
 _OWNERS = "TRUNKLINE_OWNERS"
-_OUR_FILES = re.compile(r"trunkline\.db|workspace|(chat|shell)-history|conversations\.lock")
+_OUR_FILES = re.compile(r"trunkline\.db|workspace|[a-z]+-history|conversations\.lock")
 """How the names of all that we put in the data folder start."""
 _VARIABLE = re.compile(r"\$(\$?)\{([^{}]*)\}")
 _SYNTAX_FIXES = (

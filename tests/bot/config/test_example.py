@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from trunkline.agents.models.pricing import rates_for
-from trunkline.bot.app.assembly import load_config, read_catalog
+from trunkline.bot.app.assembly import feature_tables, load_config, read_catalog
 from trunkline.bot.config import tables
 
 ROOT = Path(__file__).parents[3]
@@ -22,7 +22,10 @@ def variables(clean_environment, monkeypatch):
 
 
 def test_it_shows_every_table():
-    assert tomllib.loads(SWITCHED_ON).keys() == tables.Tables.model_fields.keys()
+    assert (
+        tomllib.loads(SWITCHED_ON).keys()
+        == tables.tables_with(feature_tables()).model_fields.keys()
+    )
 
 
 @pytest.mark.parametrize("text", [EXAMPLE, SWITCHED_ON], ids=["as it is", "all switched on"])

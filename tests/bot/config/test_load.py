@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trunkline.bindings.errors import ConfigError
-from trunkline.bot.app.assembly import load_config
+from trunkline.bot.app.assembly import feature_tables, load_config
 from trunkline.bot.config.load import adapters_from_environment
-from trunkline.bot.config.tables import Tables
+from trunkline.bot.config.tables import tables_with
 
 SECRET = "hunter2-hunter2"
 
@@ -141,8 +141,9 @@ def test_a_mistake_names_the_file_the_place_and_the_fix_but_no_secret(load, text
 
 
 def places():
-    yield from [(table,) for table in Tables.model_fields]
-    for table, keys in Tables().model_dump().items():
+    whole = tables_with(feature_tables())
+    yield from [(table,) for table in whole.model_fields]
+    for table, keys in whole().model_dump().items():
         yield from [(table, key) for key in keys or ()]
     yield from [("adapters", "slack"), ("adapters", "discord", "token"), ("http", "listen")]
 
