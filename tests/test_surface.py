@@ -30,8 +30,6 @@ from trunkline.bot.app.http import application
 from trunkline.bot.app.runtime import Service
 from trunkline.bot.cli.app import app
 from trunkline.bot.config.tables import tables_with
-from trunkline.bot.features.monitoring.metrics import Metrics
-from trunkline.bot.features.monitoring.probes import Probes
 from trunkline.bot.testing import LoopbackPlatform
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
@@ -161,12 +159,9 @@ async def routes(folder):
     (folder / "config.toml").write_text(POSTED_TO)
     config = load_config(folder / "config.toml")
     async with assemble(config, platforms_of(config)) as parts:
-        probes = Probes(
-            parts=parts, metrics=Metrics(), listens=bool, can_write=bool, is_serving=bool
-        )
         inboxes = Service(parts).inboxes.values()
         events = {p: r for i in inboxes for p, r in i.platform.adapter.routes(i).items()}
-        found = application(parts, probes, events).router.routes()
+        found = application(parts, None, events).router.routes()
         pairs = sorted((route.resource.canonical, route.method) for route in found)
     return [f"{m} {path}" for path, m in pairs if m != "HEAD" and not path.startswith("/static/")]
 

@@ -111,7 +111,7 @@ class Runtime:
 
     async def work(self) -> None:
         """Serve the inbox and the outbox until cancelled."""
-        async with self._parts.mcp, self._tracing(), AsyncExitStack() as stack:
+        async with self._parts.mcp, AsyncExitStack() as stack:
             stack.enter_context(self._parts.events.listening(self._tell_watchers))
             for feature in self._features.values():
                 if feature.listener:
@@ -209,23 +209,7 @@ class Runtime:
             return nullcontext()
         from trunkline.bot.app.http import serving_http
 
-        probes = None
-        if "monitoring" not in self._features:
-            probes = import_module("trunkline.bot.features.monitoring.probes").Probes(
-                parts=parts,
-                metrics=import_module("trunkline.bot.features.monitoring.metrics").Metrics(),
-                listens=self._listeners.holds,
-                can_write=lambda: self._heartbeat.can_write,
-                is_serving=lambda: parts.health.is_serving,
-            )
-            self._serve_turn = probes.metrics.timing(self._serve_turn)
-        return serving_http(parts, address, probes, routes)
-
-    def _tracing(self) -> AbstractAsyncContextManager[None]:
-        if "monitoring" in self._features or not (settings := self._parts.config.tables.tracing):
-            return nullcontext()
-        old = import_module("trunkline.bot.features.monitoring.traces")
-        return old.exporting(self._parts, settings)  # type: ignore[no-any-return]
+        return serving_http(parts, address, None, routes)
 
     def _routes(self) -> dict[str, Route]:
         """Of adapters that offer the same path, the first gets it. Each needs one of its own."""

@@ -33,9 +33,7 @@ from trunkline.bindings.errors import nearest
 from trunkline.bindings.levels import Position
 from trunkline.bindings.roles import Role
 from trunkline.bindings.settings import S, Secret, Settings, Word
-from trunkline.bot.features.dashboard.settings import DashboardSettings
 from trunkline.bot.features.hooks.settings import HookSettings
-from trunkline.bot.features.monitoring.settings import TracingSettings
 from trunkline.bot.features.schedules.settings import ScheduleSettings
 
 T = TypeVar("T")
@@ -242,8 +240,6 @@ class Tables(Settings):
     hooks: dict[str, HookSettings] = Field(default_factory=dict)
     schedules: dict[str, ScheduleSettings] = Field(default_factory=dict)
     http: HttpSettings | None = None
-    dashboard: DashboardSettings = Field(default_factory=DashboardSettings)
-    tracing: TracingSettings | None = None
 
     @field_validator("bindings", mode="before")
     @classmethod

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from trunkline.bindings.delivery import SessionId, spell_id
+from trunkline.adapters.platforms import spell_id
+from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.errors import BindingError
 from trunkline.bindings.kinds import KINDS, MODEL, Binding
 from trunkline.bindings.levels import Position

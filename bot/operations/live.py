@@ -12,10 +12,9 @@ from trunkline.agents.events import Event, Retrying, TextDelta
 from trunkline.agents.log import entries as e
 from trunkline.agents.log.fold import State
 from trunkline.bindings.delivery import SessionId
-from trunkline.bot.chat.turns.answer import DRAFT_SECONDS, DRAFTS, FOLLOWED
+from trunkline.bot.chat.turns.answer import DRAFT_SECONDS, FOLLOWERS, read_drafts
 from trunkline.bot.engine.redaction import Redact, conceal_all
 from trunkline.bot.store.protocol import Store
-from trunkline.bot.store.writes import Put
 
 _POLL_SECONDS = 0.05
 _PAGE = 200
@@ -78,18 +77,18 @@ class LiveFeed:
         if time.monotonic() > self._renew_at:
             self._renew_at = time.monotonic() + DRAFT_SECONDS / 2
             conversation = str(SessionId.parse(self._session).delivery)
-            await self._store.commit([Put(FOLLOWED + conversation, b"", DRAFT_SECONDS)])
+            await self._store.commit([FOLLOWERS.put(conversation, b"")])
 
     async def _poll(self) -> AsyncGenerator[tuple[str, Event], None]:
-        drafts = await self._store.get([DRAFTS + session for session in self._tails])
+        drafts = await read_drafts(self._store, list(self._tails))
         async for news in self._read(self._session):
             yield news
         for session in [name for name in self._tails if name != self._session]:
             async for news in self._read(session):
                 yield news
         for session, tail in self._tails.items():
-            length, _, text = drafts.get(DRAFTS + session, b"").decode().partition(" ")
-            if length == str(tail.length):
+            length, text = drafts.get(session, (None, ""))
+            if length == tail.length:
                 # The last word may be half of a secret, which could not be redacted yet.
                 whole = text[: max(text.rfind(" "), text.rfind("\n")) + 1]
                 for event in tail.grow(self._redact(whole)):

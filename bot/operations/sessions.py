@@ -6,8 +6,8 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from trunkline.adapters.platforms import PLATFORMS
-from trunkline.bindings.delivery import DeliveryId, SessionId, spell_id
+from trunkline.adapters.platforms import PLATFORMS, spell_id
+from trunkline.bindings.delivery import DeliveryId, SessionId
 from trunkline.bindings.errors import BindingError, nearest
 from trunkline.bindings.levels import Position
 from trunkline.bot.config.load import TERMINAL

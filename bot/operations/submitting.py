@@ -8,15 +8,16 @@ from dataclasses import asdict, replace
 
 from trunkline.agents.result import Result
 from trunkline.bindings.delivery import SessionId
+from trunkline.bot.chat.inbound.admission import Admission
 from trunkline.bot.engine.redaction import Redact
 from trunkline.bot.engine.work import WEEK, CommandLine, Message, Origin, Payload, Work, place_of
-from trunkline.bot.errors import BadCommand
-from trunkline.bot.operations import invoking
+from trunkline.bot.errors import BadCommand, Conflict
 from trunkline.bot.services.approvals import EXPIRY_LANE
+from trunkline.bot.services.audit import audited
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions import KEPT, StoredResult, result_key
+from trunkline.bot.services.sessions import KEPT, StoredResult, keep, result_key
 from trunkline.bot.store.protocol import Queued, Queues
-from trunkline.bot.store.writes import Write
+from trunkline.bot.store.writes import Expect, Write
 
 MAX_KEY = 200
 
@@ -46,7 +47,7 @@ class Submitter:
     def __init__(self, services: Services) -> None:
         self._store = services.store
         self._adapters = services.config.adapters
-        self._parts = services  # transitional
+        self._admission = Admission(services)
 
     def posting(self, origin: Origin, flag: str = "--post") -> Origin:
         """Make the answer go to the conversation's platform too."""
@@ -59,7 +60,7 @@ class Submitter:
 
     async def read(self, session: SessionId, text: str) -> Message | CommandLine:
         """Read a text as a chat would: as a command if it is one, or else as a message."""
-        return await invoking.read_message(self._parts, session, text)
+        return await self._admission.read(session, text)
 
     async def submit(
         self,
@@ -70,7 +71,17 @@ class Submitter:
         rate_limited: bool = False,
     ) -> bool:
         """Queue the work, unless its key was used before. Returns whether it was queued."""
-        return await invoking.submit(self._parts, origin, session, payload, first)  # type: ignore[arg-type]
+        key = collect_key(origin)
+        unused = Expect(result_key(origin.conversation, key), None)
+        row = audited(origin, "queue", f"{payload.kind} {key} for {session}")
+        writes = [unused, *first, *keep(origin, str(session), None), row]
+        try:
+            await self._admission.admit(origin, payload, *writes, rate_limited=rate_limited)
+        except Conflict as conflict:
+            if conflict.write == unused:
+                return False
+            raise
+        return True
 
     async def look_up(self, conversation: str, key: str) -> StoredResult | None:
         found = await self._store.get([result_key(conversation, key)])

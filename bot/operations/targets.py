@@ -1,7 +1,7 @@
 """From the ID that an operator typed to the session that it means."""
 
-from trunkline.adapters.platforms import PLATFORMS
-from trunkline.bindings.delivery import SessionId, spell_id
+from trunkline.adapters.platforms import PLATFORMS, spell_id
+from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.errors import BindingError, nearest
 from trunkline.bindings.levels import Position
 from trunkline.bot.config.load import TERMINAL

@@ -1,56 +1,43 @@
-"""What a request's token lets it do. With no token in `[http]`, nobody may do anything."""
+"""Decides what a request over HTTP may do, by its token, and which chats it may not read."""
 
 import hashlib
 import hmac
-from typing import Literal
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal
 
-from aiohttp import web
 from pydantic import SecretStr
 
+from trunkline.adapters.platforms import platform_info
 from trunkline.bindings.delivery import DeliveryId
+from trunkline.bindings.settings import Settings
 from trunkline.bot.config.load import Config
-from trunkline.bot.config.tables import HttpSettings
+from trunkline.bot.config.tables import HttpSettings, Table
 
+if TYPE_CHECKING:
+    from aiohttp import web
 
-def is_hidden(config: Config, id: str) -> bool:
-    """Whether this conversation, session or subagent's session may be part of a direct chat.
-
-    The ID alone decides, so that every record of a chat gets the same answer. In doubt, it is.
-    """
-    if config.tables.dashboard.show_direct_chats:
-        return False
-    delivery = DeliveryId.parse(id.partition("@")[0])
-    settings = config.adapters.get(delivery.adapter)
-    match settings.platform if settings else None:
-        case "slack":
-            return delivery.channel.startswith(("D", "U", "W"))  # a `to` may name a person
-        case "telegram":
-            return not delivery.channel.startswith("-")
-        case "discord":  # it has no threads in direct chats, and their IDs are like any channel's
-            return bool(delivery.user)
-        case _:
-            return bool(delivery.user or delivery.thread)
-
+    from trunkline.bot.operations.sessions import Row
 
 Right = Literal["read", "write"]
 """Whoever may write may also read."""
 
 
 def right_of(http: HttpSettings | None, presented: str) -> Right | None:
+    """Say what a token allows. With no token in `[http]`, nobody may do anything."""
     if not http:
         return None
     reads, writes = is_secret(http.token, presented), is_secret(http.write_token, presented)
     return "write" if writes else "read" if reads else None
 
 
-def bearer(request: web.BaseRequest) -> str:
-    """The token in the Authorization header, or nothing."""
+def bearer(request: "web.BaseRequest") -> str:
+    """Read the token in the Authorization header, if there is one."""
     scheme, _, token = request.headers.get("Authorization", "").strip().partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
 
 
 def is_secret(secret: SecretStr | None, presented: str) -> bool:
-    """Digests are compared, so that the time taken tells nothing of the secret, even its length."""
+    """Compare digests, so that the time taken tells nothing of the secret, even its length."""
     if secret is None:
         return False
     return hmac.compare_digest(_digest(secret.get_secret_value()), _digest(presented))
@@ -58,3 +45,35 @@ def is_secret(secret: SecretStr | None, presented: str) -> bool:
 
 def _digest(text: str) -> bytes:
     return hashlib.sha256(text.encode(errors="surrogatepass")).digest()
+
+
+class DirectChatSettings(Settings):
+    show_direct_chats: bool = False
+    """Whether the dashboard and the API show what was written in direct chats."""
+
+
+DIRECT_CHATS = Table("dashboard", DirectChatSettings)
+"""Every feature that uses `DirectChats` lists this table."""
+
+
+class DirectChats:
+    """Keeps what was written in direct chats from readers over HTTP, unless the config shows it."""
+
+    def __init__(self, config: Config) -> None:
+        self.are_shown = DIRECT_CHATS.of(config).show_direct_chats
+        self._adapters = config.adapters
+
+    def hides(self, id: str) -> bool:
+        """Say whether this conversation or session is hidden, as it may be part of a direct chat.
+
+        The ID alone decides, so that every record of a chat gets the same answer. In doubt, it is.
+        """
+        if self.are_shown:
+            return False
+        delivery = DeliveryId.parse(id.partition("@")[0])
+        settings = self._adapters.get(delivery.adapter)
+        return platform_info(settings.platform if settings else "").may_be_direct(delivery)
+
+    def without_title(self, row: "Row") -> "Row":
+        """Leave out the title of a session that is hidden."""
+        return replace(row, title="") if self.hides(row.id) else row

@@ -1,1 +1,27 @@
-"""The HTTP API, under /api."""
+"""Serves the HTTP API, under /api."""
+
+from typing import TYPE_CHECKING
+
+from trunkline.bot.features.feature import Feature
+from trunkline.bot.operations.web_access import DIRECT_CHATS
+from trunkline.bot.services.access import Program
+from trunkline.bot.services.services import Services
+
+if TYPE_CHECKING:
+    from aiohttp import web
+
+PERSON = "api"
+"""Whom a message that comes through the API is from."""
+
+TABLES = (DIRECT_CHATS,)
+
+
+def feature(services: Services) -> Feature:
+    def add_routes(app: "web.Application") -> None:
+        from trunkline.bot.features.api.routes import Api
+
+        app.add_subapp("/api", Api(services).application())
+
+    http = services.config.tables.http
+    person = Program(id=PERSON, role=http.role if http else "member", table="http")
+    return Feature(programs=[person], routes=add_routes)

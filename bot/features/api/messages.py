@@ -1,31 +1,51 @@
-"""Sending a message as the person `api`, and fetching what came of it."""
+"""Sends a message as the person `api`, and gives what came of it: at once, or as a stream."""
 
 import asyncio
 import codecs
-import itertools
 import time
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, aclosing, asynccontextmanager, nullcontext
 
 from aiohttp import web
 from pydantic_core import from_json
 
-from trunkline.bindings.delivery import DeliveryId, SessionId
+from trunkline.agents.events import Event, Retrying, TextDelta
+from trunkline.agents.log.entries import Prompted
+from trunkline.bindings.delivery import SessionId
+from trunkline.bindings.errors import Unavailable
 from trunkline.bindings.settings import Settings, read_settings
-from trunkline.bot.chat.inbound.admission import count_arrival
-from trunkline.bot.config.tables import API_PERSON
-from trunkline.bot.engine.work import Origin, Work
-from trunkline.bot.errors import BadCommand, Conflict, Refused
-from trunkline.bot.features.api.exchange import Declined, accept, answer, number, session_in
-from trunkline.bot.features.api.watches import Watches
-from trunkline.bot.operations import invoking
-from trunkline.bot.operations.views import result_view
-from trunkline.bot.operations.web_access import is_hidden
+from trunkline.bot.engine.redaction import Redact
+from trunkline.bot.engine.tasks import alongside
+from trunkline.bot.engine.work import Origin
+from trunkline.bot.errors import BadCommand
+from trunkline.bot.features.api import PERSON
+from trunkline.bot.features.api.exchange import (
+    MAX_INDEX,
+    UNCACHED,
+    HttpFailure,
+    OpenRequests,
+    VisibleSessions,
+    accept,
+    answer,
+    number,
+    to_json,
+)
+from trunkline.bot.operations.live import LiveFeed, event_json, of_message
+from trunkline.bot.operations.logs import LogReader, entries_backwards
+from trunkline.bot.operations.submitting import (
+    Submitter,
+    collect_key,
+    collecting,
+    result_json,
+    unfinished,
+)
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions import SUMMARIES, StoredResult
 
 MAX_WAIT = 600
-_POLL_SECONDS = 0.05
+
+_NO_SUCH_KEY = "Nothing has been sent to {} with that key."
+_KEEP_ALIVE_SECONDS = 15
+_HEADERS = {**UNCACHED, "Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}
 
 
 class _Body(Settings):
@@ -34,83 +54,149 @@ class _Body(Settings):
     """Whether the answer goes to the conversation's platform too."""
 
 
-async def send(parts: Services, watches: Watches, request: web.Request) -> web.Response:
-    seconds, body = _patience(request), await _body(request)
-    session = await session_in(parts, request, must_exist=False)
-    await _keep_out_of_direct_chats(parts, session.delivery)
-    caller = Origin(conversation="", person=API_PERSON, key="")
-    origin = invoking.collecting(caller, session, request.headers.get("Idempotency-Key"))
-    assert origin.collect
-    key = origin.collect[0]
-    # The place to wait is taken first, so that a request that is turned away has sent nothing.
-    with watches.watch(request) if seconds else nullcontext(bool) as must_stop:
-        if not await invoking.look_up(parts, origin.conversation, key):
-            origin = invoking.posting(parts, origin, "post") if body.post else origin
-            await _submit(parts, origin, session, body.text)
-        return await _outcome(parts, session, key, seconds, must_stop)
+class Messages:
+    def __init__(self, services: Services) -> None:
+        self.open_requests = OpenRequests()
+        self._store = services.store
+        self._redact = services.redact
+        self._sessions = VisibleSessions(services)
+        self._logs = LogReader(services)
+        self._submitter = Submitter(services)
 
+    async def send(self, request: web.Request) -> web.Response:
+        seconds, body = _seconds_to_wait(request), await _body(request)
+        session = await self._sessions.named_in(request, must_exist=False)
+        await self._sessions.check_writable(session.delivery)
+        caller = Origin(conversation="", person=PERSON, key="")
+        origin = collecting(caller, session, request.headers.get("Idempotency-Key"))
+        # The place to wait is taken first, so that a request that is turned away has sent nothing.
+        with self._waiting(request, seconds) as must_stop:
+            if not await self._submitter.look_up(origin.conversation, collect_key(origin)):
+                origin = self._submitter.posting(origin, "post") if body.post else origin
+                payload = await self._submitter.read(session, body.text)
+                await self._submitter.submit(origin, session, payload, rate_limited=True)
+            return await self._outcome(session, collect_key(origin), seconds, must_stop)
 
-async def fetch(parts: Services, watches: Watches, request: web.Request) -> web.Response:
-    seconds, session = _patience(request), await session_in(parts, request, must_exist=False)
-    with watches.watch(request) if seconds else nullcontext(bool) as must_stop:
-        return await _outcome(parts, session, request.match_info["key"], seconds, must_stop)
+    async def fetch(self, request: web.Request) -> web.Response:
+        seconds = _seconds_to_wait(request)
+        session = await self._sessions.named_in(request, must_exist=False)
+        with self._waiting(request, seconds) as must_stop:
+            return await self._outcome(session, request.match_info["key"], seconds, must_stop)
 
+    async def stream_session(self, request: web.Request) -> web.StreamResponse:
+        seen = _last_seen(request)
+        session = str(await self._sessions.named_in(request, must_exist=False))
+        with self.open_requests.keep_open(request) as must_stop:
+            feed = await self._logs.follow(session, seen)
+            stream = _EventStream(session, feed, self._redact)
+            async with stream.open(request):
+                await stream.write(f"id: {feed.index}")  # to resume from, even with no event
+                async for name, event in feed.events(must_stop):
+                    await stream.send(name, event)
+        return stream.response
 
-async def kept_under(parts: Services, session: SessionId, key: str) -> StoredResult:
-    kept = await invoking.look_up(parts, str(session.delivery), key)
-    if not kept:
-        raise Declined(404, f"Nothing has been sent to {session.delivery} with that key.")
-    return kept
+    async def stream_message(self, request: web.Request) -> web.StreamResponse:
+        seen, key = _last_seen(request) or 0, request.match_info["key"]
+        named = await self._sessions.named_in(request, must_exist=False)
+        conversation = str(named.delivery)
+        if not (sent := await self._submitter.look_up(conversation, key)):
+            raise HttpFailure(404, _NO_SUCH_KEY.format(conversation))
+        session = sent.session or str(named)
+        with self.open_requests.keep_open(request) as must_stop:
+            start = await self._index_before(conversation, session, sent.key)
+            feed = await self._logs.follow(session, start)
+            stream = _EventStream(session, feed, self._redact)
+            async with stream.open(request), asyncio.TaskGroup() as tasks:
+                waiting = tasks.create_task(self._submitter.wait(conversation, key, must_stop))
+                async for name, event in of_message(sent.key, session, feed.events(waiting.done)):
+                    await stream.send(name, event, seen)
+                stored, over = waiting.result()
+                if stored and over:
+                    data = {
+                        "kind": "result",
+                        **result_json(session, key, stored.result, self._redact),
+                    }
+                    await stream.write("event: result", f"data: {to_json(data)}")
+        return stream.response
 
+    def _waiting(
+        self, request: web.Request, seconds: int
+    ) -> AbstractContextManager[Callable[[], bool]]:
+        return self.open_requests.keep_open(request) if seconds else nullcontext(lambda: True)
 
-async def settle(
-    parts: Services, session: SessionId, key: str, must_stop: Callable[[], bool]
-) -> tuple[StoredResult, bool]:
-    """Wait for all that comes of a message, on any replica. Returns too whether that is over."""
-    for tick in itertools.count():
-        kept, last_look = await kept_under(parts, session, key), must_stop()
-        # Reading the conversation's queue costs more, and there is seldom an end with no result.
-        worth_a_look = kept.result or tick % 20 == 19
-        if worth_a_look and await invoking.is_over(parts, str(session.delivery), kept.key):
-            return await kept_under(parts, session, key), True
-        if last_look:
-            break
-        await asyncio.sleep(_POLL_SECONDS)
-    return kept, False
-
-
-async def _keep_out_of_direct_chats(parts: Services, to: DeliveryId) -> None:
-    """On Discord a direct chat's channel looks like any other, and a turn there reads its notes."""
-    ones_own = f"{to.channel_id}:u:"
-    may_be_direct = to.adapter and is_hidden(parts.config, f"{ones_own}anyone")
-    if may_be_direct and await parts.store.scan(SUMMARIES + ones_own, limit=1):
-        raise Refused(f"{to} may be a direct chat. Those need dashboard.show_direct_chats.")
-
-
-async def _submit(parts: Services, origin: Origin, session: SessionId, text: str) -> None:
-    what = await invoking.read_message(parts, session, text)
-    limit = parts.config.tables.limits.messages_per_minute
-    try:
-        await invoking.submit(
-            parts, origin, session, what, [count_arrival(Work(origin, what), limit)]
+    async def _outcome(
+        self, session: SessionId, key: str, seconds: int, must_stop: Callable[[], bool]
+    ) -> web.Response:
+        deadline = time.monotonic() + seconds
+        stored, over = await self._submitter.wait(
+            str(session.delivery), key, lambda: time.monotonic() >= deadline or must_stop()
         )
-    except Conflict:
-        raise Declined(429, f"limits.messages_per_minute is {limit}. Send it later.") from None
+        if not stored:
+            raise HttpFailure(404, _NO_SUCH_KEY.format(session.delivery))
+        result = stored.result if over else None
+        outcome = result_json(stored.session or str(session), key, result, self._redact)
+        return answer(outcome, 200 if result else 202)
+
+    async def _index_before(self, conversation: str, session: str, key: str) -> int:
+        """Find the index after which the message with this key is, or will be."""
+        length = await self._store.length(session)
+        waiting = await unfinished(self._store, conversation)
+        if any(queued.item.key == key and not queued.begun for queued, _ in waiting):
+            return length
+        async with aclosing(entries_backwards(self._store, session, length)) as entries:
+            async for index, entry in entries:
+                if isinstance(entry, Prompted) and entry.key == key:
+                    return index - 1
+        return length
 
 
-async def _outcome(
-    parts: Services, session: SessionId, key: str, seconds: int, must_stop: Callable[[], bool]
-) -> web.Response:
-    deadline = time.monotonic() + seconds
-    kept, over = await settle(
-        parts, session, key, lambda: time.monotonic() >= deadline or must_stop()
-    )
-    result = kept.result if over else None
-    view = result_view(kept.session or str(session), key, result, parts.kit.redact)
-    return answer(view, 200 if result else 202)
+class _EventStream:
+    """Writes a session's events as server-sent events."""
+
+    def __init__(self, session: str, feed: LiveFeed, redact: Redact) -> None:
+        self.response = web.StreamResponse(headers=_HEADERS)
+        self._session = session
+        self._feed = feed
+        self._redact = redact
+
+    @asynccontextmanager
+    async def open(self, request: web.Request) -> AsyncIterator[None]:
+        """Start the response. If the store fails it just ends, and the next try is told why."""
+        try:
+            await self.response.prepare(request)
+            async with alongside(self._keep_alive()):
+                yield
+        except (ConnectionError, Unavailable):
+            return
+
+    async def send(self, name: str, event: Event, seen: int = 0) -> None:
+        """Send it unless it was `seen`. Only the session's own entries have an ID: their index."""
+        index, data = self._feed.index, event_json(name, event, self._redact)
+        lines = [f"event: {event.kind}", f"data: {to_json(data)}"]
+        if name != self._session or isinstance(event, TextDelta | Retrying):
+            if index >= seen:
+                await self.write(*lines)
+        elif index > seen:
+            await self.write(f"id: {index}", *lines)
+
+    async def write(self, *lines: str) -> None:
+        await self.response.write("\n".join([*lines, "\n"]).encode())
+
+    async def _keep_alive(self) -> None:
+        while True:
+            await asyncio.sleep(_KEEP_ALIVE_SECONDS)
+            await self.write(":")
 
 
-def _patience(request: web.Request) -> int:
+def _last_seen(request: web.Request) -> int | None:
+    accept(request, "after")
+    if resumed := request.headers.get("Last-Event-ID"):
+        return number("Last-Event-ID", resumed, 0, MAX_INDEX)
+    after = request.query.get("after")
+    return None if after is None else number("after", after, 0, MAX_INDEX)
+
+
+def _seconds_to_wait(request: web.Request) -> int:
     accept(request, "wait")
     return number("wait", request.query.get("wait", "0"), 0, MAX_WAIT)
 

@@ -1,4 +1,4 @@
-"""The binding tree: every place that has a binding, and what wins there."""
+"""Reads the binding tree: every place that has a binding, and what wins there."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from trunkline.bindings.kinds import CWD, KINDS, MODEL, Kind
 from trunkline.bindings.levels import LEVELS, Level, Position
 from trunkline.bindings.resolver import Hit, Resolution
 from trunkline.bot.engine.work import Options
-from trunkline.bot.features.dashboard.query import Query
-from trunkline.bot.operations.bindings import in_force
+from trunkline.bot.features.dashboard.parameters import Parameters
+from trunkline.bot.operations.bindings import BindingReport
 from trunkline.bot.services.binding_editor import explain
 from trunkline.bot.services.binding_reader import BINDINGS
 from trunkline.bot.services.services import Services
@@ -21,7 +21,7 @@ _PAGE = 100
 
 @dataclass(frozen=True, slots=True)
 class Cell:
-    """One kind at one place."""
+    """Describes one kind of binding at one place."""
 
     value: str
     winner: Hit | None
@@ -39,65 +39,70 @@ class Node:
     cells: Mapping[str, Cell]
 
 
-async def bindings_page(parts: Services, query: Query) -> dict[str, object]:
-    choices, typed = parts.choices, query.key("at")
-    if typed:
-        places, more = [(await in_force(parts, typed)).position], ""
-    else:
-        places, more = await _bound_places(parts, query.key("after"))
-    paths = {_path(place) for place in places}
-    branches = {(GLOBAL,), *(path[: end + 1] for path in paths for end in range(len(path)))}
-    now = await choices.at(Position(), Options())
-    return {
-        "typed": typed,
-        "more": more,
-        "nodes": [await _node(parts, path) for path in sorted(branches)],
-        "agents": {
-            name: _cell(parts, MODEL, choices.for_agent(now, name).resolved[MODEL], "global")
-            for name in choices.main_agents
-        },
-        "parent": now.agent,
-        "subagents": {
-            name: await choices.subagent_model(name, now.agent) for name in choices.subagents
-        },
-    }
+class BindingTree:
+    def __init__(self, services: Services) -> None:
+        self._store = services.store
+        self._bindings = services.bindings
+        self._workspace = services.config.workspace
+        self._report = BindingReport(services)
 
+    async def page(self, asked: Parameters) -> dict[str, object]:
+        bindings, typed = self._bindings, asked.key("at")
+        if typed:
+            places, more = [(await self._report.in_force(typed)).position], ""
+        else:
+            places, more = await self._bound_places(asked.key("after"))
+        paths = {_path(place) for place in places}
+        branches = {(GLOBAL,), *(path[: end + 1] for path in paths for end in range(len(path)))}
+        now = await bindings.at(Position(), Options())
+        return {
+            "typed": typed,
+            "more": more,
+            "nodes": [await self._node(path) for path in sorted(branches)],
+            "agents": {
+                name: self._cell(MODEL, bindings.for_agent(now, name).resolved[MODEL], "global")
+                for name in bindings.main_agents
+            },
+            "parent": now.agent,
+            "subagents": {
+                name: await bindings.subagent_model(name, now.agent) for name in bindings.subagents
+            },
+        }
 
-async def _bound_places(parts: Services, after: str) -> tuple[list[Position], str]:
-    """The places of the next slots, and the slot after which more follow, if any do."""
-    stored = await parts.store.scan(BINDINGS, after and BINDINGS + after, _PAGE + 1)
-    slots = {key.removeprefix(BINDINGS) for key in stored}
-    ahead = sorted(slots | {slot for slot in parts.choices.configured if slot > after})
-    places = [Position.parse(slot.partition(" ")[0]) for slot in ahead[:_PAGE]]
-    return places, ahead[_PAGE - 1] if len(ahead) > _PAGE else ""
+    async def _bound_places(self, after: str) -> tuple[list[Position], str]:
+        """List the places of the next slots, and give the last slot if more follow."""
+        stored = await self._store.scan(BINDINGS, after and BINDINGS + after, _PAGE + 1)
+        slots = {key.removeprefix(BINDINGS) for key in stored}
+        ahead = sorted(slots | {slot for slot in self._bindings.configured if slot > after})
+        places = [Position.parse(slot.partition(" ")[0]) for slot in ahead[:_PAGE]]
+        return places, ahead[_PAGE - 1] if len(ahead) > _PAGE else ""
+
+    async def _node(self, path: tuple[str, ...]) -> Node:
+        position = Position.parse(path[-1])
+        now = await self._bindings.at(position, Options())
+        level = position.finest
+        cells = {name: self._cell(kind, now.resolved[kind], level) for name, kind in KINDS.items()}
+        return Node(path[-1], level, len(path) - 1, cells)
+
+    def _cell(self, kind: Kind, resolution: Resolution, level: Level) -> Cell:
+        label = partial(self._label, kind)
+        lost = [
+            hit for hit in resolution.hits if hit.level == level and hit is not resolution.winner
+        ]
+        return Cell(
+            value=label(resolution.value),
+            winner=resolution.winner,
+            set_here=resolution.level == level,
+            losers=[(label(hit.binding.value), hit) for hit in lost],
+            why=explain(resolution, label),
+        )
+
+    def _label(self, kind: Kind, value: str) -> str:
+        workspace = self._workspace
+        if kind is CWD and Path(value).is_relative_to(workspace):
+            return str(Path(value).relative_to(workspace.parent))
+        return value
 
 
 def _path(position: Position) -> tuple[str, ...]:
     return tuple(key for level in LEVELS if (key := position.key(level)))
-
-
-async def _node(parts: Services, path: tuple[str, ...]) -> Node:
-    position = Position.parse(path[-1])
-    now = await parts.choices.at(position, Options())
-    level = position.finest
-    cells = {name: _cell(parts, kind, now.resolved[kind], level) for name, kind in KINDS.items()}
-    return Node(path[-1], level, len(path) - 1, cells)
-
-
-def _cell(parts: Services, kind: Kind, resolution: Resolution, level: Level) -> Cell:
-    label = partial(_label, parts, kind)
-    lost = [hit for hit in resolution.hits if hit.level == level and hit is not resolution.winner]
-    return Cell(
-        value=label(resolution.value),
-        winner=resolution.winner,
-        set_here=resolution.level == level,
-        losers=[(label(hit.binding.value), hit) for hit in lost],
-        why=explain(resolution, label),
-    )
-
-
-def _label(parts: Services, kind: Kind, value: str) -> str:
-    workspace = parts.config.workspace
-    if kind is CWD and Path(value).is_relative_to(workspace):
-        return str(Path(value).relative_to(workspace.parent))
-    return value

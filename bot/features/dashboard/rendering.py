@@ -1,4 +1,4 @@
-"""The templates, and how values are written in them. Everything is escaped and redacted."""
+"""Loads the templates, and formats the values in them. Everything is escaped and redacted."""
 
 import json
 import time
@@ -14,10 +14,10 @@ from markupsafe import Markup
 
 from trunkline.adapters.markdown.parser import cjk_emphasis
 from trunkline.adapters.terminal.text import harmless
-from trunkline.bot.engine.redaction import conceal, read_arguments
-from trunkline.bot.features.dashboard.charts import columns
+from trunkline.bot.config.tables import BotTable
+from trunkline.bot.engine.redaction import Redact, conceal, read_arguments
+from trunkline.bot.features.dashboard.spend import columns
 from trunkline.bot.services.budgets.money import show
-from trunkline.bot.services.services import Services
 
 MAX_TEXT = 6000
 
@@ -26,14 +26,12 @@ _MAX_CELLS = 2000
 _SPANS = ((86400, "d"), (3600, "h"), (60, "min"))
 
 
-def environment(parts: Services) -> Environment:
-    table = parts.config.tables.bot
-
+def environment(table: BotTable, redact: Redact) -> Environment:
     def safe_to_show(text: str) -> str:
-        return harmless(conceal(text, parts.kit.redact))
+        return harmless(conceal(text, redact))
 
     def clipped(text: str) -> str:
-        """Redacting comes first, since a cut could leave half of a secret."""
+        """Redact a text and then shorten it, since a cut could leave half of a secret."""
         text = safe_to_show(text)
         left = len(text) - MAX_TEXT
         return text if left <= 0 else f"{text[:MAX_TEXT]}\n\n[… and {left:,} more characters]"
@@ -66,7 +64,7 @@ def _link(page: str, /, **query: object) -> str:
 
 
 def _parser() -> MarkdownIt:
-    """With no HTML, links or images, a model can neither load anything nor disguise an address."""
+    """Parse no HTML, links or images, so that a model can load nothing and disguise no address."""
     parser = MarkdownIt("js-default", {"breaks": True}).use(cjk_emphasis)
     return parser.disable(["link", "image", "autolink", "reference"])
 
@@ -85,7 +83,7 @@ def _markdown(parser: MarkdownIt, clipped: Callable[[str], str], text: str) -> M
 
 
 def _arguments(text: str) -> list[tuple[str, str]]:
-    """A call's arguments by name, or as they were written if they are no JSON object."""
+    """List a call's arguments by name, or as they were written if they are no JSON object."""
     value = read_arguments(text) if len(text) <= MAX_TEXT else None
     if not isinstance(value, dict):
         return [("", text)] if text.strip() else []

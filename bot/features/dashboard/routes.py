@@ -1,33 +1,34 @@
-"""The dashboard's addresses, and what every answer from them has in common."""
+"""Lists the dashboard's addresses, signs a browser in, and turns each page into a response."""
 
 import asyncio
+import hmac
 import logging
+import time
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from aiohttp import web
-from jinja2 import Environment
 
 from trunkline.bindings.errors import TrunklineError, Unavailable
-from trunkline.bot.features.dashboard import login_cookie
-from trunkline.bot.features.dashboard.bindings import bindings_page
-from trunkline.bot.features.dashboard.oversight import audit_page, waiting_page
-from trunkline.bot.features.dashboard.query import Query
+from trunkline.bot.config.tables import HttpSettings
+from trunkline.bot.features.dashboard.bindings import BindingTree
+from trunkline.bot.features.dashboard.oversight import Oversight
+from trunkline.bot.features.dashboard.parameters import Parameters
 from trunkline.bot.features.dashboard.rendering import environment
-from trunkline.bot.features.dashboard.sessions import session_page, sessions_page
-from trunkline.bot.features.dashboard.spend import spend_page
-from trunkline.bot.features.dashboard.tally import Tally
-from trunkline.bot.operations.targets import NoSuchSession
+from trunkline.bot.features.dashboard.sessions import SessionPages
+from trunkline.bot.features.dashboard.spend import Spend
+from trunkline.bot.operations.sessions import NoSuchSession
 from trunkline.bot.operations.web_access import bearer, right_of
 from trunkline.bot.services.services import Services
 
 logger = logging.getLogger(__name__)
 
-Page = Callable[[Services, Query], Awaitable[Mapping[str, object]]]
+Page = Callable[[Parameters], Awaitable[Mapping[str, object]]]
 """Reads what its template shows."""
 
+_COOKIE = "trunkline_pass"
+_COOKIE_SECONDS = 12 * 3600
 _STATIC = Path(__file__).with_name("static")
 _HEADERS = {
     "Content-Security-Policy": (
@@ -40,36 +41,35 @@ _HEADERS = {
 }
 
 
-def routes(parts: Services) -> list[web.AbstractRouteDef]:
-    """The pages lie side by side and link relatively, so a proxy may put them under any path."""
-    site = _Site(parts, environment(parts))
-    pages: dict[str, tuple[str, Page]] = {
-        "/": ("spend", partial(spend_page, Tally())),
-        "/sessions": ("sessions", sessions_page),
-        "/session": ("session", session_page),
-        "/bindings": ("bindings", bindings_page),
-        "/waiting": ("waiting", waiting_page),
-        "/audit": ("audit", audit_page),
-    }
-    return [
-        *(web.get(path, partial(site.show, *page)) for path, page in pages.items()),
-        *(web.post(path, site.sign_in) for path in pages),
-        web.post("/sign-out", _sign_out),
-        *(web.get(f"/static/{file.name}", partial(_send, file)) for file in _STATIC.glob("*.*")),
-    ]
+class Dashboard:
+    def __init__(self, services: Services) -> None:
+        self._http = http = services.config.tables.http
+        self._cookie = _LoginCookie(http)
+        self._templates = environment(services.config.tables.bot, services.redact)
+        sessions, oversight = SessionPages(services), Oversight(services)
+        self._pages: dict[str, tuple[str, Page]] = {
+            "/": ("spend", Spend(services).page),
+            "/sessions": ("sessions", sessions.list_page),
+            "/session": ("session", sessions.session_page),
+            "/bindings": ("bindings", BindingTree(services).page),
+            "/waiting": ("waiting", oversight.waiting_page),
+            "/audit": ("audit", oversight.audit_page),
+        }
 
+    def routes(self) -> list[web.AbstractRouteDef]:
+        """List the pages side by side. They link relatively, so a proxy may serve them anywhere."""
+        return [
+            *(web.get(path, partial(self._show, *page)) for path, page in self._pages.items()),
+            *(web.post(path, self._sign_in) for path in self._pages),
+            web.post("/sign-out", _sign_out),
+            *(web.get(f"/static/{f.name}", partial(_send, f)) for f in _STATIC.glob("*.*")),
+        ]
 
-@dataclass(frozen=True, slots=True)
-class _Site:
-    parts: Services
-    templates: Environment
-
-    async def show(self, name: str, page: Page, request: web.Request) -> web.Response:
-        http = self.parts.config.tables.http
-        if not (right_of(http, bearer(request)) or login_cookie.is_valid(http, request)):
+    async def _show(self, name: str, page: Page, request: web.Request) -> web.Response:
+        if not (right_of(self._http, bearer(request)) or self._cookie.is_valid(request)):
             return await self._ask_for_token(wrong=False)
         try:
-            return await self._render(name, await page(self.parts, Query(request.query)))
+            return await self._render(name, await page(Parameters(request.query)))
         except Unavailable as error:
             logger.warning("The dashboard cannot be shown. %s", error)
             status, problem = 503, str(error)
@@ -77,18 +77,17 @@ class _Site:
             status, problem = 404 if isinstance(error, NoSuchSession) else 400, str(error)
         return await self._render("problem", {"problem": problem, "status": status}, status)
 
-    async def sign_in(self, request: web.Request) -> web.Response:
-        """The form posts to the page that was asked for, so there is no return address to forge."""
-        form = Query.of_form(await request.read())
-        token = form.text("token")
-        if not right_of(self.parts.config.tables.http, token):
+    async def _sign_in(self, request: web.Request) -> web.Response:
+        """Take the form, which posts to the page asked for: there is no return address to forge."""
+        token = Parameters.of_form(await request.read()).text("token")
+        if not right_of(self._http, token):
             return await self._ask_for_token(wrong=True)
         response = _redirect(f".{request.rel_url}")
-        login_cookie.issue(token, request, response)
+        self._cookie.issue(token, request, response)
         return response
 
     async def _ask_for_token(self, *, wrong: bool) -> web.Response:
-        has_token = bool(login_cookie.tokens(self.parts.config.tables.http))
+        has_token = bool(self._cookie.tokens)
         response = await self._render("sign-in", {"wrong": wrong, "has_token": has_token}, 401)
         response.headers["WWW-Authenticate"] = "Bearer"
         return response
@@ -97,7 +96,7 @@ class _Site:
         self, name: str, values: Mapping[str, object], status: int = 200
     ) -> web.Response:
         def render() -> bytes:
-            page = self.templates.get_template(f"{name}.html").render(values, page=name)
+            page = self._templates.get_template(f"{name}.html").render(values, page=name)
             return page.encode(errors="replace")
 
         return web.Response(
@@ -109,9 +108,44 @@ class _Site:
         )
 
 
+class _LoginCookie:
+    """Gives a browser an expiry signed with its token, which any replica can check.
+
+    The token itself is never in the cookie, so a cookie that leaks opens no API.
+    """
+
+    def __init__(self, http: HttpSettings | None) -> None:
+        configured = (http.token, http.write_token) if http else ()
+        self.tokens = [each.get_secret_value() for each in configured if each]
+
+    def issue(self, token: str, request: web.Request, response: web.Response) -> None:
+        response.set_cookie(
+            _COOKIE,
+            _signed(token, str(int(time.time()) + _COOKIE_SECONDS)),
+            max_age=_COOKIE_SECONDS,
+            httponly=True,
+            samesite="Lax",  # so that a link in a chat works; no page changes anything
+            secure=request.headers.get("Origin", "").startswith("https:"),  # behind a proxy too
+        )
+
+    def is_valid(self, request: web.Request) -> bool:
+        cookie = request.cookies.get(_COOKIE, "")
+        expiry = cookie.partition(".")[0]
+        return (
+            cookie.isascii()
+            and any(hmac.compare_digest(cookie, _signed(token, expiry)) for token in self.tokens)
+            and time.time() < int(expiry)
+        )
+
+
+def _signed(token: str, expiry: str) -> str:
+    signature = hmac.digest(token.encode(), f"dashboard until {expiry}".encode(), "sha256")
+    return f"{expiry}.{signature.hex()}"
+
+
 async def _sign_out(_: web.Request) -> web.Response:
     response = _redirect("./")
-    login_cookie.withdraw(response)
+    response.del_cookie(_COOKIE)
     return response
 
 

@@ -1,4 +1,4 @@
-"""The first page: what was spent, by day, model, channel and person, against the budgets."""
+"""Reads the first page, and lays out its charts: what was spent, against the budgets."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -7,10 +7,8 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 
 from trunkline.bot.engine.work import Origin
-from trunkline.bot.features.dashboard.charts import columns
-from trunkline.bot.features.dashboard.query import Query
-from trunkline.bot.features.dashboard.tally import MAX_DAYS, By, Tally
-from trunkline.bot.operations.usage import Sum
+from trunkline.bot.features.dashboard.parameters import Parameters
+from trunkline.bot.operations.usage import MAX_DAYS, Sum, UsageReport
 from trunkline.bot.services.budgets.accounts import (
     Account,
     Balance,
@@ -26,11 +24,15 @@ from trunkline.bot.services.services import Services
 _MODELS = 5
 """As many as the style sheet has colours for."""
 _SPENDERS = 8
+_FILL = 0.66
+"""How much of its day's width a column takes."""
+_WIDEST = 12
+_TICKS = 4
 
 
 @dataclass(frozen=True, slots=True)
 class Budget:
-    """How a daily budget stands now."""
+    """Says how a daily budget stands now."""
 
     spent: Decimal
     limit: Decimal | None
@@ -48,7 +50,7 @@ class Budget:
 
 @dataclass(frozen=True, slots=True)
 class Spender:
-    """A channel, a person, a model, or several together."""
+    """Holds the spend of a channel, a person or a model, or of several together."""
 
     name: str
     by_day: Sequence[Decimal]
@@ -62,32 +64,61 @@ class Spender:
         return sum(self.by_day, Decimal(0))
 
 
-async def spend_page(tally: Tally, parts: Services, query: Query) -> dict[str, object]:
-    zone, count = parts.config.tables.bot.zone, query.number("days", 14, MAX_DAYS)
-    today = datetime.now(zone).date()
-    days = [today - timedelta(days=back) for back in reversed(range(count))]
-    await tally.catch_up(parts.store, today, zone)
+class Spend:
+    def __init__(self, services: Services) -> None:
+        self._store = services.store
+        self._approvals = services.approvals
+        self._tables = services.config.tables
+        self._usage = UsageReport(services)
 
-    async def ranked(by: By, top: int) -> list[Spender]:
-        return await asyncio.to_thread(_ranked, [tally.on(day, by) for day in days], top)
+    async def page(self, asked: Parameters) -> dict[str, object]:
+        count = asked.number("days", 14, MAX_DAYS)
+        today = datetime.now(self._tables.bot.zone).date()
+        days = [today - timedelta(days=back) for back in reversed(range(count))]
 
-    models = await ranked("model", _MODELS)
-    (budget,) = await _budgets(parts, [_account(parts, "bot_day", "")])
-    return {
-        "days": days,
-        "budget": budget,
-        "total": _together("", models, count),
-        "models": models,
-        "chart": columns([each.by_day for each in models], count, budget.limit),
-        "channels": await _budgeted(parts, "channel_day", await ranked("channel", _SPENDERS)),
-        "people": await _budgeted(parts, "user_day", await ranked("person", _SPENDERS)),
-        "hooks_apart": bool(hook_accounts(parts.config.tables)),
-        "waiting": len(await parts.approvals.waiting()),
-    }
+        async def ranked(by: str, top: int) -> list[Spender]:
+            return await asyncio.to_thread(_ranked, await self._usage.daily(by, days), top)
+
+        models = await ranked("model", _MODELS)
+        (budget,) = await self._budgets([self._account("bot_day", "")])
+        return {
+            "days": days,
+            "budget": budget,
+            "total": _together("", models, count),
+            "models": models,
+            "chart": columns([each.by_day for each in models], count, budget.limit),
+            "channels": await self._budgeted("channel_day", await ranked("channel", _SPENDERS)),
+            "people": await self._budgeted("user_day", await ranked("user", _SPENDERS)),
+            "hooks_apart": bool(hook_accounts(self._tables)),
+            "waiting": len(await self._approvals.waiting()),
+        }
+
+    async def _budgeted(self, limit: str, spenders: list[Spender]) -> list[Spender]:
+        named = [each for each in spenders if each.name]
+        budgets = await self._budgets([self._account(limit, each.name) for each in named])
+        budgeted = [
+            replace(each, budget=budget) for each, budget in zip(named, budgets, strict=True)
+        ]
+        return [*budgeted, *spenders[len(named) :]]
+
+    def _account(self, limit: str, whose: str) -> Account:
+        """A hook's own budget takes the place of a person's."""
+        origin = Origin(conversation=whose, person=whose if limit == "user_day" else "", key="")
+        accounts = accounts_for(origin, None, self._tables)
+        return next(each for each in accounts if each.name in (limit, "hook_day"))
+
+    async def _budgets(self, accounts: Sequence[Account]) -> list[Budget]:
+        found = await self._store.get(balance_keys(accounts))
+        return [_budget(balance_of(account, found)) for account in accounts]
+
+
+def _budget(balance: Balance) -> Budget:
+    limit = None if balance.limit is None else to_dollars(balance.limit)
+    return Budget(to_dollars(balance.spent), limit)
 
 
 def _ranked(days: Sequence[Mapping[str, Sum]], top: int) -> list[Spender]:
-    """Dearest first. Those past the `top` are one last spender, which has no name."""
+    """List the `top` spenders, dearest first, and then all the rest as one with no name."""
     nothing, spenders = Sum(), []
     for name in {name for day in days for name in day}:
         sums = [day.get(name, nothing) for day in days]
@@ -115,25 +146,55 @@ def _together(name: str, spenders: Sequence[Spender], days: int) -> Spender:
     )
 
 
-async def _budgeted(parts: Services, limit: str, spenders: list[Spender]) -> list[Spender]:
-    named = [each for each in spenders if each.name]
-    budgets = await _budgets(parts, [_account(parts, limit, each.name) for each in named])
-    budgeted = [replace(each, budget=budget) for each, budget in zip(named, budgets, strict=True)]
-    return [*budgeted, *spenders[len(named) :]]
+@dataclass(frozen=True, slots=True)
+class Block:
+    series: int
+    day: int
+    amount: Decimal
+    x: float
+    y: float
+    width: float
+    height: float
 
 
-def _account(parts: Services, limit: str, whose: str) -> Account:
-    """A hook's own budget takes the place of a person's."""
-    origin = Origin(conversation=whose, person=whose if limit == "user_day" else "", key="")
-    accounts = accounts_for(origin, None, parts.config.tables)
-    return next(each for each in accounts if each.name in (limit, "hook_day"))
+@dataclass(frozen=True, slots=True)
+class Chart:
+    """Places marks in percent from the top left, so that the chart fits any width."""
+
+    blocks: Sequence[Block]
+    centres: Sequence[float]
+    """Of each day's column."""
+    ticks: Sequence[tuple[Decimal, float]]
+    limit: float | None
+    """None if there is none, or it is so high that it would flatten the columns."""
 
 
-async def _budgets(parts: Services, accounts: Sequence[Account]) -> list[Budget]:
-    found = await parts.store.get(balance_keys(accounts))
-    return [_budget(balance_of(account, found)) for account in accounts]
+def columns(series: Sequence[Sequence[Decimal]], days: int, limit: Decimal | None) -> Chart:
+    """Lay out a column for each day, with the series stacked from the bottom."""
+    tallest = max(sum((each[day] for each in series), Decimal(0)) for day in range(days))
+    if limit is not None and limit > tallest * 10 > 0:
+        limit = None
+    highest = max(tallest, limit or tallest) or Decimal(1)
+    step = _round_step(highest / _TICKS)
+    top = highest * Decimal("1.08")
+
+    def y(amount: Decimal) -> float:
+        return round(100 - float(amount / top) * 100, 2)
+
+    width = min(100 / days * _FILL, _WIDEST)
+    centres = [round((day + 0.5) * 100 / days, 2) for day in range(days)]
+    blocks = []
+    for day, centre in enumerate(centres):
+        level = Decimal(0)
+        for number, each in enumerate(series):
+            if amount := each[day]:
+                bottom, level = y(level), level + amount
+                x, height = round(centre - width / 2, 2), round(bottom - y(level), 2)
+                blocks.append(Block(number, day, amount, x, y(level), round(width, 2), height))
+    ticks = [(step * n, y(step * n)) for n in range(int(top / step) + 1)]
+    return Chart(blocks, centres, ticks, None if limit is None else y(limit))
 
 
-def _budget(balance: Balance) -> Budget:
-    limit = None if balance.limit is None else to_dollars(balance.limit)
-    return Budget(to_dollars(balance.spent), limit)
+def _round_step(least: Decimal) -> Decimal:
+    power = Decimal(10) ** least.adjusted()
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)

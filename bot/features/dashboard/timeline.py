@@ -1,4 +1,4 @@
-"""A page of a session's log as the steps that a reader sees. A call has its result. Pure."""
+"""Turns a page of a session's log into the rows of a timeline, joining each call to its result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -6,7 +6,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Literal
 
-from trunkline.bot.operations.oplog import Line, worth_reading
+from trunkline.bot.operations.logs import Line, worth_reading
 
 Type = Literal["message", "answer", "call", "note"]
 State = Literal["", "queued", "running", "waiting", "done", "failed", "unknown"]
@@ -16,7 +16,7 @@ _UNSAID = ("create", "reasoning-dropped", "media-dropped")
 
 @dataclass(frozen=True, slots=True)
 class Words:
-    """All of a step that a person, a model or a tool wrote. Nothing else may hold their text."""
+    """Holds all that a person, a model or a tool wrote in a step. No other field may quote them."""
 
     text: str = ""
     aside: str = ""
@@ -139,7 +139,7 @@ class _Reader:
             self._add(line, "call", "", words, f"{line.index}.{place}").state = "queued"
 
     def _advance(self, line: Line) -> None:
-        """A call whose response is on an earlier page begins here."""
+        """Update a call's step, or add it if its response is on an earlier page."""
         fields, ref = line.fields, line.fields["call"]
         step = self.steps.get(ref) or self._add(line, "call", "", key=ref)
         match line.kind:

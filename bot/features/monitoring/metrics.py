@@ -1,9 +1,9 @@
-"""What this process has done, and how the queues stand, for Prometheus."""
+"""Counts what this process has done, and reports that and its queues to Prometheus."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from prometheus_client import (
@@ -15,14 +15,13 @@ from prometheus_client import (
     generate_latest,
 )
 
-from trunkline.agents.events import Event, Retrying, TextDelta
+from trunkline.agents.events import Retrying, TextDelta
 from trunkline.agents.log.entries import ToolFinished
 from trunkline.agents.messages import Usage
 from trunkline.agents.result import Result
-from trunkline.bot.engine.job import Job
-from trunkline.bot.engine.work import WORK, Message
-from trunkline.bot.engine.worker import Handler
+from trunkline.bot.engine.work import Message
 from trunkline.bot.services.budgets.ledger import Call
+from trunkline.bot.services.events import BotEvent, InSession, LogStored, TurnTaken
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.protocol import Backlog
 from trunkline.bot.store.writes import Queue
@@ -37,9 +36,12 @@ _ERRORS = ("model_retry", "tool", "refusal", "logged", "failed_item")
 
 
 class Metrics:
-    """No label holds a person, a channel or anything else that a user or a model chooses."""
+    """Turns events into metrics. No label holds anything that a user or a model chooses."""
 
-    def __init__(self) -> None:
+    def __init__(self, services: Services) -> None:
+        self._events = services.events
+        self._mcp = services.mcp
+        services.budgets.watchers.append(self._count_call)  # transitional
         registry = self._registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
@@ -58,21 +60,19 @@ class Metrics:
         self._unpriced = counter("unpriced_calls", "Model calls of unknown cost.", "model")
         self._first_text = seconds("time_to_first_text", "From storing a message to model text.")
         self._duration = seconds("turn_duration", "From taking a turn up to storing its end.")
-        self._mcp_status: Callable[[], Mapping[str, str | None]] = dict
         self._models: set[str] = set()
         self._arrivals: dict[str, float] = {}
+        """By lane, when the message that has no text yet was stored."""
         self._starts: dict[object, float] = {}
+        """By task, when it took its turn."""
         for status in _STATUSES:  # a rate needs a zero to start from
             self._turns.labels(status)
         for kind in _ERRORS:
             self._errors.labels(kind)
 
     @contextmanager
-    def watching(self, parts: Services) -> Iterator[None]:
-        self._mcp_status = parts.mcp.status
-        parts.watchers.append(self._hear)
-        parts.turn_watchers.append(self._hear_turn)
-        parts.budgets.watchers.append(self._hear_call)
+    def counting(self) -> Iterator[None]:
+        """Count events, and the errors that are logged, for as long as the block runs."""
         logged, failed = self._errors.labels("logged"), self._errors.labels("failed_item")
 
         class Counting(logging.Handler):
@@ -83,31 +83,15 @@ class Metrics:
         handler = Counting(logging.ERROR)
         logging.getLogger("trunkline").addHandler(handler)
         try:
-            yield
+            with self._events.listening(self._count):
+                yield
         finally:
             logging.getLogger("trunkline").removeHandler(handler)
-
-    def timing(self, serve_turn: Handler) -> Handler:
-        """A lane's next turn may start before the last one's task has quite ended."""
-
-        async def timed(job: Job) -> None:
-            lane, work = job.lease.item.lane, WORK.decode(job.lease.item.body)
-            self._starts[asyncio.current_task()] = time.monotonic()
-            if isinstance(work.what, Message) and not job.lease.mark:
-                self._arrivals[lane] = work.at
-            try:
-                await serve_turn(job)
-            finally:
-                del self._starts[asyncio.current_task()]
-                if self._arrivals.get(lane) == work.at:
-                    del self._arrivals[lane]
-
-        return timed
 
     def render(
         self, backlog: Mapping[Queue, Backlog] | None, adapters: Mapping[str, bool]
     ) -> bytes:
-        """With no `backlog` the store is down, and the queues are left out and not shown empty."""
+        """Write every metric. With no `backlog` the store is down, and the queues are left out."""
         now = CollectorRegistry()
 
         def gauge(name: str, help: str, *labels: str) -> Gauge:
@@ -118,7 +102,7 @@ class Metrics:
         for name, is_up in adapters.items():
             up.labels(name).set(is_up)
         up = gauge("mcp_server_up", "Whether an MCP server is connected.", "server")
-        for name, trouble in self._mcp_status().items():
+        for name, trouble in self._mcp.status().items():
             up.labels(name).set(trouble is None)
         depth = gauge("queue_depth", "Items in the store's queues.", "queue", "state")
         age = gauge("queue_age_seconds", "The longest wait of an item that is due.", "queue")
@@ -131,25 +115,40 @@ class Metrics:
                 age.labels(queue).set(found.longest_wait)
         return generate_latest(self._registry) + generate_latest(now)
 
-    def _hear(self, session: str, news: Event | Result) -> None:
-        match news:
-            case TextDelta() if "/" not in session:
+    def _count(self, event: BotEvent) -> None:
+        match event:
+            case TurnTaken():
+                self._start_clocks(event)
+            case InSession(session, TextDelta()) if "/" not in session:
                 if arrival := self._arrivals.pop(session.partition("@")[0], None):
                     self._first_text.observe(max(time.time() - arrival, 0))
-            case Retrying():
+            case InSession(_, Retrying()):
                 self._errors.labels("model_retry").inc()
-            case ToolFinished():
+            case InSession(_, ToolFinished(is_error=is_error)):
                 self._tool_calls.inc()
-                self._errors.labels("tool").inc(news.is_error)
-            case Result() if "@" not in session:  # it never became a turn
+                self._errors.labels("tool").inc(is_error)
+            case InSession(session, Result()) if "@" not in session:  # it never became a turn
                 self._errors.labels("refusal").inc()
+            case LogStored(result=Result(status=status)):
+                self._turns.labels(status).inc()
+                if started := self._starts.get(asyncio.current_task()):
+                    self._duration.observe(time.monotonic() - started)
 
-    def _hear_turn(self, session: str, _: int, result: Result) -> None:
-        self._turns.labels(result.status).inc()
-        if started := self._starts.get(asyncio.current_task()):
-            self._duration.observe(time.monotonic() - started)
+    def _start_clocks(self, taken: TurnTaken) -> None:
+        task, lane, stored_at = asyncio.current_task(), taken.lane, taken.work.at
+        assert task
 
-    def _hear_call(self, call: Call, usage: Usage) -> None:
+        def stop_clocks(_: object) -> None:
+            self._starts.pop(task, None)
+            if self._arrivals.get(lane) == stored_at:  # the lane's next turn may have started
+                del self._arrivals[lane]
+
+        self._starts[task] = time.monotonic()
+        if isinstance(taken.work.payload, Message) and not taken.begun:
+            self._arrivals[lane] = stored_at
+        task.add_done_callback(stop_clocks)
+
+    def _count_call(self, call: Call, usage: Usage) -> None:
         if len(self._models) < MAX_MODELS:
             self._models.add(call.model)
         model = call.model if call.model in self._models else "other"

@@ -1,23 +1,23 @@
-"""A bot's parts over the rig's store, and a way to lay sessions down in it."""
+"""A bot's services over the rig's store, and a way to lay sessions down in it."""
 
 import json
 
 import pytest
 
 from trunkline.agents.log.entries import ENTRY
-from trunkline.bot.app.assembly import assemble, load_config
-from trunkline.bot.services.sessions import SUMMARIES, SUMMARY, TITLES, Summary
+from trunkline.bot.app.assembly import load_config, open_services
+from trunkline.bot.services.sessions import SUMMARIES, SUMMARY, Summary
 from trunkline.bot.store.writes import Append, Put
 
 
 @pytest.fixture
-async def parts(rig):
-    async with assemble(load_config(rig.configure())) as parts:
-        yield parts
+async def services(rig):
+    async with open_services(load_config(rig.configure())) as services:
+        yield services
 
 
 @pytest.fixture
-def lay(parts):
+def lay(services):
     """Store a session. An entry given as a dict is stored as it is, so it may be of any kind."""
 
     def encode(entry):
@@ -28,6 +28,6 @@ def lay(parts):
     async def lay(id, *entries, title="", **summary):
         row = Put(SUMMARIES + id, SUMMARY.encode(Summary(**summary)))
         appends = [Append(id, encode(entry)) for entry in entries]
-        await parts.store.commit([row, Put(TITLES + id, title.encode()), *appends])
+        await services.store.commit([row, Put(f"title/{id}", title.encode()), *appends])
 
     return lay

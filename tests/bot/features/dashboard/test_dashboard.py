@@ -266,7 +266,8 @@ async def test_nothing_written_in_a_direct_chat_is_shown_unless_configured(slack
     await slack.tell(who, chat, "hush-queued")
     id = f"slack:{chat.channel}:u:{who.id}"
     await reader.once("/session", ".queued-work", "message from", id=id)
-    await asyncio.sleep(0.25)  # by now a draft would have been shared
+    operator = await reader.rig.spawn("session", "stream", id, stdout=asyncio.subprocess.PIPE)
+    await operator.stdout.readuntil(b"hush-draft")  # so the draft is in the store, to be leaked
     assert "hush" not in await reader.everything()
     release.set()
     await slack.server.shown("hush-host")

@@ -7,8 +7,7 @@ from aiohttp import web
 
 from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.errors import ConfigError, TrunklineError
-from trunkline.bot.app.assembly import assemble, load_config
-from trunkline.bot.features.monitoring.otlp import send_session
+from trunkline.bot.app.assembly import load_config, open_bot
 from trunkline.bot.testing import Call, Failure, Reply, until
 
 OPS = '''
@@ -112,9 +111,9 @@ async def test_run_sends_its_trace_and_an_export_says_what_failed(rig, collector
     session = (await rig.cli("run", "--agent", "assistant", "hi")).json["session"]
     assert tree(collector.spans) == [("invoke_agent assistant", ("chat large",))]
     collector.answer = lambda: web.json_response({"partialSuccess": {"rejectedSpans": "2"}})
-    async with assemble(load_config(rig.configure())) as parts:
+    async with open_bot(load_config(rig.configure())) as (_, extensions):
         with pytest.raises(TrunklineError, match="rejected 2 spans"):
-            await send_session(parts, SessionId.parse(session), content=True)
+            await extensions.features["monitoring"].send_trace(SessionId.parse(session), True)
     assert "gen_ai.input.messages" not in json.dumps(collector.spans)
 
 

@@ -1,23 +1,34 @@
+"""The session commands that only read, as real processes."""
+
 import asyncio
 import json
 import re
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from trunkline.agents.log import entries as e
 from trunkline.bindings.delivery import SessionId
-from trunkline.bot.operations.listing import get_session, list_sessions
-from trunkline.bot.operations.tracing import trace
+from trunkline.bot.app.assembly import load_config, open_services
+from trunkline.bot.operations.sessions import SessionReader
+from trunkline.bot.operations.traces import TraceReader
 from trunkline.bot.services.sessions import SUMMARIES, SUMMARY, Summary
-from trunkline.bot.store.writes import Put
+from trunkline.bot.store.writes import Append, Put
 from trunkline.bot.testing import Call, Reply, until
 
 
-async def crowd(parts, ids):
-    await parts.store.commit([Put(SUMMARIES + id, SUMMARY.encode(Summary())) for id in ids])
+@pytest.fixture
+async def services(rig):
+    async with open_services(load_config(rig.configure())) as services:
+        yield services
 
 
-async def test_a_turn_with_a_subagent_is_listed_searched_and_traced(store, rig, model, parts):
+async def crowd(services, ids):
+    await services.store.commit([Put(SUMMARIES + id, SUMMARY.encode(Summary())) for id in ids])
+
+
+async def test_a_turn_with_a_subagent_is_listed_searched_and_traced(store, rig, model, services):
     rig.write("notes.txt", "plum")
     model.script(
         Reply(calls=[Call("task", {"agent": "explore", "prompt": "Look."})]),
@@ -50,11 +61,11 @@ async def test_a_turn_with_a_subagent_is_listed_searched_and_traced(store, rig, 
         ("chat large", "invoke_agent build"),
         ("invoke_agent build", None),
     ]
-    alone = trace(parts, SessionId.parse("nightly@1/1"), content=True)
+    alone = TraceReader(services).of_session(SessionId.parse("nightly@1/1"), content=True)
     assert [span.as_otlp() async for span in alone] == spans[1:5]
 
 
-async def test_get_shows_what_is_queued_and_pending_while_the_bot_runs(rig, model, slack, parts):
+async def test_get_shows_what_is_queued_and_pending_while_the_bot_runs(rig, model, slack, services):
     await rig.start(permissions={"webfetch": "ask"}, bot={"agent": "build"})
     hold, chat = asyncio.Event(), slack.direct(slack.owner)
     call = Call("webfetch", {"url": model.url})
@@ -63,7 +74,7 @@ async def test_get_shows_what_is_queued_and_pending_while_the_bot_runs(rig, mode
     await slack.tell(slack.owner, chat, "second")
     await until(lambda: len(model.requests) == 2)
     await slack.tell(slack.owner, chat, "third")
-    ((row,),) = [page async for page in list_sessions(parts)]
+    ((row,),) = [page async for page in SessionReader(services).pages()]
 
     shown = (await rig.cli("session", "get", row.id.partition("@")[0], "--json")).json
     assert (shown["status"], shown["model"]) == ("running", "acme/large")
@@ -72,24 +83,26 @@ async def test_get_shows_what_is_queued_and_pending_while_the_bot_runs(rig, mode
     assert queued == [("second", owner, True), ("third", owner, False)]
     (pending,) = shown["pending"]
     assert (pending["tool"], json.loads(pending["arguments"])) == ("webfetch", call.arguments)
-    other = await get_session(parts, SessionId.parse(f"{row.id}0"))
+    other = await SessionReader(services).details(SessionId.parse(f"{row.id}0"))
     assert (other.queued, other.pending) == ([], [])
     hold.set()
 
 
-async def test_control_characters_never_reach_the_terminal(rig, lay):
+async def test_control_characters_never_reach_the_terminal(rig, services):
     text = "a\x1b]0;title\x07\x9b2J\r99 forged\u202e\x7f"
     said = e.Prompted(text=text, person=text, agent=text)
-    await lay("a@1", said, e.Warned(text=text), title=text, agent=text, model=text)
+    row = Put(SUMMARIES + "a@1", SUMMARY.encode(Summary(agent=text, model=text)))
+    log = [Append("a@1", e.ENTRY.encode(entry)) for entry in (said, e.Warned(text=text))]
+    await services.store.commit([row, Put("title/a@1", text.encode()), *log])
     for command in (["get", "a"], ["list"], ["oplog", "a"], ["export", "a"]):
         out = (await rig.cli("session", *command)).out
         assert "forged" in out
         assert all(row.isprintable() and not row.startswith("99") for row in out.split("\n"))
 
 
-async def test_a_reader_that_stops_early_ends_the_command_quietly(rig, parts):
-    await crowd(parts, (f"job-{n}@1" for n in range(3000)))
-    assert sum([len(page) async for page in list_sessions(parts)]) == 3000
+async def test_a_reader_that_stops_early_ends_the_command_quietly(rig, services):
+    await crowd(services, (f"job-{n}@1" for n in range(3000)))
+    assert sum([len(page) async for page in SessionReader(services).pages()]) == 3000
     pipe = asyncio.subprocess.PIPE
     head = await asyncio.create_subprocess_exec("head", "-2", stdin=pipe, stdout=pipe)
     into = head.stdin.get_extra_info("pipe")
@@ -107,8 +120,8 @@ async def complete(rig, *words):
     return finished.out.split()
 
 
-async def test_completion_offers_commands_and_a_bounded_choice_of_ids(rig, parts):
-    await crowd(parts, ["slack:C01@1", "slack:C01@2", *(f"job-{n}@1" for n in range(300))])
+async def test_completion_offers_commands_and_a_bounded_choice_of_ids(rig, services):
+    await crowd(services, ["slack:C01@1", "slack:C01@2", *(f"job-{n}@1" for n in range(300))])
     assert await complete(rig, "session", "opl") == ["oplog"]
     offered = await complete(rig, "session", "get", "")
     assert (len(offered), offered[-1]) == (101, "slack:C01@1")
@@ -116,8 +129,8 @@ async def test_completion_offers_commands_and_a_bounded_choice_of_ids(rig, parts
     assert await complete(rig, "session", "get", "slack", ":", "C01", "@") == ["@1", "@2"]
 
 
-async def test_completion_gives_up_on_a_store_that_is_locked(rig, parts):
-    await crowd(parts, ["a@1"])
-    with closing(sqlite3.connect(parts.config.store_file)) as other:
+async def test_completion_gives_up_on_a_store_that_is_locked(rig, services):
+    await crowd(services, ["a@1"])
+    with closing(sqlite3.connect(services.config.store_file)) as other:
         other.execute("BEGIN IMMEDIATE")
         assert await asyncio.wait_for(complete(rig, "session", "get", ""), 25) == []

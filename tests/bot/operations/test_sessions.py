@@ -8,23 +8,22 @@ from trunkline.bot.chat.inbound.admission import queue_up
 from trunkline.bot.engine.work import Message, Origin, Work
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.filters import read_filter
-from trunkline.bot.operations.listing import get_session, list_sessions
-from trunkline.bot.operations.targets import find_session
+from trunkline.bot.operations.sessions import SessionReader
 from trunkline.bot.services.sessions import PAUSED, RESTARTS
 from trunkline.bot.store.writes import Add, Put
 
 DECEMBER_1 = 1796126400  # at noon, UTC
 
 
-async def rows(parts, *filters):
-    pages = list_sessions(parts, [read_filter(each, UTC) for each in filters])
+async def rows(services, *filters):
+    pages = SessionReader(services).pages([read_filter(each, UTC) for each in filters])
     return {row.id: row async for page in pages for row in page}
 
 
-async def test_an_id_means_a_session_or_its_conversations_current_one(parts, lay):
+async def test_an_id_means_a_session_or_its_conversations_current_one(services, lay):
     for id in ("slack:C01@1", "slack:C01@2", "slack:C01@2/1", "my%20job@1"):
         await lay(id)
-    await parts.store.commit([Add(RESTARTS + "slack:C01", 1)])
+    await services.store.commit([Add(RESTARTS + "slack:C01", 1)])
     meant = {
         " Slack:C01 ": "slack:C01@2",
         "slack:C01@1": "slack:C01@1",
@@ -32,11 +31,11 @@ async def test_an_id_means_a_session_or_its_conversations_current_one(parts, lay
         "my job": "my%20job@1",
     }
     for typed, id in meant.items():
-        assert str(await find_session(parts, typed, must_exist=True)) == id
-    assert str(await find_session(parts, "fresh", must_exist=False)) == "fresh@1"
+        assert str(await SessionReader(services).find(typed, must_exist=True)) == id
+    assert str(await SessionReader(services).find("fresh", must_exist=False)) == "fresh@1"
 
 
-async def test_an_id_that_means_nothing_says_why(parts, lay):
+async def test_an_id_that_means_nothing_says_why(services, lay):
     await lay("nightly@1")
     for typed, must_exist, says in [
         ("fresh", True, "no session fresh@1"),
@@ -49,14 +48,14 @@ async def test_an_id_that_means_nothing_says_why(parts, lay):
         ("a\udcff", False, "printable"),
     ]:
         with pytest.raises(TrunklineError, match=says):
-            await find_session(parts, typed, must_exist=must_exist)
+            await SessionReader(services).find(typed, must_exist=must_exist)
 
 
-async def test_filters_choose_among_sessions(parts, lay):
+async def test_filters_choose_among_sessions(services, lay):
     await lay("a@1", agent="Build", revision=2, tokens=900, title="Fix [ci]?", updated=DECEMBER_1)
     await lay("b@1", status="failed", revision=10, tokens=1000, title="Größe", updated=9e8)
     await lay("c@1", status="running", model="acme/large", updated=DECEMBER_1 + 86400)
-    await parts.store.commit([Add("spent/session/a@1", 10**8), Add("unpriced/session/b@1", 1)])
+    await services.store.commit([Add("spent/session/a@1", 10**8), Add("unpriced/session/b@1", 1)])
     for filters, expected in {
         ("STATUS=Idle",): "a",
         ("status != idle", "tokens >= 1000"): "b",
@@ -78,7 +77,7 @@ async def test_filters_choose_among_sessions(parts, lay):
         ("updated > 2026-12-01",): "c",
         ("updated <= 2026-12-01T13:00+01:00",): "ab",
     }.items():
-        assert "".join(id[0] for id in await rows(parts, *filters)) == expected, filters
+        assert "".join(id[0] for id in await rows(services, *filters)) == expected, filters
 
 
 @pytest.mark.parametrize(
@@ -102,25 +101,27 @@ def test_a_bad_filter_names_the_fix(typed, fix):
         read_filter(typed, UTC)
 
 
-async def test_a_subagent_has_no_cost_of_its_own_so_that_sums_are_right(parts, lay):
+async def test_a_subagent_has_no_cost_of_its_own_so_that_sums_are_right(services, lay):
     await lay("a@1")
     await lay("a@1/1")
-    await parts.store.commit([Add("spent/session/a@1", 5 * 10**8)])
-    assert [row.cost for row in (await rows(parts)).values()] == [Decimal("0.5"), None]
+    await services.store.commit([Add("spent/session/a@1", 5 * 10**8)])
+    assert [row.cost for row in (await rows(services)).values()] == [Decimal("0.5"), None]
 
 
-async def test_an_interruption_shows_on_the_current_session_and_what_was_running(parts, lay):
+async def test_an_interruption_shows_on_the_current_session_and_what_was_running(services, lay):
     for id in ("a@1", "a@2", "a@2/1", "b@1"):
         await lay(id)
     await lay("a@2/2", status="running")
-    await parts.store.commit([Add(RESTARTS + "a", 1), Put(PAUSED + "a", b"")])
-    assert list(await rows(parts, "status = interrupted")) == ["a@2", "a@2/2"]
+    await services.store.commit([Add(RESTARTS + "a", 1), Put(PAUSED + "a", b"")])
+    assert list(await rows(services, "status = interrupted")) == ["a@2", "a@2/2"]
 
 
-async def test_a_message_that_nobody_has_served_yet_is_enough_to_get_a_session(parts):
+async def test_a_message_that_nobody_has_served_yet_is_enough_to_get_a_session(services):
     origin = Origin(conversation="nightly", person="terminal:owner", key="first")
-    await parts.store.commit([queue_up(Work(origin, Message(text="word\n" * 100)))])
-    details = await get_session(parts, await find_session(parts, "nightly", must_exist=True))
+    await services.store.commit([queue_up(Work(origin, Message(text="word\n" * 100)))])
+    details = await SessionReader(services).details(
+        await SessionReader(services).find("nightly", must_exist=True)
+    )
     (queued,) = details.queued
     assert (queued.key, queued.person, queued.started) == ("first", "terminal:owner", False)
     assert queued.text == "word " * 15 + "word…"

@@ -1,4 +1,4 @@
-"""What a page's address or form asks for."""
+"""Reads what a page's address or form asks for."""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ _MAX_FORM = 16_384
 
 
 @dataclass(frozen=True, slots=True)
-class Query:
+class Parameters:
     values: Mapping[str, str]
 
     @classmethod
@@ -23,7 +23,7 @@ class Query:
         return self.values.get(name, "").strip()
 
     def key(self, name: str) -> str:
-        """A place in the store's order of keys, or the start of an ID."""
+        """Read a place in the store's order of keys, or the start of an ID."""
         if not self.text(name).isprintable():
             raise BadCommand("An ID has only printable characters.")
         return self.text(name)

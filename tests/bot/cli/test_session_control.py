@@ -5,7 +5,8 @@ import signal
 
 import pytest
 
-from trunkline.bot.operations.listing import list_sessions
+from trunkline.bot.app.assembly import load_config, open_services
+from trunkline.bot.operations.sessions import SessionReader
 from trunkline.bot.testing import Call, Reply, until
 
 PIPES = dict.fromkeys(("stdout", "stderr"), asyncio.subprocess.PIPE)
@@ -315,7 +316,7 @@ async def test_a_run_first_serves_what_was_triggered_for_an_absent_serve(rig, se
 
 
 @pytest.mark.parametrize("command", ["/stop", "/undo"])
-async def test_a_subagent_that_waited_ends_with_its_parents_call(rig, slack, model, parts, command):
+async def test_a_subagent_that_waited_ends_with_its_parents_call(rig, slack, model, command):
     await rig.start(bot={"agent": "build"})
     task = Call("task", {"agent": "general", "prompt": "Tidy up."})
     model.script(Reply(calls=[task]), Reply(calls=[Call("bash", {"command": "rm notes"})]))
@@ -324,7 +325,8 @@ async def test_a_subagent_that_waited_ends_with_its_parents_call(rig, slack, mod
     await slack.tell(slack.owner, chat, command.replace("/", "!"))
 
     async def statuses():
-        return [row.status async for page in list_sessions(parts) for row in page]
+        async with open_services(load_config(rig.configure())) as services:
+            return [row.status async for page in SessionReader(services).pages() for row in page]
 
     async with asyncio.timeout(15):
         while (await statuses())[0] != "idle":  # noqa: ASYNC110
