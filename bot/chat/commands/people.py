@@ -4,8 +4,6 @@ from contextlib import aclosing, suppress
 from datetime import datetime
 from functools import partial
 
-from pydantic import ValidationError
-
 from trunkline.adapters.platforms import parse_person, platform_info
 from trunkline.bindings.delivery import person_id
 from trunkline.bindings.errors import Unavailable
@@ -125,11 +123,9 @@ class AccessCommands:
                 "use /access block."
             )
         outcome = await self._outcome(call, person, grant)
-        lowered = grant == "blocked" or (
-            grant != "admin" and before not in (None, "blocked", grant)
-        )
+        loses_grant = grant != "admin" and before not in (None, "blocked", grant)
         call.job.add(
-            *(await self._stop_turns_of(person) if lowered else ()),
+            *(await self._stop_turns_of(person) if loses_grant or grant == "blocked" else ()),
             Expect(GRANTS + person, before.encode() if before else None),
             Put(GRANTS + person, grant.encode()) if grant else Drop(GRANTS + person),
             audited(call.origin, "access", person, before, grant),
@@ -167,9 +163,7 @@ class AccessCommands:
         signals = []
         for each in await self._store.queued(None):
             item, runs = each.item, each.held and each.item.queue == "turn"
-            with suppress(
-                ValidationError
-            ):  # another version's item must not keep a block from holding
+            with suppress(ValueError):  # an unreadable item must not keep a block from holding
                 if runs and Work.decode(item.body).origin.person == person:
                     before = each.number + 1 if item.gate else 0
                     signals.append(Signal(item.conversation, STOP, before=before))

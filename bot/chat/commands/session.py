@@ -5,7 +5,7 @@ from dataclasses import replace
 from textwrap import shorten
 
 from trunkline.agents.compaction import compact
-from trunkline.agents.log.entries import Compacted, Prompted
+from trunkline.agents.log.entries import Prompted
 from trunkline.agents.log.journal import Journal
 from trunkline.agents.meter import LimitReached
 from trunkline.agents.models.errors import ModelError
@@ -71,18 +71,13 @@ class SessionCommands:
         except Stopped:
             text = "Stopped. Nothing was compacted."
         else:
-            text = (
-                await self._announce(call, done, journal)
-                if done
-                else "There is nothing to compact yet."
-            )
+            text = "There is nothing to compact yet."
+            if done:
+                await job.commit()
+                self._events.emit(LogStored(call.session, journal.state.length, None))
+                text = await call.signed(f"Compacted: about {done.freed_tokens:,} tokens freed.")
             text = "\n".join([text, *journal.state.progress.warnings[warned:]])
         return Said(text, usage=turn.usage) if turn else Said(text)
-
-    async def _announce(self, call: CommandCall, done: Compacted, journal: Journal) -> str:
-        await call.job.commit()
-        self._events.emit(LogStored(call.session, journal.state.length, None))
-        return await call.signed(f"Compacted: about {done.freed_tokens:,} tokens freed.")
 
     async def _new(self, call: CommandCall) -> str:
         await self._halt(call, Add(RESTARTS + call.origin.conversation, 1))
