@@ -1,9 +1,17 @@
 """Turns a failed Bot API call into the error that says whether it may be made again."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
-from telegram.error import TelegramError
+from telegram.error import (
+    BadRequest,
+    ChatMigrated,
+    Conflict,
+    Forbidden,
+    InvalidToken,
+    TelegramError,
+)
 
 from trunkline.adapters.errors import (
     MessageGone,
@@ -14,6 +22,8 @@ from trunkline.adapters.errors import (
     TryLater,
 )
 
+T = TypeVar("T")
+
 _GONE = ("message to edit not found", "message to delete not found", "message_id_invalid")
 _NO_MEMBER = ("user not found", "member not found", "participant_id_invalid")
 
@@ -22,24 +32,13 @@ class NotConnected(TelegramError):
     """The request never left this machine."""
 
 
-class Declined(TelegramError):
-    """An answer other than success. The SDK's own errors drop the status, so we raise this."""
+class HttpError(TelegramError):
+    """The server gave a status or a page that the SDK has no fitting error for."""
 
-    def __init__(
-        self,
-        status: int,
-        reason: str,
-        retry_after: float | None = None,
-        moved_to: int | None = None,
-    ) -> None:
+    def __init__(self, status: int, reason: str, retry_after: float | None = None) -> None:
         super().__init__(reason)
         self.status = status
         self.retry_after = retry_after
-        self.moved_to = moved_to
-
-
-class BadToken(TelegramError):
-    """Telegram does not know the token."""
 
 
 class NotModified(Rejected):
@@ -66,9 +65,27 @@ class WebhookActive(TryLater):
     """Telegram cannot be polled while it has a webhook to call."""
 
 
+def number(id: str) -> int:
+    """Reads an ID as the number that the Bot API takes, or rejects the call."""
+    try:
+        return int(id)
+    except ValueError:
+        raise Rejected(f"Telegram's IDs are numbers, and {id!r} is not one.") from None
+
+
+async def call_in_chat(adapter: str, chat: str, call: Callable[[int], Awaitable[T]]) -> T:
+    """Makes a call in a chat. If the group has moved, it repeats the call in the new one."""
+    try:
+        with translated(adapter):
+            return await call(number(chat))
+    except Moved as moved:
+        with translated(adapter):
+            return await call(moved.to)
+
+
 @contextmanager
 def translated(adapter: str) -> Iterator[None]:
-    """Raise a `PlatformError` for whatever the SDK raises inside."""
+    """Raises a `PlatformError` for whatever the SDK raises inside."""
     try:
         yield
     except TelegramError as error:
@@ -77,26 +94,28 @@ def translated(adapter: str) -> Iterator[None]:
 
 def _translate(error: TelegramError, adapter: str) -> PlatformError:
     match error:
-        case BadToken():
+        case InvalidToken():  # its text may quote the token
             return Misconfigured(
                 f"Telegram refused the token in adapters.{adapter}.token. "
                 "Copy the current one from @BotFather."
             )
         case NotConnected():
             return TryLater(f"Telegram cannot be reached: {error}")
-        case Declined(status=429):
+        case HttpError(status=429):
             return TryLater("Telegram is limiting the bot's calls.", error.retry_after)
-        case Declined(status=409) if "webhook is active" in error.message:
+        case Conflict() if "webhook is active" in error.message:
             return WebhookActive(
                 f"A webhook was set, but adapters.{adapter} polls, so it is removed."
             )
-        case Declined(status=409) if "setWebhook" in error.message:
+        case Conflict() if "setWebhook" in error.message:
             return TryLater("Another program is setting a webhook with this token.")
-        case Declined(status=409):
+        case Conflict():
             return TryLater("Another program is polling Telegram with this token. Stop one.")
-        case Declined(moved_to=int(chat)):
-            return Moved(chat)
-        case Declined() if error.status < 500 and error.status != 408:
+        case ChatMigrated():
+            return Moved(error.new_chat_id)
+        case HttpError() if error.status < 500 and error.status != 408:
+            return Rejected(f"Telegram refused the call: {error}")
+        case BadRequest() | Forbidden():
             return _rejection(error.message)(f"Telegram refused the call: {error}")
         case _:
             return OutcomeUnknown(f"Telegram gave no clear answer: {error}")

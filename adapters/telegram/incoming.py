@@ -1,13 +1,36 @@
-"""Turns Telegram's updates into `Incoming` messages. Pure."""
+"""Turns Telegram's updates into `Incoming` messages, with no I/O."""
 
 import re
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
-from trunkline.adapters.messages import Incoming, Place
-from trunkline.adapters.telegram.content import describe, files_of, is_named, read_text
-from trunkline.adapters.telegram.quoted import parent_of, quoted_by
-from trunkline.adapters.telegram.updates import CallbackQuery, Message, Update, User
+from telegram import (
+    CallbackQuery,
+    MaybeInaccessibleMessage,
+    Message,
+    MessageOrigin,
+    MessageOriginChannel,
+    MessageOriginChat,
+    MessageOriginHiddenUser,
+    MessageOriginUser,
+    Update,
+    User,
+)
 
+from trunkline.adapters.markdown.dialect import utf16_length
+from trunkline.adapters.messages import Attachment, Incoming, Place, Quoted
+from trunkline.adapters.telegram.people import with_names, write_mention
+
+_FIELDS = frozenset({
+    "message_id", "date", "chat", "from", "sender_chat", "author_signature", "message_thread_id",
+    "is_topic_message", "text", "entities", "caption", "caption_entities", "media_group_id",
+    "document", "photo", "voice", "audio", "video", "video_note", "poll", "checklist", "sticker",
+    "location", "venue", "contact", "quote", "forward_origin", "is_automatic_forward",
+    "migrate_to_chat_id", "migrate_from_chat_id",
+})  # fmt: skip
+"""The fields of a message that are given to the SDK as they come."""
 _COMMAND = re.compile(r"(/[\w-]+)(?:@(\w+))?(?!\S)")
 _NOTICES = (
     *("pinned_message", "message_auto_delete", "chat_", "forum_topic_", "connected_website"),
@@ -27,8 +50,37 @@ class Move:
     new: str
 
 
-def normalise(update: Update, me: User) -> Incoming | Move | None:
-    """What someone said or clicked, or None if the update holds nothing for the bot `me`."""
+def parse_update(raw: dict[str, Any]) -> Update:
+    """Builds the SDK's `Update` from only the fields that we read, so no other can fail it."""
+    fields = {kind: _trimmed(raw[kind]) for kind in raw.keys() & {"message", "edited_message"}}
+    if (click := raw.get("callback_query")) and "message" in click:
+        fields["callback_query"] = click | {"message": _trimmed(click["message"])}
+    return Update.de_json({"update_id": raw["update_id"], **fields})
+
+
+def _trimmed(raw: dict[str, Any]) -> dict[str, Any]:
+    """Picks a message's fields. `api_kwargs` gets the others' names, and a rich message's files."""
+    fields = {key: raw[key] for key in raw.keys() & _FIELDS}
+    if others := raw.keys() - _FIELDS:
+        fields["other_fields"] = others
+    if parent := raw.get("reply_to_message"):
+        fields["reply_to_message"] = _trimmed(parent)
+    if elsewhere := raw.get("external_reply"):
+        fields["external_reply"] = {"origin": elsewhere["origin"]}
+    if rich := raw.get("rich_message"):
+        bare = {key: raw[key] for key in ("message_id", "date", "chat")}
+        fields["rich_files"] = [Message.de_json(bare | media) for media in _media_in(rich)]
+        fields |= _flatten(rich)
+    return fields
+
+
+def _other_fields(message: Message) -> Iterable[str]:
+    others: Iterable[str] = message.api_kwargs.get("other_fields", ())
+    return others
+
+
+def read_update(update: Update, me: User) -> Incoming | Move | None:
+    """Reads what someone said or clicked. None if the update holds nothing for the bot `me`."""
     if message := update.message:
         # Both chats get a notice of a move, and either may come first.
         if message.migrate_to_chat_id:
@@ -46,8 +98,8 @@ def normalise(update: Update, me: User) -> Incoming | Move | None:
 
 def _message(message: Message, me: User) -> Incoming | None:
     author = message.from_user
-    attachments = files_of(message)
-    quoted = quoted_by(message, me)
+    attachments = _files_of(message)
+    quoted = _quoted_by(message, me)
     if not author or author.id == me.id:
         return None
 
@@ -55,8 +107,8 @@ def _message(message: Message, me: User) -> Incoming | None:
     # A forward's words are somebody else's, so they neither address the bot nor command it.
     text, mentioned = "", False
     if not message.forward_origin:
-        text, mentioned = read_text(message, me)
-        text = text or describe(message)
+        text, mentioned = _read_text(message, me)
+        text = text or _describe(message)
     is_command = any(e.type == "bot_command" and e.offset == 0 for e in entities)
     command = _COMMAND.match(text) if is_command else None
     sender, name, from_bot = _sender(message, author)
@@ -68,15 +120,15 @@ def _message(message: Message, me: User) -> Incoming | None:
             return None
         text = _UNREADABLE  # whatever Telegram adds next is still not met with silence
     if command:
-        if command[2] and not is_named(me, command[2]):
+        if command[2] and not _is_named(me, command[2]):
             return None
         text = command[1] + text[command.end() :]
         mentioned = mentioned or bool(command[2]) or place.direct
 
     if quoted and quoted.ours:
         mentioned = mentioned or not from_bot
-    elif quoted and not attachments and (parent := parent_of(message)):
-        attachments = files_of(parent)  # "what is this?", in reply to a screenshot
+    elif quoted and not attachments and (parent := _parent_of(message)):
+        attachments = _files_of(parent)  # "what is this?", in reply to a screenshot
 
     return Incoming(
         key=f"{place.channel}:{place.message}",
@@ -90,19 +142,18 @@ def _message(message: Message, me: User) -> Incoming | None:
         native=bool(command),
         in_topic=place.thread is not None,
         attachments=attachments,
-        album=message.media_group_id,
+        album=message.media_group_id or "",
         replied_to=quoted,
-        sent_at=float(message.date),
+        sent_at=message.date.timestamp(),
     )
 
 
 def _is_notice(message: Message) -> bool:
-    others = message.model_extra or ()
-    return bool(message.forum_topic_created) or any(key.startswith(_NOTICES) for key in others)
+    return any(key.startswith(_NOTICES) for key in _other_fields(message))
 
 
 def _addresses_another(message: Message, author: User) -> bool:
-    parent = parent_of(message)
+    parent = _parent_of(message)
     if parent and parent.from_user and parent.from_user.id != author.id:
         return True
     entities = message.entities or message.caption_entities
@@ -126,11 +177,11 @@ def _click(click: CallbackQuery) -> Incoming | None:
     )
 
 
-def _place(message: Message, sender: str) -> Place:
+def _place(message: MaybeInaccessibleMessage, sender: str) -> Place:
     chat = str(message.chat.id)
     direct = message.chat.type == "private"
     # A chain of replies has a thread ID too, but only a topic's may be sent back.
-    topic = message.message_thread_id if message.is_topic_message else None
+    topic = isinstance(message, Message) and message.is_topic_message and message.message_thread_id
     return Place(
         channel=chat,
         thread=str(topic) if topic else None,
@@ -138,19 +189,281 @@ def _place(message: Message, sender: str) -> Place:
         user=sender,
         direct=direct,
         group=None if direct else chat,
-        forum=message.chat.is_forum and not direct,
+        forum=bool(message.chat.is_forum) and not direct,
     )
 
 
 def _sender(message: Message, author: User) -> tuple[str, str, bool]:
-    """The sender's ID and name, and whether it is a machine."""
+    """Gives the sender's ID and name, and whether it is a machine."""
     chat = message.sender_chat
     if not chat:
         return str(author.id), author.full_name, author.is_bot
     # `author` is now a placeholder that all of Telegram shares. The IDs below start with a word,
     # so they match no person, and no group or channel in `allow`.
     if chat.id != message.chat.id:
-        return f"channel{chat.id}", chat.title or "A channel", message.is_automatic_forward
+        return f"channel{chat.id}", chat.title or "A channel", bool(message.is_automatic_forward)
     if title := message.author_signature:
         return f"anonymous{chat.id}-{title}", f"Anonymous admin ({title})", False
     return f"anonymous{chat.id}", "Anonymous admin", False
+
+
+# What a message holds: its words, the people whom it names, and its files.
+
+
+def _is_named(me: User, username: str) -> bool:
+    return username.lower() == (me.username or "").lower()
+
+
+def _read_text(message: Message, me: User) -> tuple[str, bool]:
+    """Gives the text with what its entities hide written out, and whether it names the bot."""
+    units = (message.text or message.caption or "").encode("utf-16-le")  # as entities count
+    pieces: list[str] = []
+    ours: list[int] = []
+    done = 0
+    for entity in message.entities or message.caption_entities:
+        start, end = 2 * entity.offset, 2 * (entity.offset + entity.length)
+        if start < done or not (entity.type == "mention" or entity.user or entity.url):
+            continue
+        pieces.append(units[done:start].decode("utf-16-le"))
+        shown = units[start:end].decode("utf-16-le")
+        if entity.url:
+            shown = shown if shown == entity.url else f"{shown} ({entity.url})"
+        elif entity.user.id == me.id if entity.user else _is_named(me, shown[1:]):
+            ours.append(len(pieces))
+        elif entity.user:
+            shown = write_mention(entity.user.id, shown)
+        pieces.append(shown)
+        done = end
+    pieces.append(units[done:].decode("utf-16-le"))
+
+    # At either end the bot's name only addresses it. In between, it is part of a sentence.
+    if ours and not "".join(pieces[: ours[0]]).strip():
+        return "".join(pieces[ours[0] + 1 :]).lstrip(",:").strip(), True
+    if ours and not "".join(pieces[ours[-1] + 1 :]).strip():
+        return "".join(pieces[: ours[-1]]).strip(), True
+    return "".join(pieces).strip(), bool(ours)
+
+
+def _describe(message: Message) -> str:
+    """Puts into words what a message holds that is neither text nor a file."""
+    if poll := message.poll:
+        return "\n".join([poll.question, *(f"- {option.text}" for option in poll.options)])
+    if checklist := message.checklist:
+        return "\n".join([checklist.title, *(f"- {task.text}" for task in checklist.tasks)])
+    if sticker := message.sticker:
+        return f"[sticker: {sticker.emoji}]" if sticker.emoji else "[sticker]"
+    if spot := message.location:
+        venue = f"{message.venue.title}, {message.venue.address}, at " if message.venue else ""
+        return f"[location: {venue}{float(spot.latitude)}, {float(spot.longitude)}]"
+    if contact := message.contact:
+        name = f"{contact.first_name} {contact.last_name or ''}".strip()
+        return f"[contact: {name}, {contact.phone_number}]"
+    return ""
+
+
+def _files_of(message: Message) -> tuple[Attachment, ...]:
+    return tuple(
+        Attachment(
+            name=getattr(file, "file_name", None) or name,
+            media_type=getattr(file, "mime_type", None) or media_type,
+            size=file.file_size,
+            ref=file.file_id,
+        )
+        for each in (message, *message.api_kwargs.get("rich_files", ()))
+        for file, name, media_type in (
+            (each.document, "file", "application/octet-stream"),
+            (each.photo and each.photo[-1], "photo.jpg", "image/jpeg"),
+            (each.voice, "voice.ogg", "audio/ogg"),
+            (each.audio, "audio.mp3", "audio/mpeg"),
+            (each.video or each.video_note, "video.mp4", "video/mp4"),
+        )
+        if file
+    )
+
+
+# The message that it replies to or forwards.
+
+
+def _parent_of(message: Message) -> Message | None:
+    """Finds the message of the same chat and topic that this one replies to."""
+    parent = message.reply_to_message
+    # Every message in a topic looks like a reply to whoever opened it.
+    return parent if parent and "forum_topic_created" not in _other_fields(parent) else None
+
+
+def _quoted_by(message: Message, me: User) -> Quoted | None:
+    """Reads what a message forwards or replies to, or only the passage that a reply picks."""
+    if message.forward_origin:
+        return Quoted(id="", author=_author(message), text=_words(message, me))
+    passage = message.quote.text if message.quote else ""
+    if parent := _parent_of(message):
+        return Quoted(
+            id=str(parent.message_id),
+            author=_author(parent),
+            text=passage or _words(parent, me),
+            ours=bool(parent.from_user and parent.from_user.id == me.id),
+        )
+    if message.external_reply and passage:  # in another chat or topic, so this is all we get
+        return Quoted(id="", author=_origin(message.external_reply.origin), text=passage)
+    return None
+
+
+def _words(message: Message, me: User) -> str:
+    text, _ = _read_text(message, me)
+    lines = [with_names(text), *(f"[file: {file.name}]" for file in _files_of(message))]
+    return "\n".join(filter(None, [*lines, _describe(message)]))
+
+
+def _author(message: Message) -> str:
+    if message.forward_origin:
+        return _origin(message.forward_origin)
+    if message.sender_chat:
+        return message.sender_chat.title or ""
+    return message.from_user.full_name if message.from_user else "someone"
+
+
+def _origin(origin: MessageOrigin) -> str:
+    match origin:
+        case MessageOriginChat(sender_chat=chat) | MessageOriginChannel(chat=chat):
+            return chat.title or ""
+        case MessageOriginUser():
+            return origin.sender_user.full_name
+        case MessageOriginHiddenUser():
+            return origin.sender_user_name
+    return "someone"
+
+
+# Rich messages, which the SDK does not know yet.
+
+_Piece = tuple[str, dict[str, Any] | None]
+"""Some text, and the entity that covers it."""
+
+_FILES = {"photo": "photo", "audio": "audio", "voice_note": "voice", "video": "video"}
+"""The keys of blocks that hold a file, and those of a message that would hold the same."""
+
+
+def _flatten(rich: object) -> dict[str, Any]:
+    """Turns blocks into the `text` and `entities` of a message, a line for each block or row."""
+    pieces, entities, offset = _pieces(rich), [], 0
+    for text, entity in pieces:
+        length = utf16_length(text)
+        if entity:
+            entities.append(entity | {"offset": offset, "length": length})
+        offset += length
+    return {"text": "".join(text for text, _ in pieces), "entities": entities}
+
+
+def _media_in(node: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yields each file among the blocks, as the fields of a message that holds only that."""
+    yield from ({field: node[key]} for key, field in _FILES.items() if key in node)
+    for child in (*node.get("blocks", ()), *node.get("items", ())):
+        yield from _media_in(child)
+
+
+def _pieces(node: Any) -> list[_Piece]:
+    match node:
+        case str(text) | {"alternative_text": str(text)}:
+            return [(text, None)] if text else []
+        case list():
+            return [piece for each in node for piece in _pieces(each)]
+        case {"type": "mention" | "text_mention" | "bot_command" | "url", "text": shown}:
+            entity = {key: node[key] for key in ("type", "user", "url") if key in node}
+            return [("".join(text for text, _ in _pieces(shown)), entity)]
+        case {"cells": list(rows)}:
+            table = [
+                _joined(" | ", (_pieces(cell) or [("", None)] for cell in row)) for row in rows
+            ]
+            return _joined("\n", [*table, _pieces(node.get("caption"))])
+        case {"label": str(label), "blocks": blocks}:
+            box = ("[x]" if node.get("is_checked") else "[ ]") if node.get("has_checkbox") else ""
+            return _joined(" ", map(_pieces, (label, box, {"blocks": blocks})))
+        case dict():
+            lines = [node.get("summary"), node.get("text"), node.get("expression")]
+            lines += [*node.get("blocks", ()), *node.get("items", ())]
+            return _joined("\n", map(_pieces, [*lines, node.get("caption"), node.get("credit")]))
+        case _:
+            return []
+
+
+def _joined(separator: str, parts: Iterable[list[_Piece]]) -> list[_Piece]:
+    return [piece for part in parts if part for piece in [(separator, None), *part]][1:]
+
+
+# Bursts of messages.
+
+_CUT_UNITS = 2048
+"""Telegram Desktop cuts at the best break in the second half of its 4,096 UTF-16 units."""
+_GAP_SECONDS = 2
+"""Between two parts, by Telegram's clock, which counts whole seconds."""
+_MOST_PIECES = 24
+"""Of a text, which then stays within the limit for one message."""
+_MOST_FORWARDS = 100
+_REMEMBERED = 100
+
+
+@dataclass(frozen=True, slots=True)
+class _Part:
+    number: int
+    date: float
+    is_forward: bool
+    may_go_on: bool
+    said: Incoming
+
+
+class Bursts:
+    """Finds the messages that a client sent for one act: a text that it cut, or many forwards.
+
+    Telegram marks neither, so they are known by their sender, their time and their length. Only
+    the newest few are remembered: after a restart, a burst is taken message by message.
+    """
+
+    def __init__(self) -> None:
+        self._parts: OrderedDict[tuple[str, str | None, str], list[_Part]] = OrderedDict()
+
+    def link(self, said: Incoming, message: Message) -> Incoming:
+        """Makes the message a part of an album if it is one of a burst, or may be the first."""
+        if said.native and "\n" not in said.text and len(said.text) < _CUT_UNITS:
+            return said  # a /stop right after a paste is meant as one
+        is_forward = bool(message.forward_origin)
+        is_long = utf16_length(message.text or "") >= _CUT_UNITS
+        may_go_on = is_forward or (is_long and "rich_message" not in _other_fields(message))
+        part = _Part(message.message_id, message.date.timestamp(), is_forward, may_go_on, said)
+        key = (said.place.channel, said.place.thread, said.sender)
+        # An update that could not be stored is read again, after those that followed it.
+        before = [each for each in self._parts.get(key, ()) if each.number < part.number]
+        if not (before and _follows(before, part)):
+            before = []
+            if not may_go_on:
+                return said
+        self._parts[key] = [*before, part]
+        self._parts.move_to_end(key)
+        if len(self._parts) > _REMEMBERED:
+            self._parts.popitem(last=False)
+        said = replace(said, album=(before or [part])[0].said.key)
+        return (
+            _continued(said, [each.said for each in before]) if before and not is_forward else said
+        )
+
+
+def _follows(before: list[_Part], part: _Part) -> bool:
+    last, most = before[-1], _MOST_FORWARDS if part.is_forward else _MOST_PIECES
+    is_soon = part.date - last.date <= _GAP_SECONDS
+    return last.may_go_on and is_soon and last.is_forward == part.is_forward and len(before) < most
+
+
+def _continued(rest: Incoming, before: list[Incoming]) -> Incoming:
+    """Addresses the rest of a text to whomever its start was for."""
+    called = any(each.mentioned for each in before)
+    text = rest.text
+    if rest.mentioned and not (called or rest.place.direct):
+        # The earlier pieces were chatter when they came, and the bot has kept none of them.
+        text = "\n".join(each.text for each in [*before, rest])
+    mentioned = called or rest.mentioned
+    return replace(
+        rest,
+        text=text,
+        mentioned=mentioned,
+        for_others=before[0].for_others and not mentioned,
+        native=False,
+        continues=True,
+    )

@@ -98,7 +98,12 @@ async def test_a_rich_alert_is_read_for_its_words(telegram, inbox, member, group
 
 
 async def test_a_reply_to_a_poll_or_to_something_unheard_of_arrives(telegram, inbox, member, group):
-    poll = {"poll": {"question": "Deploy?", "options": [{"text": "Yes"}, {"text": "No"}]}}
+    options = [{"persistent_id": text, "text": text, "voter_count": 0} for text in ("Yes", "No")]
+    flags = ("is_closed", "is_anonymous", "allows_multiple_answers", "allows_revoting")
+    rest = {"id": "1", "type": "regular", "total_voter_count": 0, "members_only": False}
+    poll = {
+        "poll": {"question": "Deploy?", "options": options, **rest, **dict.fromkeys(flags, False)}
+    }
     for fields, text in [(poll, "Deploy?\n- Yes\n- No"), ({"dice": {"unheard_of": 1}}, "")]:
         said = await telegram.send_fields(member, group, fields)
         await telegram.reply(member, said, "well?", mention=True)

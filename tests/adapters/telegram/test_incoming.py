@@ -204,6 +204,13 @@ async def test_a_name_that_the_menu_respells_is_read_back(telegram, inbox, membe
     assert [(await inbox.next()).text for _ in range(2)] == ["/roll-back my_app", "/a_b"]
 
 
+ANN = {"id": 7, "is_bot": False, "first_name": "Ann"}
+
+
+def picture(name):
+    return {"file_id": name, "file_unique_id": name, "width": 90, "height": 90}
+
+
 def paragraphs(*texts):
     return {"rich_message": {"blocks": [{"type": "paragraph", "text": text} for text in texts]}}
 
@@ -212,12 +219,12 @@ async def test_a_rich_message_is_read_with_its_mentions_commands_and_files(
     telegram, inbox, member, group
 ):
     bot = {"type": "bold", "text": {"type": "mention", "text": "@LoopbackBot"}}
-    ann = {"type": "text_mention", "text": "Ann", "user": {"id": 7}}
+    ann = {"type": "text_mention", "text": "Ann", "user": ANN}
     fields = paragraphs(["😀 ask ", ann], [{"type": "custom_emoji", "alternative_text": "🔥"}])
     task = {"label": "1.", "has_checkbox": True, "blocks": [{"text": "drain"}]}
     fields["rich_message"]["blocks"] += [
         {"type": "list", "items": [task]},
-        {"type": "photo", "photo": [{"file_id": "p"}], "caption": {"text": ["graph ", bot]}},
+        {"type": "photo", "photo": [picture("p")], "caption": {"text": ["graph ", bot]}},
     ]
     await telegram.send_fields(member, group, fields)
     message = await inbox.next()
@@ -232,13 +239,16 @@ async def test_a_rich_message_is_read_with_its_mentions_commands_and_files(
 
 async def test_whatever_is_sent_in_a_direct_chat_arrives_as_words(telegram, inbox, member):
     spot = {"location": {"latitude": 1.5, "longitude": 2}}
+    venue = spot | {"title": "DC", "address": "Quay"}
+    sticker = picture("s") | {"type": "regular", "is_animated": False, "is_video": False}
+    checklist = {"title": "Deploy", "tasks": [{"id": 1, "text": "drain"}]}
     await telegram.send_fields(member, telegram.direct(member), {"pinned_message": {}})
     for fields, text in [
-        ({"sticker": {"file_id": "s"}}, "[sticker]"),
+        ({"sticker": sticker}, "[sticker]"),
         (spot, "[location: 1.5, 2.0]"),
-        (spot | {"venue": {"title": "DC", "address": "Quay"}}, "[location: DC, Quay, at 1.5, 2.0]"),
+        (spot | {"venue": venue}, "[location: DC, Quay, at 1.5, 2.0]"),
         ({"contact": {"first_name": "Ann", "phone_number": "555"}}, "[contact: Ann, 555]"),
-        ({"checklist": {"title": "Deploy", "tasks": [{"text": "drain"}]}}, "Deploy\n- drain"),
+        ({"checklist": checklist}, "Deploy\n- drain"),
         ({"hologram": {}}, "[a kind of message that cannot be read here]"),
     ]:
         await telegram.send_fields(member, telegram.direct(member), fields)

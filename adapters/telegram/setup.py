@@ -1,6 +1,5 @@
 """Finds the settings, Telegram's and ours, that would keep the bot from hearing or answering."""
 
-import re
 import time
 from collections.abc import Sequence
 
@@ -8,16 +7,16 @@ from telegram import Bot, ChatMember, ChatMemberRestricted, WebhookInfo
 
 from trunkline.adapters.errors import Rejected
 from trunkline.adapters.messages import Finding, MenuEntry
+from trunkline.adapters.telegram.commands import left_out, listed
 from trunkline.adapters.telegram.errors import Moved, translated
-from trunkline.adapters.telegram.menu import left_out, listed
-from trunkline.adapters.telegram.settings import TelegramSettings
+from trunkline.adapters.telegram.people import is_member
+from trunkline.adapters.telegram.settings import TELEGRAM, TelegramSettings
 
 PRIVACY = (
     "In groups Telegram shows the bot only commands and replies to it, not mentions. Make it a "
     "group admin, or send /setprivacy to @BotFather, choose Disable, and add it to the group again."
 )
 
-_ID = re.compile(r"\*|-?[0-9]+|(anonymous|channel)-[0-9]+(-.+)?")
 _RECENT_SECONDS = 600
 
 
@@ -32,7 +31,7 @@ async def check_up(
         fix = "Nobody can add the bot to a group. Send /setjoingroups to @BotFather: Enable."
         findings.append(Finding("groups", "warning", fix))
     for each in allowed:
-        if not _ID.fullmatch(each):
+        if not TELEGRAM.allowed_id.fullmatch(each):
             fix = f"{each!r} matches nobody: Telegram's IDs are numbers. The bot tells you yours."
             findings.append(Finding(f"adapters.{name}.allow", "failed", fix))
         elif each.startswith("-"):
@@ -92,9 +91,9 @@ async def _group(name: str, bot: Bot, group: int) -> Finding:
     except Rejected as error:
         return Finding(subject, "failed", f"{absent} {error}")
 
-    limited = member if isinstance(member, ChatMemberRestricted) else None
-    if member.status in (ChatMember.LEFT, ChatMember.BANNED) or (limited and not limited.is_member):
+    if not is_member(member):
         return Finding(subject, "failed", absent)
+    limited = member if isinstance(member, ChatMemberRestricted) else None
     is_admin = member.status == ChatMember.ADMINISTRATOR
     limits = [] if is_admin else [each for each in (limited, chat.permissions) if each]
     lift = "Allow that in the group's permissions, or make it an admin."

@@ -1,0 +1,392 @@
+"""Carries the SDK's calls, and receives updates by polling or at a webhook.
+
+Either way, Telegram learns that an update has arrived only once the inbox has stored it.
+"""
+
+import asyncio
+import hmac
+import json
+import logging
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+from aiohttp import web
+from telegram import Bot, Update
+from telegram.error import NetworkError
+from telegram.request import BaseRequest, RequestData
+
+from trunkline.adapters.errors import Misconfigured, PlatformError, Rejected
+from trunkline.adapters.http import proxy_for, read_within
+from trunkline.adapters.messages import Attachment, Incoming
+from trunkline.adapters.protocol import Inbox
+from trunkline.adapters.retrying import ATTEMPTS, STORE_SECONDS, report
+from trunkline.adapters.telegram.commands import acknowledge_click, real_command
+from trunkline.adapters.telegram.errors import HttpError, NotConnected, WebhookActive, translated
+from trunkline.adapters.telegram.incoming import Bursts, Move, parse_update, read_update
+from trunkline.adapters.telegram.settings import TelegramSettings
+from trunkline.bindings.backoff import Backoff
+from trunkline.bindings.errors import Unavailable
+
+logger = logging.getLogger(__name__)
+
+# At DEBUG the SDK logs the token, the webhook's secret and all that is said.
+logging.getLogger("telegram.Bot").addFilter(lambda record: record.levelno > logging.DEBUG)
+
+_UPDATES = (Update.MESSAGE, Update.EDITED_MESSAGE, Update.CALLBACK_QUERY)
+"""The kinds that Telegram is asked for. It tells a bot of no deletions."""
+_QUIET_SECONDS = 60.0
+"""The time between two reports of the store failing, which each retry would repeat."""
+_LONGEST_PAUSE = 30.0
+_SECRET_HEADER = "X-Telegram-Bot-Api-Secret-Token"
+_NOT_THE_API = "the server at api_url does not answer as the Bot API does"
+_SDK_STATUSES = (400, 401, 403, 404, 409)
+"""Those left to the SDK. It takes others for network errors, and its `RetryAfter` warns."""
+
+
+def make_bot(settings: TelegramSettings) -> Bot:
+    return Bot(
+        settings.token.get_secret_value(),
+        base_url=f"{settings.api_url}/bot",
+        base_file_url=f"{settings.api_url}/file/bot",
+        request=AiohttpRequest(settings),
+        get_updates_request=_UpdatesRequest(settings),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class _Received:
+    """An update that has something to store."""
+
+    id: int
+    event: Incoming | Move
+    click: str | None = None
+
+    @property
+    def chat(self) -> str:
+        """Counts a move as the new chat's, so that it is stored before what is said there."""
+        return self.event.new if isinstance(self.event, Move) else self.event.place.channel
+
+
+class Intake:
+    """Reads and stores one bot's updates. The bot must be connected."""
+
+    def __init__(self, name: str, bot: Bot, inbox: Inbox) -> None:
+        self._name = name
+        self._bot = bot
+        self._inbox = inbox
+        self._bursts = Bursts()
+        self._quiet_until = 0.0
+
+    def read(self, raw: dict[str, Any]) -> _Received | None:
+        try:
+            update = parse_update(raw)
+            event = read_update(update, self._bot.bot)
+        except Exception:
+            logger.exception("%s skipped update %s as unreadable.", self._name, raw["update_id"])
+            return None
+        if click := update.callback_query:
+            return _Received(update.update_id, event, click.id) if event else None
+        if isinstance(event, Incoming) and update.message:
+            event = self._bursts.link(event, update.message)
+        if isinstance(event, Incoming) and event.native:
+            event = replace(event, text=real_command(event, self._inbox.menu))
+        return _Received(update.update_id, event) if event else None
+
+    async def store(self, received: _Received) -> bool:
+        """Stores an update. False means that the store is down, so Telegram must repeat it.
+
+        One that keeps failing by itself is logged and dropped, since it would hold up the rest.
+        """
+        backoff = Backoff(longest=1)
+        while True:
+            try:
+                async with asyncio.timeout(STORE_SECONDS):
+                    if isinstance(received.event, Move):
+                        await self._inbox.moved(received.event.old, received.event.new)
+                    else:
+                        await self._inbox.receive(received.event)
+                return True
+            except (Unavailable, OSError) as error:
+                if time.monotonic() >= self._quiet_until:
+                    report(f"{self._name} cannot store a message, and will retry.", error)
+                    self._quiet_until = time.monotonic() + _QUIET_SECONDS
+                return False
+            except Exception as error:
+                if backoff.failures + 1 == ATTEMPTS:
+                    report(f"{self._name} has skipped update {received.id}.", error)
+                    return True
+            await backoff.wait()
+
+    async def acknowledge(self, click: str) -> None:
+        await acknowledge_click(self._name, self._bot, click)
+
+
+class Poller:
+    """Long-polls for updates, and confirms each only once it is stored.
+
+    The SDK's `Updater` confirms them while they are still in memory, so a crash would lose them.
+    """
+
+    def __init__(self, name: str, bot: Bot, seconds: float, intake: Intake) -> None:
+        self._name = name
+        self._bot = bot
+        self._seconds = seconds
+        self._intake = intake
+        self._offset: int | None = None
+        self.hearing = False
+        """Whether the last poll was answered."""
+
+    async def run(self) -> None:
+        """Polls until cancelled, pausing for longer after each failure in a row."""
+        backoff = Backoff(_LONGEST_PAUSE)
+        while True:
+            try:
+                was_hearing = self.hearing
+                if not await self._store_all(await self._poll()):
+                    await backoff.wait()
+                elif was_hearing:  # a poll that does not wait succeeds beside a rival's too
+                    backoff.reset()
+            except Misconfigured:
+                raise
+            except PlatformError as error:
+                self.hearing = False
+                logger.warning("%s is not receiving, and will try again. %s", self._name, error)
+                await backoff.wait(error)
+
+    async def _poll(self) -> list[dict[str, Any]]:
+        # While the connection is in doubt a poll does not wait for news, so its answer is prompt.
+        wait = math.ceil(self._seconds) if self.hearing else 0
+        try:
+            with translated(self._name):
+                updates = await self._bot.get_updates(
+                    self._offset, timeout=wait, allowed_updates=_UPDATES
+                )
+        except WebhookActive:
+            with translated(self._name):
+                await self._bot.delete_webhook()  # it keeps the updates that wait
+            raise
+        self.hearing = True
+        # The offset has done its work, and after a quiet week Telegram's IDs may start lower.
+        self._offset = None
+        return [update.api_kwargs["json"] for update in updates]
+
+    async def _store_all(self, updates: list[dict[str, Any]]) -> bool:
+        """Stores all chats at once, and moves the offset up to the first update that failed."""
+        chats: defaultdict[str, list[_Received]] = defaultdict(list)
+        for received in filter(None, map(self._intake.read, updates)):
+            chats[received.chat].append(received)
+        failed = await asyncio.gather(*map(self._store_in_order, chats.values()))
+        for raw in updates:
+            if raw["update_id"] in failed:
+                return False
+            self._offset = raw["update_id"] + 1
+        return True
+
+    async def _store_in_order(self, chat: list[_Received]) -> int | None:
+        """Stops at an update that cannot be stored, so none overtakes it, and gives its ID."""
+        async with asyncio.TaskGroup() as acknowledgements:
+            for received in chat:
+                if not await self._intake.store(received):
+                    return received.id
+                if received.click:
+                    acknowledgements.create_task(self._intake.acknowledge(received.click))
+        return None
+
+
+class Webhook:
+    """Has Telegram post updates to an address, and takes those that carry the secret."""
+
+    def __init__(self, name: str, bot: Bot, seconds: float, url: str, secret: str) -> None:
+        self._name = name
+        self._bot = bot
+        self._seconds = seconds
+        self._url = url
+        self._secret = secret
+        self.path = urlsplit(url).path or "/"
+
+    async def keep_set(self) -> None:
+        """Sets the webhook, and again if it is lost, as to a replica that still polls.
+
+        It stays set when we stop, for the other replicas and so that Telegram goes on trying.
+        """
+        pause = 3 * self._seconds
+        backoff = Backoff(pause)
+        was_set = False  # Telegram does not say which secret it has, so each start sets it
+        while True:
+            try:
+                with translated(self._name):
+                    if not was_set or await self._is_lost():
+                        await self._bot.set_webhook(
+                            self._url, allowed_updates=_UPDATES, secret_token=self._secret
+                        )
+            except Misconfigured:
+                raise
+            except PlatformError as error:
+                is_passing = was_set or "resolve host" in str(error)
+                if isinstance(error, Rejected) and not is_passing:
+                    fix = f"Check adapters.{self._name}.webhook_url."
+                    raise Misconfigured(f"{fix} {error}") from None
+                logger.warning("%s will try again to set its webhook. %s", self._name, error)
+                await backoff.wait(error)
+            else:
+                was_set = True
+                backoff.reset()
+                await asyncio.sleep(pause)
+
+    async def answer(self, request: web.Request, intake: Intake | None) -> web.Response:
+        """Takes one update. After any answer but 200, Telegram sends it again."""
+        offered = request.headers.get(_SECRET_HEADER, "").encode(errors="replace")
+        if not hmac.compare_digest(offered, self._secret.encode()):
+            return web.Response(status=401, text="The secret token is wrong or missing.")
+        try:
+            update = json.loads(await request.read())
+        except (ValueError, RecursionError):
+            update = None
+        if not (isinstance(update, dict) and isinstance(update.get("update_id"), int)):
+            return web.Response(status=400, text="The body is not a Telegram update.")
+        if not intake:
+            return web.Response(status=503, text="The bot is not connected to Telegram.")
+        if received := intake.read(update):
+            if not await intake.store(received):
+                return web.Response(status=503, text="The update could not be stored.")
+            if received.click:
+                await intake.acknowledge(received.click)
+        return web.Response()
+
+    async def _is_lost(self) -> bool:
+        lost = (await self._bot.get_webhook_info()).url != self._url
+        if lost:
+            logger.warning("%s: another program changed the webhook. Stop it.", self._name)
+        return lost
+
+
+class AiohttpRequest(BaseRequest):
+    """Carries the SDK's calls over aiohttp, and keeps the token out of their errors.
+
+    The SDK's own back end logs each URL, which holds the token, and its pool is slow under load.
+    """
+
+    def __init__(self, settings: TelegramSettings) -> None:
+        self._api_url = settings.api_url
+        self._token = settings.token.get_secret_value()
+        self._seconds = settings.timeout_seconds
+
+    @property
+    def read_timeout(self) -> float:
+        return self._seconds
+
+    async def initialize(self) -> None:
+        proxy = proxy_for(self._api_url)
+        self._session = aiohttp.ClientSession(proxy=proxy, cookie_jar=aiohttp.DummyCookieJar())
+
+    async def shutdown(self) -> None:
+        await self._session.close()
+
+    async def do_request(
+        self,
+        url: str,
+        method: str,
+        request_data: RequestData | None = None,
+        read_timeout: object = None,
+        write_timeout: object = None,
+        connect_timeout: object = None,
+        pool_timeout: object = None,
+    ) -> tuple[int, bytes]:
+        call = request_data or RequestData()
+        seconds = read_timeout if isinstance(read_timeout, int | float) else self._seconds
+        body = _form(call) if call.contains_files else json.dumps(call.parameters).encode()
+        with _network_errors():
+            async with self._session.post(
+                url,
+                data=body,
+                headers=None if call.contains_files else {"Content-Type": "application/json"},
+                timeout=_deadline(seconds),
+                allow_redirects=False,
+            ) as response:
+                status, payload = response.status, await response.read()
+        if status != 200:
+            payload = payload.replace(self._token.encode(), b"TOKEN")
+        _check_answer(status, _answer(payload))
+        return status, payload
+
+    @staticmethod
+    def parse_json_payload(payload: bytes) -> dict[str, Any]:
+        answer = _answer(payload)
+        if isinstance(result := answer.get("result"), dict):
+            # The SDK would fail a call that has worked, if it could not read one of these.
+            result.pop("reply_to_message", None)
+            result.pop("pinned_message", None)
+        return answer
+
+    async def download(self, url: str, file: Attachment, limit: int, seconds: float) -> bytes:
+        with _network_errors():
+            async with self._session.get(
+                url, timeout=_deadline(seconds), allow_redirects=False
+            ) as response:
+                if response.status != 200:
+                    raise HttpError(response.status, f"the file gave HTTP {response.status}")
+                return await read_within(response, file, limit)
+
+
+class _UpdatesRequest(AiohttpRequest):
+    """Leaves each update as JSON, since `get_updates` fails a whole batch over one bad one."""
+
+    @staticmethod
+    def parse_json_payload(payload: bytes) -> dict[str, Any]:
+        answer = AiohttpRequest.parse_json_payload(payload)
+        updates = answer.get("result", ())
+        return answer | {"result": [{"update_id": u["update_id"], "json": u} for u in updates]}
+
+
+def _check_answer(status: int, answer: dict[str, Any]) -> None:
+    """Raises for the failures that the SDK would misread, or log with a page that quotes the URL."""
+    if status == 200:
+        if "result" in answer:
+            return
+        raise HttpError(status, _NOT_THE_API)
+    if answer.get("ok") is not False:
+        raise HttpError(status, f"{_NOT_THE_API} (HTTP {status})")
+    if status not in _SDK_STATUSES:
+        retry_after = (answer.get("parameters") or {}).get("retry_after")
+        raise HttpError(status, str(answer.get("description")), retry_after)
+
+
+def _answer(payload: bytes) -> dict[str, Any]:
+    try:
+        answer = json.loads(payload)
+    except ValueError:
+        return {}
+    return answer if isinstance(answer, dict) else {}
+
+
+def _deadline(seconds: float) -> aiohttp.ClientTimeout:
+    # Connecting runs out first, so that a call that was never sent is known to be so.
+    return aiohttp.ClientTimeout(total=seconds, connect=seconds / 2)
+
+
+def _form(call: RequestData) -> aiohttp.FormData:
+    form = aiohttp.FormData(call.json_parameters, quote_fields=False)
+    for field, (name, content, media_type) in call.multipart_data.items():
+        printable = "".join(letter if letter.isprintable() else "_" for letter in name)
+        form.add_field(field, content, filename=printable, content_type=media_type)
+    return form
+
+
+@contextmanager
+def _network_errors() -> Iterator[None]:
+    # Most of aiohttp's errors quote the URL, which holds the token, so their text is left out.
+    try:
+        yield
+    except aiohttp.ClientConnectorError as error:
+        raise NotConnected(str(error)) from None
+    except (aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
+        raise NotConnected(type(error).__name__) from None
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise NetworkError(type(error).__name__) from None

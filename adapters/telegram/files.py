@@ -1,0 +1,46 @@
+"""Uploads and downloads files, within Telegram's limits for a bot."""
+
+from functools import partial
+from urllib.parse import quote
+
+from telegram import Bot
+
+from trunkline.adapters.errors import Rejected
+from trunkline.adapters.http import check_size
+from trunkline.adapters.messages import Attachment, Place, Upload
+from trunkline.adapters.telegram.connection import AiohttpRequest
+from trunkline.adapters.telegram.errors import call_in_chat, translated
+from trunkline.adapters.telegram.outgoing import topic
+
+_DOWNLOAD_BYTES = 20 * 2**20
+_UPLOAD_BYTES = 50 * 2**20
+_FILE_SECONDS = 300.0
+
+
+async def upload(name: str, bot: Bot, place: Place, file: Upload) -> None:
+    if len(file.data) > _UPLOAD_BYTES:
+        raise Rejected("Telegram takes files of up to 50 MB from a bot.")
+    if not file.data:
+        raise Rejected("Telegram takes no empty file.")
+    send = partial(
+        bot.send_document,
+        document=file.data,
+        filename=file.name,
+        message_thread_id=topic(place),
+        read_timeout=_FILE_SECONDS,
+    )
+    await call_in_chat(name, place.channel, send)
+
+
+async def download(name: str, bot: Bot, attachment: Attachment, limit: int) -> bytes:
+    check_size(attachment, attachment.size, limit)
+    if (attachment.size or 0) > _DOWNLOAD_BYTES:
+        raise Rejected("Telegram gives a bot files of up to 20 MB.")
+    with translated(name):
+        file = await bot.get_file(attachment.ref)
+        if not file.file_path:
+            raise Rejected("Telegram no longer has the file.")
+        url = bot.base_file_url + quote(file.file_path.removeprefix(bot.base_file_url))
+        # The SDK's own download has no limit.
+        assert isinstance(bot.request, AiohttpRequest)
+        return await bot.request.download(url, attachment, limit, _FILE_SECONDS)

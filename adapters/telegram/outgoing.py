@@ -1,0 +1,123 @@
+"""Sends, edits and deletes messages, and shows that the bot is typing.
+
+Messages are numbered within a chat, and a group that becomes a supergroup is a new chat. So the ID
+of a message that is not in its place's own channel is written `CHAT:NUMBER`.
+"""
+
+import asyncio
+import html
+import logging
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from telegram import (
+    Bot,
+    InlineKeyboardButton,
+    InlineKeyboardMarkup,
+    LinkPreviewOptions,
+    ReplyParameters,
+)
+from telegram.constants import ChatAction, ParseMode
+
+from trunkline.adapters.errors import MessageGone, PlatformError, TryLater
+from trunkline.adapters.messages import Button, Outgoing, Place
+from trunkline.adapters.telegram.errors import (
+    BadMarkup,
+    NotModified,
+    call_in_chat,
+    number,
+    translated,
+)
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_GENERAL_TOPIC = 1
+_BUTTONS_IN_A_ROW = 3
+_TYPING_SECONDS = 4.5  # Telegram shows it for five
+# To draw a preview, Telegram would fetch any address that a model wrote.
+_NO_PREVIEW = LinkPreviewOptions(is_disabled=True)
+
+
+async def send(name: str, bot: Bot, place: Place, message: Outgoing) -> str:
+    async def send_to(chat: int) -> str:
+        reply = _reply_to(place, chat) if message.first else None
+        call = partial(
+            bot.send_message, chat, message_thread_id=topic(place), reply_parameters=reply
+        )
+        sent = await _write(name, call, message)
+        return str(sent.id) if chat == number(place.channel) else f"{chat}:{sent.id}"
+
+    return await call_in_chat(name, place.channel, send_to)
+
+
+async def edit(name: str, bot: Bot, place: Place, message_id: str, message: Outgoing) -> None:
+    chat, old = _locate(place, message_id)
+    with suppress(NotModified):
+        await _write(name, partial(bot.edit_message_text, chat_id=chat, message_id=old), message)
+
+
+async def delete(name: str, bot: Bot, place: Place, message_id: str) -> None:
+    with suppress(MessageGone), translated(name):
+        await bot.delete_message(*_locate(place, message_id))
+
+
+async def show_typing(name: str, bot: Bot, place: Place) -> None:
+    """Shows it until cancelled. No call stops it: it lapses, or ends with the next message."""
+
+    async def show(chat: int) -> None:
+        general = _GENERAL_TOPIC if place.forum else None  # unlike a message, this needs the ID
+        thread = number(place.thread) if place.thread else general
+        await bot.send_chat_action(chat, ChatAction.TYPING, thread)
+
+    while True:
+        pause = _TYPING_SECONDS
+        try:
+            await call_in_chat(name, place.channel, show)
+        except PlatformError as error:
+            logger.info("%s could not show that it is typing. %s", name, error)
+            if isinstance(error, TryLater):
+                pause = max(pause, error.retry_after or 0)
+        await asyncio.sleep(pause)
+
+
+def topic(place: Place) -> int | None:
+    """Gives the topic to post in. A message reaches General only with no ID."""
+    thread = number(place.thread) if place.thread else None
+    return None if thread == _GENERAL_TOPIC else thread
+
+
+async def _write(name: str, call: Callable[..., Awaitable[T]], message: Outgoing) -> T:
+    """Sends or edits with HTML. Refused markup posted nothing, so its bare words follow."""
+    call = partial(call, link_preview_options=_NO_PREVIEW, reply_markup=_keyboard(message.buttons))
+    try:
+        with translated(name):
+            return await call(text=message.text, parse_mode=ParseMode.HTML)
+    except BadMarkup as error:
+        logger.warning("%s is sending a message without its markup. %s", name, error)
+    with translated(name):
+        return await call(text=html.unescape(re.sub(r"</?[a-z][^<>]*>", "", message.text)))
+
+
+def _keyboard(buttons: Sequence[Button]) -> InlineKeyboardMarkup | None:
+    keys = [InlineKeyboardButton(each.label, callback_data=each.command) for each in buttons]
+    rows = [keys[at : at + _BUTTONS_IN_A_ROW] for at in range(0, len(keys), _BUTTONS_IN_A_ROW)]
+    return InlineKeyboardMarkup(rows) if rows else None
+
+
+def _reply_to(place: Place, chat: int) -> ReplyParameters | None:
+    """Points at the message that is being answered, unless it is in a direct or an older chat."""
+    if not place.message or (place.direct and place.user):
+        return None
+    home, message = _locate(place, place.message)
+    return ReplyParameters(message, allow_sending_without_reply=True) if home == chat else None
+
+
+def _locate(place: Place, message_id: str) -> tuple[int, int]:
+    """Gives the chat that a message is in, and its number there."""
+    chat, _, message = message_id.rpartition(":")
+    return number(chat or place.channel), number(message)

@@ -1,0 +1,56 @@
+"""Looks people up, and writes and reads the mentions of them."""
+
+import re
+from functools import partial
+
+from telegram import Bot, ChatMember, ChatMemberRestricted
+
+from trunkline.adapters.messages import Place, Profile
+from trunkline.adapters.telegram.errors import NoSuchMember, call_in_chat
+
+# A text mention is written as one word, so that it can be a command's argument.
+_MENTION = re.compile(r"<@([0-9]{1,16})\|([^\s>]{0,256})>")
+_NUMBER = re.compile(r"[1-9][0-9]{0,15}")
+
+
+async def profile(name: str, bot: Bot, place: Place, user: str) -> Profile:
+    if not user.isdecimal():  # an anonymous admin or a channel, which could be anyone
+        return Profile(user, "none")
+    if not place.group:
+        chat = await call_in_chat(name, user, bot.get_chat)
+        return Profile(chat.full_name or user, "none")
+    member = await call_in_chat(name, place.group, partial(bot.get_chat_member, user_id=int(user)))
+    rules = member.status in (member.OWNER, member.ADMINISTRATOR)
+    return Profile(member.user.full_name, "group_admin" if rules else "none")
+
+
+async def is_present(name: str, bot: Bot, place: Place, user: str) -> bool:
+    if not (place.group and user.isdecimal()):  # whoever speaks for a chat cannot be looked up
+        return True
+    look_up = partial(bot.get_chat_member, user_id=int(user))
+    try:
+        return is_member(await call_in_chat(name, place.group, look_up))
+    except NoSuchMember:
+        return False
+
+
+def is_member(member: ChatMember) -> bool:
+    if isinstance(member, ChatMemberRestricted):  # a restriction outlasts the membership
+        return member.is_member
+    return member.status not in (member.LEFT, member.BANNED)
+
+
+def write_mention(user: int, shown: str) -> str:
+    return "<@{}|{}>".format(user, re.sub(r"[\s>]+", "_", shown))
+
+
+def mentioned_user(word: str) -> str | None:
+    """Reads the ID in a text mention or a bare number. A bot cannot look up an @username."""
+    if found := _MENTION.fullmatch(word):
+        return found[1]
+    return word if _NUMBER.fullmatch(word) else None
+
+
+def with_names(text: str) -> str:
+    """Replaces each text mention with the name that its writer saw."""
+    return _MENTION.sub(lambda found: "@" + found[2].replace("_", " "), text)
