@@ -87,7 +87,17 @@ class SessionId:
     def __str__(self) -> str:
         return "/".join([f"{self.delivery}@{self.number}", *map(str, self.path)])
 
+    @property
+    def conversation(self) -> str:
+        return str(self.delivery)
+
+    @property
+    def root(self) -> "SessionId":
+        """The conversation's own session, which a subagent's is part of."""
+        return SessionId(self.delivery, self.number)
+
     @classmethod
+    @lru_cache(maxsize=1024)
     def parse(cls, text: str) -> Self:
         found = _SESSION.fullmatch(text.strip())
         if not found:

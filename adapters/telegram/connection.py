@@ -346,7 +346,7 @@ class _UpdatesRequest(AiohttpRequest):
 
 
 def _check_answer(status: int, answer: dict[str, Any]) -> None:
-    """Raises for the failures that the SDK would misread, or log with a page that quotes the URL."""
+    """Raises for an answer that the SDK would misread, or would log though it quotes the URL."""
     if status == 200:
         if "result" in answer:
             return

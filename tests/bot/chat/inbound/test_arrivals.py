@@ -46,7 +46,9 @@ async def test_messages_that_are_forwarded_together_are_one_turn(rig, telegram, 
 async def test_a_sticker_or_a_rich_message_gets_an_answer(rig, telegram):
     await rig.start()
     send, member = telegram.server.send_fields, telegram.member
-    sticker = {"sticker": {"file_id": "s", "emoji": "👍"}}
+    image = {"file_id": "s", "file_unique_id": "s", "width": 512, "height": 512}
+    kind = {"type": "regular", "is_animated": False, "is_video": False}
+    sticker = {"sticker": {**image, **kind, "emoji": "👍"}}
     await telegram.after(send(member, telegram.direct(member), sticker), "[sticker: 👍]")
     words = [{"type": "mention", "text": "@LoopbackBot", "username": "LoopbackBot"}, " why?"]
     rich = {"rich_message": {"blocks": [{"type": "paragraph", "text": words}]}}
