@@ -28,9 +28,11 @@ from trunkline.agents.turn import Toolkit
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot.app import features
 from trunkline.bot.app.unmoved import unmoved_in_chat
+from trunkline.bot.app.unmoved_services import unmoved_in_services
 from trunkline.bot.chat.commands.builtin import BuiltInCommands
 from trunkline.bot.chat.commands.declared import DeclaredCommands
 from trunkline.bot.chat.declarations.plugins import Declared, Plugins, load_plugins
+from trunkline.bot.chat.records import RECORDS as CHAT_RECORDS
 from trunkline.bot.config.load import Config, Unset, read_config
 from trunkline.bot.config.tables import Table
 from trunkline.bot.engine.logs import OutageLog
@@ -38,15 +40,18 @@ from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.redaction import Redactor, secrets_in
 from trunkline.bot.engine.work import WorkKind
 from trunkline.bot.features.feature import Feature
-from trunkline.bot.services.access import Access, program_roles
+from trunkline.bot.services.access import Access
 from trunkline.bot.services.approvals import Approvals
 from trunkline.bot.services.binding_editor import BindingEditor
 from trunkline.bot.services.binding_reader import BindingReader
 from trunkline.bot.services.budgets.meter import Budgets
 from trunkline.bot.services.commands import Registry
 from trunkline.bot.services.definitions import Definitions
+from trunkline.bot.services.erasure.eraser import Eraser
 from trunkline.bot.services.events import Events
+from trunkline.bot.services.records import RECORDS as SERVICES_RECORDS
 from trunkline.bot.services.services import Health, Services
+from trunkline.bot.services.session_editor import SessionEditor
 from trunkline.bot.services.sessions import Sessions
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.protocol import BackEnd
@@ -123,7 +128,7 @@ async def open_bot(
     checks = _Checks(config, services.toolkit, services.catalog)
     checks.config_tables(extensions.features.values())
     if services.definitions.read():  # a wrong name stops it before a store is made
-        BindingReader(config, services.definitions, services.catalog, services.store)
+        services.bindings.load()
     for warning in config.warnings:
         logger.warning("%s", warning)
     make_private(config)
@@ -131,9 +136,7 @@ async def open_bot(
         await stack.enter_async_context(services.store)
         await stack.enter_async_context(services.catalog)
         await services.definitions.refresh()
-        BindingReader.__init__(
-            services.bindings, config, services.definitions, services.catalog, services.store
-        )
+        services.bindings.load()
         if "hooks" not in extensions.features:
             import_module("trunkline.bot.features.hooks.checks").check_hooks(
                 config, services.bindings, services.toolkit
@@ -173,7 +176,7 @@ def build_bot(
     )
     installed = Installed(tool_names, tables.mcp, catalog.canonical)
     definitions = Definitions(config, store, _Checks(config, kit, catalog).agent, installed)
-    bindings = BindingReader.__new__(BindingReader)
+    bindings = BindingReader(config, definitions, catalog, store)
     hidden = [config.data_dir, config.store_file, *config.files]
     local = LocalExecutor(tables.shell, sandbox=sandbox, create_cwd=True, hidden=hidden)
     executors: dict[str | None, BotExecutor] = {None: local}
@@ -182,9 +185,9 @@ def build_bot(
 
         executors[name] = RemoteExecutor(settings)
     several = has_several_workspaces(config, platforms)
-    access = Access(
-        config.owners, by_name, store, program_roles(tables), several_workspaces=several
-    )
+    access = Access(config.owners, by_name, store, several_workspaces=several)
+    approvals = Approvals(tables.approvals, access, by_name, store)
+    sessions, events, records = Sessions(store), Events(), [*SERVICES_RECORDS, *CHAT_RECORDS]
     services = Services(
         config=config,
         store=store,
@@ -197,17 +200,24 @@ def build_bot(
         outages=OutageLog(),
         mcp=McpServers(tables.mcp, config.folder),
         executors=executors,
-        sessions=Sessions(store),
+        sessions=sessions,
+        session_editor=SessionEditor(sessions, approvals, records),
+        eraser=Eraser(store, records, sessions.labels),
         access=access,
         bindings=bindings,
         binding_editor=BindingEditor(config, bindings, access, store),
-        budgets=Budgets(store, tables),
-        approvals=Approvals(tables.approvals, access, by_name, store),
-        events=Events(),
+        budgets=Budgets(store, tables, access.programs, events),
+        approvals=approvals,
+        events=events,
         health=Health(),
     )
     modules = _feature_modules().items()
     built = {name: each.feature(services) for name, each in modules if hasattr(each, "feature")}
+    for feature in (*built.values(), *unmoved_in_services(config, built)):
+        access.programs.update({program.id: program for program in feature.programs})
+        records += feature.records
+        sessions.labels.update(feature.session_labels)
+        sessions.on_result += [feature.on_result] if feature.on_result else []
     added = _tools_of([*built.values(), *_unmoved(built)])
     added[""] = [*WORKSPACE_TOOLS, *web_tools(tables.web)]
     taken = [*KERNEL_TOOLS, *(tool.name for group in added.values() for tool in group)]

@@ -23,7 +23,6 @@ from trunkline.bot.engine.worker import Handler, Worker
 from trunkline.bot.errors import Conflict, StoreError
 from trunkline.bot.operations.model_check import ModelCheck
 from trunkline.bot.services.approvals import EXPIRY_LANE
-from trunkline.bot.services.erasure import delete_old_sessions
 from trunkline.bot.services.events import BotEvent, InSession, LogStored
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.writes import SHARED, Queue
@@ -35,7 +34,7 @@ async def keep_house(parts: Services, extensions: Extensions) -> None:
     days = parts.config.tables.store.retention_days
     for tick in count():
         if days and not tick % 240:
-            await _attempt(delete_old_sessions(parts.store, days))
+            await _attempt(parts.session_editor.delete_old(days))
             if "shell" not in extensions.features:
                 history = import_module("trunkline.bot.features.shell.history")
                 await _attempt(history.prune_histories(parts.config, parts.store))
@@ -44,7 +43,7 @@ async def keep_house(parts: Services, extensions: Extensions) -> None:
                 for chore in feature.chores:
                     await _attempt(chore())
         await asyncio.sleep(15 if tick else 1)  # first let the worker free dead leases
-        await _attempt(parts.budgets.sweep())
+        await _attempt(parts.budgets.settle_abandoned())
         await _attempt(requeue_readable(parts.store))
 
 

@@ -19,7 +19,6 @@ from trunkline.bot.operations.printing import one_line, print_json, print_table
 from trunkline.bot.operations.since import read_since
 from trunkline.bot.services.audit import audit_trail
 from trunkline.bot.services.binding_editor import Change, explain
-from trunkline.bot.services.erasure import forget
 from trunkline.bot.services.services import Services
 
 
@@ -94,15 +93,15 @@ async def show_audit(parts: Services, since: str | None, limit: int | None, as_j
 async def forget_person(parts: Services, typed: str, as_json: bool) -> None:
     is_api = typed.strip().lower() == API_PERSON
     person = API_PERSON if is_api else parse_person(typed, parts.config.adapters)
-    done = await forget(parts.store, person, operator())
+    done = await parts.eraser.erase(person, operator())
     if person.startswith(f"{TERMINAL}:"):
         _remove_histories(parts.config)
     if as_json:
-        print_json({"person": person, **asdict(done)})
-    elif done.sessions or done.queued or done.notes or done.schedules:
+        print_json({"person": person, **done.as_json()})
+    elif done.sessions or done.queued or any(done.removed.values()):
         counts = f"Messages: {done.messages}. Sessions: {done.sessions}. Queued: {done.queued}."
         print(f"Erased what {person} wrote. {counts}")
-        print(f"Notes: {done.notes}. Schedules: {done.schedules}.")
+        print(*(f"{name.capitalize()}: {count}." for name, count in done.removed.items()))
     else:
         print(
             f"Found nothing to erase of {person}. `trunkline usage --by user` lists people's IDs."

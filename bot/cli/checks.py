@@ -185,7 +185,7 @@ async def check_store(config: Config, use: InUse) -> list[Finding]:
 async def _bound_models(store: Records) -> list[str]:
     """Those that an owner has named from chat. A session's own is left out: it may be long over."""
     models = []
-    async for slot, value in all_records(store, BINDINGS):
+    async for slot, value in all_records(store, BINDINGS.prefix):
         key, kind, *_ = slot.split(" ")
         binding = read_binding(value)
         if kind in ("model", "submodel") and "@" not in key and not binding.listed:

@@ -58,7 +58,7 @@ async def _starting_with(records: "Records", typed: str) -> list[str]:
             if beyond := await records.scan(prefix, f"{shared[:length]}\x7f", limit=1):
                 keys += beyond
                 break
-    return [key.removeprefix(SUMMARIES) for key in keys]
+    return [key.removeprefix(SUMMARIES.prefix) for key in keys]
 
 
 def rejoin_bash_words() -> None:

@@ -78,9 +78,9 @@ async def list_sessions(
 ) -> AsyncGenerator[list[Row]]:
     """Pages of the rows that pass every filter, in the order of their IDs. No page is empty."""
     after = after and SUMMARIES + after
-    while page := await parts.store.scan(SUMMARIES, after):
+    while page := await parts.store.scan(SUMMARIES.prefix, after):
         after = next(reversed(page))
-        summaries = {key.removeprefix(SUMMARIES): SUMMARY.decode(page[key]) for key in page}
+        summaries = {key.removeprefix(SUMMARIES.prefix): SUMMARY.decode(page[key]) for key in page}
         rows = await _rows(parts, summaries)
         if passed := [row for row in rows if all(passes(row) for passes in filters)]:
             yield passed

@@ -151,7 +151,7 @@ class SessionReader:
     async def ids(self, prefix: str, after: str = "", limit: int = 500) -> list[str]:
         """List the first IDs that start with `prefix`, in order."""
         keys = await self._store.scan(SUMMARIES + prefix, after and SUMMARIES + after, limit)
-        return [key.removeprefix(SUMMARIES) for key in keys]
+        return [key.removeprefix(SUMMARIES.prefix) for key in keys]
 
     async def pages(
         self, filters: Sequence[Callable[[Row], bool]] = (), after: str = ""

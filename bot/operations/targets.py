@@ -53,5 +53,5 @@ async def _has_waiting_turn(parts: Services, conversation: str) -> bool:
 
 async def _hint(parts: Services, session: SessionId) -> str:
     if keys := await parts.store.scan(f"{SUMMARIES}{session.delivery}@"):
-        return nearest(str(session), (key.removeprefix(SUMMARIES) for key in keys))
+        return nearest(str(session), (key.removeprefix(SUMMARIES.prefix) for key in keys))
     return "`trunkline session list` shows those there are. Letter case matters in an ID."

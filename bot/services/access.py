@@ -1,4 +1,4 @@
-"""Who has which role, where."""
+"""Decides which role a person has in a place."""
 
 import logging
 import time
@@ -18,18 +18,23 @@ from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.tasks import KeyedLocks
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import Refused
-from trunkline.bot.features.hooks.settings import HOOK
-from trunkline.bot.features.schedules.settings import SCHEDULE
-from trunkline.bot.store.protocol import Records, all_records
+from trunkline.bot.services.transitional import Both
+from trunkline.bot.store.protocol import Records
+from trunkline.bot.store.record import KEEP
 
 logger = logging.getLogger(__name__)
 
 Grant = Literal["member", "admin", "blocked"]
 
-GRANTS = "grant/"
+GRANTS = Both[str]("grant/", str, erase=KEEP)
+"""The `Grant` that an owner has given each person from chat."""
+RECORDS = (GRANTS,)
+
 PROFILE_SECONDS = 60
 _PROFILES = 10_000
 WITH_ARTICLE: dict[Role, str] = {"member": "a member", "admin": "an admin", "owner": "an owner"}
+_ANYWHERE = Place(channel="")
+"""Where to ask about a person who has not written. A workspace answers the same everywhere."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -50,7 +55,7 @@ class Program:
 def role_of(
     user: str, place: Place, allow: Collection[str] | None, standing: Standing, grant: str | None
 ) -> tuple[Role | None, str]:
-    """The role of someone whom the config does not name as an owner, and the reason for it."""
+    """Decide the role of someone whom the config does not name as an owner, and say why."""
     if standing == "workspace_owner":
         return "owner", "they own the workspace"
     if grant == "blocked":
@@ -62,61 +67,64 @@ def role_of(
         return "admin", "they administer this group"
     if grant in ("admin", "member"):
         return "admin" if grant == "admin" else "member", "it was granted"
-    if any(name in (allow or ()) for name in ("*", user, *_names(place))):
+    if {"*", user, place.channel, place.group, place.former}.intersection(allow or ()):
         return "member", "the config's allow list lets them in"
     if allow is None and standing == "workspace_member":
         return "member", "they belong to the workspace"
     return None, "nothing lets them in"
 
 
-def program_roles(tables: Tables) -> dict[str, Role]:
-    """The hooks, configured schedules and the HTTP API, whose roles are the config's alone."""
-    hooks = {HOOK + name: hook.role for name, hook in tables.hooks.items()}
-    schedules = {SCHEDULE + name: each.role for name, each in tables.schedules.items()}
-    return {API_PERSON: tables.http.role if tables.http else "member", **hooks, **schedules}
-
-
 class Access:
-    """Grants are read afresh each time. What a platform says of a person is kept for a minute."""
+    """Answers what people may do. It caches what a platform says of them, but never a grant."""
 
     def __init__(
         self,
         owners: Collection[str],
         platforms: Mapping[str, Platform],
         records: Records,
-        programs: Mapping[str, Role] | None = None,
         *,
         several_workspaces: bool = False,
     ) -> None:
         self.owners = owners
+        self.programs: dict[str, Program] = {}
+        """Those that the features declare, by ID."""
         self._several_workspaces = several_workspaces
-        self._programs: Mapping[str, Role] = programs or {API_PERSON: "member"}
         self._platforms = platforms
         self._records = records
         self._profiles: OrderedDict[tuple[str, str | None], tuple[float, Profile]] = OrderedDict()
         self._looking_up = KeyedLocks()
 
     async def role(self, origin: Origin, enough: Role = "owner") -> Role | None:
-        """The person's present role there. The platform is asked only if that falls short."""
-        if origin.operator or origin.person in self.owners:
+        """Find the person's present role there.
+
+        The platform is asked only if the config and their grant give less than `enough`.
+        """
+        person, place = origin.person, origin.place
+        if origin.operator or person in self.owners:
             return "owner"
-        if origin.person in self._programs:
-            return self._programs[origin.person]
-        platform, place = self._platforms.get(origin.adapter), origin.place
-        if not platform or not place or _is_program(origin):
+        if person in self.programs:
+            return self.programs[person].role
+        if not place or not (platform := self._platform_of(origin)):
             return None
-        user, grant = _user(origin), await self.grant(origin.person)
-        role, _ = role_of(user, place, platform.allow, "none", grant)
+        grant = await self.grant(person)
+        role, _ = role_of(_user(person), place, platform.allow, "none", grant)
         if reaches(role, enough):
             return role
-        return (await self.role_under(grant, origin))[0]
+        return (await self._role_on(platform, person, place, grant))[0]
 
-    async def role_under(self, grant: str | None, origin: Origin) -> tuple[Role | None, str]:
-        """The role that a platform's person has there with this grant, and the reason for it."""
-        platform, place = self._platforms[origin.adapter], origin.place
-        assert place
-        standing = (await self._profile(origin)).standing if _may_rise(platform, place) else "none"
-        return role_of(_user(origin), place, platform.allow, standing, grant)
+    async def role_with_grant(
+        self, person: str, grant: str | None, beside: Origin
+    ) -> tuple[Role | None, str] | None:
+        """Find the role that a grant would leave a person with, and why.
+
+        That is in the group of `beside`, if they could write there. It returns None if their
+        platform is not one of this process's.
+        """
+        if not (platform := self._platforms.get(_adapter(person))):
+            return None
+        place = beside.place if beside.adapter == platform.name else None
+        in_group = place if place and not place.direct else _ANYWHERE
+        return await self._role_on(platform, person, in_group, grant)
 
     async def has(self, origin: Origin, role: Role) -> bool:
         return reaches(await self.role(origin, role), role)
@@ -126,15 +134,16 @@ class Access:
             raise Refused(f"Only {WITH_ARTICLE[role]} may {deed}.")
 
     def counts_for(self, origin: Origin, adapter: str | None) -> bool:
-        """Whether the person's role counts for an adapter or, with None, for the whole bot.
+        """Say whether the person's role counts for an adapter or, with None, for the whole bot.
 
         Where a bot serves several workspaces, none of them has a say in another's affairs.
         """
-        by_config = origin.operator or origin.person in self.owners or _is_program(origin)
-        return by_config or not self._several_workspaces or adapter == origin.adapter
+        by_config = origin.person in self.owners or origin.person in self.programs
+        own_affair = not self._several_workspaces or adapter == origin.adapter
+        return origin.operator or by_config or own_affair
 
     async def require_owner_of(self, origin: Origin, adapter: str | None, deed: str) -> None:
-        """For a deed that reaches an adapter's people or places or, with None, the whole bot."""
+        """Refuse all but an owner whose role counts for an adapter or, with None, for the bot."""
         await self.require(origin, "owner", deed)
         if not self.counts_for(origin, adapter):
             raise Refused(
@@ -143,13 +152,13 @@ class Access:
             )
 
     async def is_present(self, origin: Origin) -> bool:
-        """Whether the person could still write there. Ask it of work that starts without them."""
-        platform, place = self._platforms.get(origin.adapter), origin.place
-        if not platform or not place or place.direct or origin.operator or _is_program(origin):
+        """Say whether the person could still write there, for work that starts without them."""
+        platform, place = self._platform_of(origin), origin.place
+        if not platform or not place or place.direct or origin.operator:
             return True
         await platform.until_connected()
         try:
-            return await platform.adapter.is_present(place, _user(origin))
+            return await platform.adapter.is_present(place, _user(origin.person))
         except Rejected as error:
             logger.warning("%s counts as gone from %s: %s", origin.person, origin.channel_id, error)
             return False
@@ -157,31 +166,47 @@ class Access:
             raise Unavailable(f"{origin.person} could not be looked up: {error}") from error
 
     async def is_owner(self, person: str) -> bool:
-        adapter = person.partition(":")[0]
-        platform = self._platforms.get(adapter)
+        """Say whether the config, or the person's own workspace, makes them an owner."""
+        platform = self._platforms.get(_adapter(person))
         if person in self.owners or not (platform and platform.adapter.traits.workspace):
             return person in self.owners
-        return await self.has(stand_in(person), "owner")
+        return (await self._role_on(platform, person, _ANYWHERE, None))[0] == "owner"
 
     async def grant(self, person: str) -> str | None:
-        found = await self._records.get([GRANTS + person])
-        return found[GRANTS + person].decode() if found else None
+        return await GRANTS.get(self._records, person)
 
     async def grants(self) -> dict[str, str]:
-        return {who: grant.decode() async for who, grant in all_records(self._records, GRANTS)}
+        return {each.name: each.value or "" async for each in GRANTS.scan(self._records)}
 
     async def name(self, origin: Origin) -> str:
-        if origin.name or origin.operator or _is_program(origin):
-            return origin.name or origin.person
+        """Find what to call the person: their name if it is known, and otherwise their ID."""
+        platform, person, place = self._platform_of(origin), origin.person, origin.place
+        if origin.name or origin.operator or not platform or not place:
+            return origin.name or person
         try:
-            return (await self._profile(origin)).name or origin.person
+            return (await self._profile(platform, person, place)).name or person
         except Unavailable:
-            return origin.person  # a name is a courtesy, and not worth holding a message for
+            return person  # a name is a courtesy, and not worth holding a message for
 
-    async def _profile(self, origin: Origin) -> Profile:
-        platform, place = self._platforms[origin.adapter], origin.place
-        assert place
-        key = (origin.person, place.group)
+    def _platform_of(self, origin: Origin) -> Platform | None:
+        """Find the platform that knows the person. A program posts on one, but is not of it.
+
+        So no `allow` lets in a program that the config has stopped naming.
+        """
+        is_of_it = _adapter(origin.person) == origin.adapter
+        return self._platforms.get(origin.adapter) if is_of_it else None
+
+    async def _role_on(
+        self, platform: Platform, person: str, place: Place, grant: str | None
+    ) -> tuple[Role | None, str]:
+        standing: Standing = "none"
+        # Anywhere else, nothing that the platform says of a person can give them a role.
+        if platform.adapter.traits.workspace or _is_listed(place, platform.allow):
+            standing = (await self._profile(platform, person, place)).standing
+        return role_of(_user(person), place, platform.allow, standing, grant)
+
+    async def _profile(self, platform: Platform, person: str, place: Place) -> Profile:
+        key = (person, place.group)
         async with self._looking_up(key):
             until, profile = self._profiles.get(key, (0, None))
             if profile and time.monotonic() < until:
@@ -189,45 +214,46 @@ class Access:
             if not platform.connected.is_set():
                 raise Unavailable(f"{platform.name} is not connected.")
             try:
-                profile = await platform.adapter.profile(place, _user(origin))
+                profile = await platform.adapter.profile(place, _user(person))
             except Rejected as error:  # it would never answer, and waiting holds up the channel
-                logger.warning("%s has no standing on %s: %s", origin.person, platform.name, error)
+                logger.warning("%s has no standing on %s: %s", person, platform.name, error)
                 profile = Profile("", "none")
             except PlatformError as error:
-                raise Unavailable(f"{origin.person} could not be looked up: {error}") from error
+                raise Unavailable(f"{person} could not be looked up: {error}") from error
             self._profiles[key] = (time.monotonic() + PROFILE_SECONDS, profile)
             self._profiles.move_to_end(key)
             if len(self._profiles) > _PROFILES:
                 self._profiles.popitem(last=False)
             return profile
 
-
-def stand_in(person: str, beside: Origin | None = None) -> Origin:
-    """The person as if they had written: in the group of `beside` if they can, else anywhere."""
-    adapter = person.partition(":")[0]
-    if beside and beside.adapter == adapter and beside.place and not beside.place.direct:
-        return replace(beside, person=person, name="", operator=False)
-    return Origin(conversation="", person=person, key="", adapter=adapter, place=Place(channel=""))
-
-
-def _may_rise(platform: Platform, place: Place) -> bool:
-    """Whether what the platform says of a person can give them a role there."""
-    return platform.adapter.traits.workspace or _is_listed(place, platform.allow)
-
-
-def _names(place: Place) -> tuple[str | None, ...]:
-    return place.channel, place.group, place.former
+    async def role_under(self, grant: str | None, origin: Origin) -> tuple[Role | None, str]:
+        found = await self.role_with_grant(origin.person, grant, origin)  # transitional
+        assert found
+        return found
 
 
 def _is_listed(place: Place, allow: Collection[str] | None) -> bool:
-    """Whether the group itself is let in, under its ID or the one that it had before it moved."""
+    """Say whether the group itself is let in, under its ID or the one it had before it moved."""
     return any(name in (allow or ()) for name in (place.group, place.former))
 
 
-def _is_program(origin: Origin) -> bool:
-    """No platform knows it, and no `allow` lets it in once the config has stopped naming it."""
-    return origin.person == API_PERSON or origin.person.startswith((HOOK, SCHEDULE))
+def _adapter(person: str) -> str:
+    return person.partition(":")[0]
 
 
-def _user(origin: Origin) -> str:
-    return DeliveryId.parse(origin.person).channel  # a person is written as a channel is
+def _user(person: str) -> str:
+    return DeliveryId.parse(person).channel  # a person is written as a channel is
+
+
+# transitional: all that follows
+def stand_in(person: str, beside: Origin) -> Origin:
+    adapter = _adapter(person)
+    if beside.adapter == adapter and beside.place and not beside.place.direct:
+        return replace(beside, person=person, name="", operator=False)
+    return Origin(conversation="", person=person, key="", adapter=adapter, place=_ANYWHERE)
+
+
+def program_roles(tables: Tables) -> dict[str, Role]:
+    hooks = {f"hook:{name}": hook.role for name, hook in tables.hooks.items()}
+    schedules = {f"schedule:{name}": each.role for name, each in tables.schedules.items()}
+    return {API_PERSON: tables.http.role if tables.http else "member", **hooks, **schedules}

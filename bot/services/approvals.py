@@ -1,18 +1,16 @@
-"""A request that waits for a person, and the writes that end it once."""
+"""Stores the requests that wait for a person, shows each as a card, and closes it once."""
 
 import json
-import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Annotated
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from trunkline.adapters.markdown import code_block, escape
-from trunkline.adapters.messages import Button, Place
-from trunkline.agents.log.codec import Codec
+from trunkline.adapters.messages import Button
 from trunkline.agents.log.entries import Ask, Decided
 from trunkline.agents.tools.tool import ToolError
 from trunkline.agents.tools.workspace import WORKSPACE_TOOLS
@@ -20,16 +18,16 @@ from trunkline.bindings.delivery import DeliveryId
 from trunkline.bot.config.tables import ApprovalsTable, Approver
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.posts import Post, plain, reply
-from trunkline.bot.engine.work import WEEK, Expiry, Origin, Resume, Task, Work
+from trunkline.bot.engine.work import WEEK, Expiry, Origin, Resume, Task, Work, place_of
 from trunkline.bot.errors import BadCommand, Refused
 from trunkline.bot.services.access import Access
 from trunkline.bot.services.audit import audited
-from trunkline.bot.store.protocol import Records, all_records
-from trunkline.bot.store.writes import Drop, Enqueue, Expect, Put, Withdraw, Write
+from trunkline.bot.services.transitional import Both
+from trunkline.bot.store.protocol import Records
+from trunkline.bot.store.record import KEEP, SWEEP, Record, Stored
+from trunkline.bot.store.writes import Enqueue, Withdraw, Write
 
-logger = logging.getLogger(__name__)
-
-
+EXPIRY_LANE = "expiry/"
 CARD_CHARACTERS = 1200
 """With the words around it, a call of this size is one message on every platform."""
 
@@ -41,68 +39,9 @@ DECIDERS: dict[Approver, str] = {
 }
 
 
-def is_confirmation(ask: Ask) -> bool:
-    """Whether a tool asks before it acts in a person's name."""
-    return ask.type == "question" and ask.tool != "question"
-
-
-def open_card(ask: Ask, requester: str, by: Approver, *, direct: bool) -> Post:
-    if ask.type == "question":
-        options = ((number, text) for number, text in enumerate(ask.options, 1) if text.strip())
-        buttons = tuple(Button(text, f"/answer {ask.id} #{number}") for number, text in options)
-        # Once a second person has spoken in a thread, only a mention reaches the bot.
-        how = "Reply" if direct else "Mention me"
-        hint = f"{how} with your answer, or use `/answer {ask.id} …`."
-    else:
-        buttons = (Button("Approve", f"/approve {ask.id}"), Button("Deny", f"/deny {ask.id}"))
-        hint = f"It needs {DECIDERS[by]}: `/approve {ask.id}` or `/deny {ask.id}`."
-    body = _body(ask, requester)
-    return Post(text=f"{body.text}\n\n{hint}", buttons=buttons, file=body.file)
-
-
-def closed_card(ask: Ask, requester: str, outcome: str) -> Post:
-    """The card as it stays: the same words, and no buttons."""
-    return Post(text=f"{_body(ask, requester).text}\n\n{escape(outcome)}")
-
-
-def _body(ask: Ask, requester: str) -> Post:
-    if ask.type == "question":
-        # As Markdown, it could hide the lines around it or pass for an approval's card.
-        title = "Confirmation" if is_confirmation(ask) else "Question"
-        text = _spelt_out(ask.question) if is_confirmation(ask) else ask.question
-        return Post(text=f"**{title}** for {escape(requester)}\n\n{plain(text).text}")
-    heading = (
-        f"**Approval:** {escape(ask.agent)} wants to run **{escape(ask.tool)}** "
-        f"for {escape(requester)}, in {escape(ask.cwd)}"
-    )
-    call, name = _exact_call(ask), f"call-{ask.id}.json"
-    if len(call) <= CARD_CHARACTERS:
-        return Post(text=f"{heading}\n{code_block(call, 'json')}")
-    note = f"The call is too long for this card. All of it comes just before, as `{name}`."
-    return Post(text=f"{heading}\n{note}", file=(name, call))
-
-
-def _exact_call(ask: Ask) -> str:
-    """The arguments as the tool will get them, with anything invisible spelt out."""
-    text = json.dumps(json.loads(ask.arguments.strip() or "{}"), indent=2, ensure_ascii=False)
-    return _spelt_out(text)
-
-
-def _spelt_out(text: str) -> str:
-    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
-
-
-WAITING = "waiting/"
-SETTLED = "settled/"
-EXPIRY_LANE = "expiry/"
-_CLOSERS = "closer/"
-"""Who ended the last request of each type in each conversation."""
-_DAY = 86400
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ApprovalRequest:
-    """An `Ask`, with all that it takes to resume its turn after a restart."""
+    """Holds an `Ask`, with all that it takes to resume its turn after a restart."""
 
     ask: Ask
     origin: Origin
@@ -118,83 +57,36 @@ class ApprovalRequest:
 
     @property
     def requester(self) -> str:
-        return named(self.origin.name, self.origin.person)
+        return _named(self.origin.name, self.origin.person)
 
     def is_asked_in(self, there: Origin) -> bool:
-        """Whether its card is in that channel. One that was sent to a person is in their chat."""
+        """Say whether its card is in that channel. One sent to a person is in their chat."""
         theirs = there.person if there.place and there.place.direct else None
         return self.asked_in.channel_id in (there.channel_id, theirs)
 
 
-REQUEST = Codec[ApprovalRequest](ApprovalRequest)
-
-
-def read_request(stored: bytes) -> ApprovalRequest:
-    return replace(REQUEST.decode(stored), stored=stored)
-
-
-def close(
-    request: ApprovalRequest,
-    decided: Decided,
-    who: Origin,
-    verb: str,
-    outcome: str,
-    shown: str = "",
-) -> list[Write]:
-    """Settle a request, if nobody else has: update its card, and hand the decision to its turn."""
-    ask = request.ask
-    resume = Resume(
-        session=request.session, decision=decided, task=request.task, stop=verb == "cancelled"
-    )
-    lane = request.session if request.task else request.origin.conversation
-    return [
-        Expect(WAITING + ask.id, request.stored),
-        Drop(WAITING + ask.id),
-        Put(SETTLED + ask.id, outcome.encode(errors="replace"), WEEK),
-        Put(closer_key(request), who.person.encode(), _DAY),
-        Withdraw("control", EXPIRY_LANE + ask.id, ask.id),
-        Work(request.origin, resume).enqueue("turn", lane, f"resume/{ask.id}"),
-        *reply(request.asked_in, ask.id, closed_card(ask, request.requester, shown or outcome)),
-        audited(who, ask.type, f"{ask.tool} {ask.id} for {ask.person}", "waiting", verb),
-    ]
-
-
-def expire(request: ApprovalRequest) -> list[Write]:
-    decided = Decided(ask=request.ask.id, approved=False, text="Nobody decided in time.")
-    nobody = replace(request.origin, person="trunkline")
-    return close(request, decided, nobody, "expired", "It expired, which counts as a denial.")
-
-
-def cancel(request: ApprovalRequest, who: Origin) -> list[Write]:
-    decided = Decided(ask=request.ask.id, approved=False, text="It was stopped.", person=who.person)
-    return close(request, decided, who, "cancelled", f"Stopped by {named(who.name, who.person)}.")
-
-
-def void(request: ApprovalRequest, who: Origin) -> list[Write]:
-    """As `cancel`, for a turn that is gone and so is not to be told."""
-    writes = cancel(request, who)
-    return [w for w in writes if not (isinstance(w, Enqueue) and w.item.queue == "turn")]
-
-
-def closer_key(request: ApprovalRequest) -> str:
-    return f"{_CLOSERS}{request.ask.type}/{request.asked_in.conversation}"
-
-
-def named(name: str, person: str) -> str:
-    """People choose their own names, so the ID is always given."""
-    return person if name in ("", person) else f"{name} ({person})"
+WAITING = Both[ApprovalRequest]("waiting/", ApprovalRequest, erase=SWEEP)
+"""By the ID of its ask. An erasure first cancels those that are the person's."""
+SETTLED = Record[str]("settled/", str, erase=SWEEP, ttl=WEEK)
+"""A sentence that says how each request was closed."""
+_CLOSERS = Record[str]("closer/", str, erase=KEEP, ttl=86400)
+"""Who closed the last request of each type in each conversation."""
+RECORDS = (WAITING, SETTLED, _CLOSERS)
+REQUEST = WAITING  # transitional
 
 
 @dataclass(frozen=True, slots=True)
 class Approvals:
+    """Opens requests where somebody can decide them, and checks who may."""
+
     table: ApprovalsTable
     access: Access
     platforms: Mapping[str, Platform]
     records: Records
 
     async def route(self, origin: Origin, ask: Ask) -> Origin:
-        """Where to put the card. With nobody to ask, the `ToolError` tells the model why."""
-        by = self._rule(ask)
+        """Choose where the card goes. With nobody to ask, a `ToolError` tells the model why."""
+        by = self._approver(ask)
         if origin.operator or await self._has_approver(origin, by):
             return origin
         if not self.table.to:
@@ -203,17 +95,16 @@ class Approvals:
                 "is none to ask here. An owner can set `to` under [approvals] in the config."
             )
         to = DeliveryId.parse(self.table.to)
-        place = Place(channel=to.channel, thread=to.thread, user=to.user, direct=bool(to.user))
-        return replace(origin, conversation=self.table.to, adapter=to.adapter, place=place)
+        return replace(origin, conversation=self.table.to, adapter=to.adapter, place=place_of(to))
 
     async def open(
         self, origin: Origin, asks: Sequence[Ask], session: str, task: Task | None
     ) -> list[Write]:
-        """Store and post those of a session's asks that nobody has been asked yet."""
-        known = await self.records.get([p + ask.id for ask in asks for p in (WAITING, SETTLED)])
+        """Make the writes that store and post a request for each ask that has none yet."""
+        known = await self.records.get([r.key(ask.id) for ask in asks for r in (WAITING, SETTLED)])
         writes: list[Write] = []
         for ask in asks:
-            if WAITING + ask.id in known or SETTLED + ask.id in known:
+            if WAITING.key(ask.id) in known or SETTLED.key(ask.id) in known:
                 continue
             try:
                 asked_in = await self.route(origin, ask)
@@ -229,10 +120,10 @@ class Approvals:
                 expires=time.time() + seconds,
             )
             direct = bool(asked_in.place and asked_in.place.direct)
-            card = open_card(ask, request.requester, self._rule(ask), direct=direct)
+            card = open_card(ask, request.requester, self._approver(ask), direct=direct)
             expiry = Work(origin, Expiry(ask=ask.id))
             writes += [
-                Put(WAITING + ask.id, REQUEST.encode(request)),
+                WAITING.put(ask.id, request),
                 expiry.enqueue("control", EXPIRY_LANE + ask.id, ask.id, delay=seconds),
                 *reply(asked_in, ask.id, card),
             ]
@@ -244,45 +135,39 @@ class Approvals:
         return writes
 
     async def get(self, id: str) -> ApprovalRequest:
-        found = await self.records.get([WAITING + id, SETTLED + id])
-        if WAITING + id in found:
-            return read_request(found[WAITING + id])
-        if SETTLED + id in found:
-            raise BadCommand(f"That request is closed. {found[SETTLED + id].decode()}")
+        found = await self.records.get([WAITING.key(id), SETTLED.key(id)])
+        if (waiting := WAITING.find(found, id)).value:
+            return _as_read(waiting)
+        if outcome := SETTLED.find(found, id).value:
+            raise BadCommand(f"That request is closed. {outcome}")
         raise BadCommand(f"No request {id} is waiting. It may have expired.")
 
     async def waiting(self) -> list[ApprovalRequest]:
-        """Oldest first. One that this version cannot read is left to a replica that can."""
-        found = []
-        async for id, stored in all_records(self.records, WAITING):
-            try:
-                found.append(read_request(stored))
-            except ValidationError:
-                logger.warning("This version cannot read the request %s, and passes it over.", id)
+        """List the open requests, oldest first, without those that this version cannot read."""
+        found = [_as_read(each) async for each in WAITING.scan(self.records)]
         return sorted(found, key=lambda request: request.at)
 
     async def may_mistake(self, person: str, request: ApprovalRequest) -> bool:
-        """Whether the request before this one has lately ended without that person's doing."""
-        closers = await self.records.get([closer_key(request)])
-        return any(closer.decode() != person for closer in closers.values())
+        """Say whether the person may mean an earlier request, which has closed without them."""
+        return await _CLOSERS.get(self.records, _closer_name(request)) not in (None, person)
 
     async def decide(
         self, decider: Origin, request: ApprovalRequest, *, approved: bool, text: str = ""
     ) -> list[Write]:
-        """The one check, for a button and a typed command alike."""
+        """Check a decision, whether clicked or typed, and make the writes that apply it."""
         if time.time() > request.expires:
             raise BadCommand("That request has expired.")
         await self._check(decider, request)
         verb = "Denied"
         if approved:
             verb = "Answered" if request.ask.type == "question" else "Approved"
-        outcome = f"{verb} by {named(await self.access.name(decider), decider.person)}"
+        outcome = f"{verb} by {_named(await self.access.name(decider), decider.person)}"
         decided = Decided(ask=request.ask.id, approved=approved, text=text, person=decider.person)
         shown = f"{outcome}: {text[:300]}" if text else f"{outcome}."
-        return close(request, decided, decider, verb.lower(), f"{outcome}.", shown)
+        return _close(request, decided, decider, verb.lower(), f"{outcome}.", shown)
 
-    def _rule(self, ask: Ask) -> Approver:
-        """Keys rank as in `[permissions]`: the tool's name, its group, then the longest glob."""
+    def _approver(self, ask: Ask) -> Approver:
+        """Find who decides: by the tool's name, then its group, then the longest glob."""
         if ask.type == "question":
             return "requester"
         name, by = ask.tool.lower(), {key.lower(): who for key, who in self.table.by.items()}
@@ -322,7 +207,7 @@ class Approvals:
             if not own:
                 await self.access.require(decider, "admin", "answer a question put to someone else")
             return
-        by = self._rule(request.ask)
+        by = self._approver(request.ask)
         match by:
             case "requester":
                 allowed = own
@@ -332,3 +217,110 @@ class Approvals:
                 allowed = await self.access.has(decider, role)
         if not allowed:
             raise Refused(f"Only {DECIDERS[by]} may decide this. It is still waiting.")
+
+
+def _close(
+    request: ApprovalRequest,
+    decided: Decided,
+    who: Origin,
+    verb: str,
+    outcome: str,
+    shown: str = "",
+) -> list[Write]:
+    """Make the writes that update a card and resume its turn, unless the request has closed."""
+    ask = request.ask
+    resume = Resume(
+        session=request.session, decision=decided, task=request.task, stop=verb == "cancelled"
+    )
+    lane = request.session if request.task else request.origin.conversation
+    return [
+        *Stored(WAITING, ask.id, request, request.stored).drop(),
+        SETTLED.put(ask.id, outcome),
+        _CLOSERS.put(_closer_name(request), who.person),
+        Withdraw("control", EXPIRY_LANE + ask.id, ask.id),
+        Work(request.origin, resume).enqueue("turn", lane, f"resume/{ask.id}"),
+        *reply(request.asked_in, ask.id, _closed_card(ask, request.requester, shown or outcome)),
+        audited(who, ask.type, f"{ask.tool} {ask.id} for {ask.person}", "waiting", verb),
+    ]
+
+
+def expire(request: ApprovalRequest) -> list[Write]:
+    decided = Decided(ask=request.ask.id, approved=False, text="Nobody decided in time.")
+    nobody = replace(request.origin, person="trunkline")
+    return _close(request, decided, nobody, "expired", "It expired, which counts as a denial.")
+
+
+def cancel(request: ApprovalRequest, who: Origin) -> list[Write]:
+    decided = Decided(ask=request.ask.id, approved=False, text="It was stopped.", person=who.person)
+    return _close(request, decided, who, "cancelled", f"Stopped by {_named(who.name, who.person)}.")
+
+
+def cancel_without_resuming(request: ApprovalRequest, who: Origin) -> list[Write]:
+    """Cancel a request whose turn has been reverted or deleted."""
+    writes = cancel(request, who)
+    return [w for w in writes if not (isinstance(w, Enqueue) and w.item.queue == "turn")]
+
+
+def _as_read(stored: Stored[ApprovalRequest]) -> ApprovalRequest:
+    assert stored.value
+    return replace(stored.value, stored=stored.data or b"")
+
+
+def _closer_name(request: ApprovalRequest) -> str:
+    return f"{request.ask.type}/{request.asked_in.conversation}"
+
+
+def _named(name: str, person: str) -> str:
+    """Give a name with its ID beside it, since people choose their own names."""
+    return person if name in ("", person) else f"{name} ({person})"
+
+
+def is_confirmation(ask: Ask) -> bool:
+    """Say whether this is a tool asking before it acts in a person's name."""
+    return ask.type == "question" and ask.tool != "question"
+
+
+def open_card(ask: Ask, requester: str, by: Approver, *, direct: bool) -> Post:
+    if ask.type == "question":
+        options = ((number, text) for number, text in enumerate(ask.options, 1) if text.strip())
+        buttons = tuple(Button(text, f"/answer {ask.id} #{number}") for number, text in options)
+        # Once a second person has spoken in a thread, only a mention reaches the bot.
+        how = "Reply" if direct else "Mention me"
+        hint = f"{how} with your answer, or use `/answer {ask.id} …`."
+    else:
+        buttons = (Button("Approve", f"/approve {ask.id}"), Button("Deny", f"/deny {ask.id}"))
+        hint = f"It needs {DECIDERS[by]}: `/approve {ask.id}` or `/deny {ask.id}`."
+    body = _body(ask, requester)
+    return Post(text=f"{body.text}\n\n{hint}", buttons=buttons, file=body.file)
+
+
+def _closed_card(ask: Ask, requester: str, outcome: str) -> Post:
+    """Make the card that stays after a decision: the same words, and no buttons."""
+    return Post(text=f"{_body(ask, requester).text}\n\n{escape(outcome)}")
+
+
+def _body(ask: Ask, requester: str) -> Post:
+    if ask.type == "question":
+        # As Markdown, it could hide the lines around it or pass for an approval's card.
+        title = "Confirmation" if is_confirmation(ask) else "Question"
+        text = _spelt_out(ask.question) if is_confirmation(ask) else ask.question
+        return Post(text=f"**{title}** for {escape(requester)}\n\n{plain(text).text}")
+    heading = (
+        f"**Approval:** {escape(ask.agent)} wants to run **{escape(ask.tool)}** "
+        f"for {escape(requester)}, in {escape(ask.cwd)}"
+    )
+    call, name = _exact_call(ask), f"call-{ask.id}.json"
+    if len(call) <= CARD_CHARACTERS:
+        return Post(text=f"{heading}\n{code_block(call, 'json')}")
+    note = f"The call is too long for this card. All of it comes just before, as `{name}`."
+    return Post(text=f"{heading}\n{note}", file=(name, call))
+
+
+def _exact_call(ask: Ask) -> str:
+    """Show the arguments as the tool will get them, with anything invisible spelt out."""
+    text = json.dumps(json.loads(ask.arguments.strip() or "{}"), indent=2, ensure_ascii=False)
+    return _spelt_out(text)
+
+
+def _spelt_out(text: str) -> str:
+    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)

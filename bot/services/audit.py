@@ -1,4 +1,4 @@
-"""The audit trail. A row is a write, so it is committed with the change that it records."""
+"""Keeps the audit trail. Each row is committed together with the change that it records."""
 
 import time
 from collections.abc import AsyncGenerator
@@ -24,7 +24,7 @@ class AuditRow:
     after: str | None = None
 
     def describe(self) -> str:
-        """On one line, so that no value can pose as another row."""
+        """Put the row on one line, so that no value can pose as another row."""
         deed = f"{self.action}: {self.subject}"
         if self.before or self.after:
             deed = (
@@ -39,6 +39,7 @@ _ROW = Codec[AuditRow](AuditRow)
 def audited(
     origin: Origin, action: str, subject: str, before: str | None = None, after: str | None = None
 ) -> Append:
+    """Make the write that records who did what, and where."""
     row = AuditRow(
         who=origin.person,
         where=origin.conversation,
@@ -51,7 +52,7 @@ def audited(
 
 
 async def audit_trail(logs: Logs, skip: int = 0) -> AsyncGenerator[AuditRow, None]:
-    """Newest first."""
+    """Read the rows, newest first."""
     end = await logs.length(_LOG) - skip
     while end > 0:
         start = max(end - _PAGE + 1, 1)

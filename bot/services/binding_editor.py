@@ -1,4 +1,4 @@
-"""Setting, clearing and locking a binding: one set of rules for chat and the command line."""
+"""Sets, clears and locks bindings, by one set of rules for chat and the command line."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -16,53 +16,16 @@ from trunkline.bot.errors import Refused
 from trunkline.bot.services.access import Access
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.binding_reader import (
-    BINDING,
     BINDINGS,
     BindingReader,
     InForce,
     read_binding,
 )
 from trunkline.bot.store.protocol import Records
-from trunkline.bot.store.writes import Drop, Expect, Put, Write
+from trunkline.bot.store.record import Stored
+from trunkline.bot.store.writes import Write
 
 Label = Callable[[str], str]
-
-
-def where(level: Level) -> str:
-    return "globally" if level == "global" else f"for this {level}"
-
-
-def locked_by(hit: Hit) -> str:
-    return f"locked {where(hit.level)} by {hit.binding.by or 'the config'}"
-
-
-def explain(resolution: Resolution, label: Label) -> str:
-    """Such as "fast (acme/small), set for this channel; hides the global acme/large"."""
-    winner = resolution.winner
-    if winner is None:
-        clauses = [f"{label(resolution.value)}, the default"]
-    else:
-        how = locked_by(winner) if winner.binding.locked else f"set {where(winner.level)}"
-        stale = ", and stale: it no longer exists" if winner.stale else ""
-        clauses = [f"{label(resolution.value)}, {how}{stale}"]
-    others = [hit for hit in resolution.hits if hit is not winner]
-    hidden = [_named(hit, label) for hit in others if not hit.stale]
-    if winner and not any(hit.level == "global" and not hit.stale for hit in resolution.hits):
-        hidden.append(f"the default {label(resolution.default)}")
-    if hidden:
-        clauses.append(f"hides {', '.join(hidden)}")
-    clauses += [f"skips {_named(hit, label)}, which is stale" for hit in others if hit.stale]
-    return "; ".join(clauses)
-
-
-def _named(hit: Hit, label: Label) -> str:
-    whose = "the global" if hit.level == "global" else f"this {hit.level}'s"
-    return f"{whose} {label(hit.binding.value)}"
-
-
-def needs_key(variable: str) -> str:
-    return f"It cannot answer unless the bot is started with {variable} set."
-
 
 RESET = "reset"
 
@@ -71,6 +34,8 @@ _LEVEL_ROLES: dict[Level, Role] = {"global": "owner", "channel": "admin"}
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Change:
+    """Describes what someone has asked to do to a binding."""
+
     kind: Kind
     level: Level
     typed: str = ""
@@ -84,18 +49,20 @@ class Change:
 
 @dataclass(frozen=True, slots=True)
 class Planned:
-    """A change that is allowed, and not yet committed."""
+    """Holds a change that is allowed, and not yet committed."""
 
     writes: list[Write]
     summary: str
     bindings: Bindings
-    """As they will be."""
+    """The bindings as they will be."""
 
 
 @dataclass(frozen=True, slots=True)
 class BindingEditor:
+    """Checks a change against roles and locks, and makes its writes."""
+
     config: Config
-    choices: BindingReader
+    reader: BindingReader
     access: Access
     records: Records
 
@@ -120,7 +87,7 @@ class BindingEditor:
             binding = replace(own.binding, by=origin.person)
         else:
             value = await self._value(origin, now.position, kind, change.typed or resolution.value)
-            binding = self.choices.binding(kind, value, origin.person)
+            binding = self.reader.binding(kind, value, origin.person)
         locked = bool(held) if change.lock is None else change.lock
         # Locking or unlocking a global model moves it between its agent's slot and everyone's.
         updates: dict[str, Binding | None] = {held.slot: None} if held else {}
@@ -135,28 +102,28 @@ class BindingEditor:
         await self.access.require_owner_of(origin, None, "set a subagent's model")
         name = subagent.lower()
         slot = submodel_slot(name)
-        found = await self.records.get([BINDINGS + slot])
-        before = Bindings({}, {slot: read_binding(found[BINDINGS + slot])} if found else {})
-        if name not in (EVERY_AGENT, *self.choices.subagents) and not found:
-            hint = nearest(name, self.choices.subagents)
+        found = await self.records.get([key := BINDINGS.key(slot)])
+        before = Bindings({}, {slot: read_binding(found[key])} if found else {})
+        if name not in (EVERY_AGENT, *self.reader.subagents) and not found:
+            hint = nearest(name, self.reader.subagents)
             raise BindingError(f"There is no subagent {subagent}. {hint}")
         whose = "every subagent" if name == EVERY_AGENT else name
         if typed.lower() == RESET:
             if not found:
                 raise BindingError(f"No model is set for {whose}.")
             return _planned(origin, before, found, {slot: None}, f"Cleared the model of {whose}.")
-        binding = self.choices.binding(MODEL, self.choices.canonical(MODEL, typed), origin.person)
+        binding = self.reader.binding(MODEL, self.reader.canonical(MODEL, typed), origin.person)
         summary = f"Set the model of {whose}: {self._said(MODEL, binding)}"
         return _planned(origin, before, found, {slot: binding}, summary)
 
     def _said(self, kind: Kind, binding: Binding) -> str:
-        """An owner may name any model, so a slip of the finger is pointed out instead."""
-        label = self.choices.label(kind, binding.value)
+        """Name a new value. An owner may name any model, so a likely slip is pointed out."""
+        label = self.reader.label(kind, binding.value)
         if kind is not MODEL:
             return f"{label}."
-        if binding.value not in self.choices.models:
+        if binding.value not in self.reader.models:
             label += ", which the config does not list"
-        if variable := self.choices.missing_key(binding.value):
+        if variable := self.reader.missing_key(binding.value):
             return f"{label}. {needs_key(variable)}"
         return f"{label}."
 
@@ -182,23 +149,23 @@ class BindingEditor:
             same = hit.level == change.level
             may = (hit.binding.by is not None) if same else tidying
             if not (may and await self.access.has(origin, "owner")):
-                label = self.choices.label(change.kind, hit.binding.value)
+                label = self.reader.label(change.kind, hit.binding.value)
                 raise Refused(f"The {change.kind.name} is {locked_by(hit)}, to {label}.")
 
     async def _value(self, origin: Origin, position: Position, kind: Kind, typed: str) -> str:
         if kind is CWD:
             return await self._directory(origin, position, typed)
-        value = self.choices.canonical(kind, typed)
-        listed = kind is not MODEL or value in self.choices.models
+        value = self.reader.canonical(kind, typed)
+        listed = kind is not MODEL or value in self.reader.models
         if not listed and not await self.access.has(origin, "owner"):
-            hint = self.choices.nearest_model(typed)
+            hint = self.reader.nearest_model(typed)
             raise Refused(f"Only an owner may name a model that the config does not list. {hint}")
-        deed = f"use the {kind.name} {self.choices.label(kind, value)}"
-        await self.access.require(origin, self.choices.role(kind, value), deed)
+        deed = f"use the {kind.name} {self.reader.label(kind, value)}"
+        await self.access.require(origin, self.reader.role(kind, value), deed)
         return value
 
     async def _directory(self, origin: Origin, position: Position, typed: str) -> str:
-        config, home = self.config, self.choices.home(position.delivery)
+        config, home = self.config, self.reader.home(position.delivery)
         roots = [home, *config.shared_dirs]
         if await self.access.has(origin, "owner"):
             roots.append(config.workspace if self.access.counts_for(origin, None) else home.parent)
@@ -231,10 +198,10 @@ def _planned(
 ) -> Planned:
     writes: list[Write] = []
     for slot, new in updates.items():
-        key, old = BINDINGS + slot, before.stored.get(slot)
+        old = before.stored.get(slot)
+        read = Stored(BINDINGS, slot, old, records.get(BINDINGS.key(slot)))
         writes += [
-            Expect(key, records.get(key)),
-            Put(key, BINDING.encode(new)) if new else Drop(key),
+            *(read.put(new) if new else read.drop()),
             audited(origin, "bind", slot, _shown(old or before.configured.get(slot)), _shown(new)),
         ]
     stored = {slot: binding for slot, binding in {**before.stored, **updates}.items() if binding}
@@ -243,3 +210,39 @@ def _planned(
 
 def _shown(binding: Binding | None) -> str | None:
     return f"{binding.value}{' (locked)' if binding.locked else ''}" if binding else None
+
+
+def where(level: Level) -> str:
+    return "globally" if level == "global" else f"for this {level}"
+
+
+def locked_by(hit: Hit) -> str:
+    return f"locked {where(hit.level)} by {hit.binding.by or 'the config'}"
+
+
+def explain(resolution: Resolution, label: Label) -> str:
+    """Say why a value is in force: "fast, set for this channel; hides the global acme/large"."""
+    winner = resolution.winner
+    if winner is None:
+        clauses = [f"{label(resolution.value)}, the default"]
+    else:
+        how = locked_by(winner) if winner.binding.locked else f"set {where(winner.level)}"
+        stale = ", and stale: it no longer exists" if winner.stale else ""
+        clauses = [f"{label(resolution.value)}, {how}{stale}"]
+    others = [hit for hit in resolution.hits if hit is not winner]
+    hidden = [_named(hit, label) for hit in others if not hit.stale]
+    if winner and not any(hit.level == "global" and not hit.stale for hit in resolution.hits):
+        hidden.append(f"the default {label(resolution.default)}")
+    if hidden:
+        clauses.append(f"hides {', '.join(hidden)}")
+    clauses += [f"skips {_named(hit, label)}, which is stale" for hit in others if hit.stale]
+    return "; ".join(clauses)
+
+
+def _named(hit: Hit, label: Label) -> str:
+    whose = "the global" if hit.level == "global" else f"this {hit.level}'s"
+    return f"{whose} {label(hit.binding.value)}"
+
+
+def needs_key(variable: str) -> str:
+    return f"It cannot answer unless the bot is started with {variable} set."

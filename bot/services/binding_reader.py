@@ -1,7 +1,7 @@
-"""What can be bound in this bot, and what is in force at a position."""
+"""Knows what can be bound in this bot, and finds what is in force at a position."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -10,7 +10,6 @@ from urllib.parse import quote
 from pydantic import ValidationError
 
 from trunkline.agents.agent import Agent
-from trunkline.agents.log.codec import Codec
 from trunkline.agents.models.catalog import Catalog
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.errors import BindingError, nearest
@@ -30,49 +29,20 @@ from trunkline.bindings.roles import Role
 from trunkline.bot.config.load import Config
 from trunkline.bot.engine.work import Options
 from trunkline.bot.services.definitions import Definitions
-from trunkline.bot.services.sessions import SETUP, SETUPS, Setup
+from trunkline.bot.services.sessions import SETUPS, Setup
+from trunkline.bot.services.transitional import Both
 from trunkline.bot.store.protocol import Records, all_records
+from trunkline.bot.store.record import KEEP
 
-
-def read_configured(
-    config: Config, default_agent: str, checked: Callable[[Kind, str, str], str]
-) -> dict[str, Binding]:
-    """`checked` gives the agent or model that a name means, or blames the key that it is given."""
-    bindings: dict[str, Binding] = {}
-    for number, table in enumerate(config.tables.bindings, 1):
-        position = Position.parse(table.at)
-        agent = checked(AGENT, table.for_agent or default_agent, f"bindings.{number}.for_agent")
-        for kind in KINDS.values():
-            key, typed = f"bindings.{number}.{kind.name}", getattr(table, kind.name)
-            if not typed:
-                continue
-            try:
-                slot = kind.slot(position, position.finest, agent, locked=table.lock)
-            except BindingError as error:
-                raise config.error(key, str(error)) from None
-            if slot in bindings:
-                raise config.error(key, f"{table.at} already has one. Remove either.")
-            value = _directory(config, typed, key) if kind is CWD else checked(kind, typed, key)
-            bindings[slot] = Binding(value, locked=table.lock)
-    return bindings
-
-
-def _directory(config: Config, typed: str, key: str) -> str:
-    path = (config.folder / Path(typed).expanduser()).resolve()
-    if not path.is_dir():
-        raise config.error(key, f"{path} is not a directory. Make it first.")
-    if config.store_file.is_relative_to(path):
-        raise config.error(key, f"{path} holds the store, which tools must not reach.")
-    return str(path)
-
-
-BINDINGS = "binding/"
-BINDING = Codec[Binding](Binding)
+BINDINGS = Both[Binding]("binding/", Binding, erase=KEEP)
+"""By slot. Decode them with `read_binding`."""
+RECORDS = (BINDINGS,)
+BINDING = BINDINGS  # transitional
 
 
 @dataclass(slots=True)
 class InForce:
-    """What the next turn at a position will use. `/model` reports from the same value."""
+    """Holds what the next turn at a position will use. `/model` reports from the same value."""
 
     position: Position
     bindings: Bindings
@@ -96,7 +66,7 @@ class InForce:
 
 
 class BindingReader:
-    """The resolver, joined to this bot's agents, models, directories and store."""
+    """Resolves bindings against this bot's agents, models, directories and store."""
 
     def __init__(
         self, config: Config, definitions: Definitions, catalog: Catalog, records: Records
@@ -106,13 +76,16 @@ class BindingReader:
         self._agents = definitions.agents
         self._catalog = catalog
         self._records = records
-        table = config.tables.bot
+
+    def load(self) -> None:
+        """Check and take in what the config binds. Call it once the agents' files are read."""
+        table, catalog = self._config.tables.bot, self._catalog
         self.default_agent = self._checked(AGENT, table.agent, "bot.agent")
         self.models = list(catalog.entries)
         """What members choose among."""
         self.default_model = self._checked(MODEL, table.model or catalog.default(), "bot.model")
         self.models = list(dict.fromkeys([self.default_model, *self.models]))
-        self.configured = read_configured(config, self.default_agent, self._checked)
+        self.configured = self._read_configured()
 
     @property
     def main_agents(self) -> list[str]:
@@ -126,14 +99,14 @@ class BindingReader:
         await self._definitions.refresh()
         own, *_ = keys = _keys(position, tuple(self.main_agents))
         found = await self._records.get(keys)
-        setup = SETUP.decode(found.pop(own)) if own in found else Setup()
+        setup = SETUPS.decode(found.pop(own)) if own in found else Setup()
         pinned = await self._definitions.revision(*setup.pin) if setup.pin else None
         bindings = Bindings(self.configured, _decoded(found))
         now = InForce(position, bindings, {}, "", setup, pinned, records=found)
         return self.rebound(now, bindings, options)
 
     def rebound(self, now: InForce, bindings: Bindings, options: Options) -> InForce:
-        """What is in force at the same position under these bindings."""
+        """Work out what would be in force at the same position under these bindings."""
         position = now.position
         defaults = {
             AGENT: options.agent or self.default_agent,
@@ -147,7 +120,7 @@ class BindingReader:
         return self.for_agent(replace(now, bindings=bindings, resolved=resolved), agent)
 
     def for_agent(self, now: InForce, agent: str) -> InForce:
-        """The model depends on the agent: on its file, and on its own global value."""
+        """Resolve the model for an agent, whose file and own global binding both count."""
         pinned = now.pinned and now.pinned.name == agent
         definition = now.pinned if pinned else self._agents.get(agent)
         own = self._named(definition.model) if definition else None
@@ -162,10 +135,10 @@ class BindingReader:
         return replace(now, resolved=resolved, agent=agent, definition=definition)
 
     async def subagent_model(self, subagent: str, parent: str) -> tuple[str, str]:
-        """The model, and the rule that chose it."""
+        """Choose a subagent's model, and name the rule that chose it."""
         slots = [submodel_slot(subagent), submodel_slot(EVERY_AGENT)]
         slots += [slot for _, slot in MODEL.stack(Position(), parent)]
-        found = await self._records.get([BINDINGS + slot for slot in slots])
+        found = await self._records.get([BINDINGS.key(slot) for slot in slots])
         return Bindings(self.configured, _decoded(found)).subagent_model(
             subagent,
             declared=self._named(self._agents[subagent].model),
@@ -175,8 +148,7 @@ class BindingReader:
         )
 
     async def everything(self) -> Bindings:
-        stored = all_records(self._records, BINDINGS)
-        return Bindings(self.configured, {slot: read_binding(v) async for slot, v in stored})
+        return Bindings(self.configured, await stored_bindings(self._records))
 
     def binding(self, kind: Kind, value: str, by: str) -> Binding:
         return Binding(value, by=by, listed=kind is MODEL and value in self._catalog.entries)
@@ -191,7 +163,7 @@ class BindingReader:
         return Path(value).is_dir() and str(Path(value).resolve()) == value
 
     def canonical(self, kind: Kind, typed: str) -> str:
-        """The agent or model that a typed name means. Otherwise it offers the nearest."""
+        """Find the agent or model that a typed name means. The error offers the nearest."""
         if kind is AGENT:
             if typed.lower() in self.main_agents:
                 return typed.lower()
@@ -210,7 +182,7 @@ class BindingReader:
         return f"There is {fault}" if fault else "Write it as PROVIDER/NAME."
 
     def role(self, kind: Kind, value: str) -> Role:
-        """The least role that may use an agent or a model."""
+        """Return the least role that may use an agent or a model."""
         if kind is AGENT:
             return self._agents[value].role
         entry = self._catalog.entries.get(value) if kind is MODEL else None
@@ -223,7 +195,7 @@ class BindingReader:
         return self._catalog.missing_key(model)
 
     def home(self, delivery: DeliveryId | None) -> Path:
-        """A channel's own directory."""
+        """Return a channel's own directory."""
         if delivery is None:
             return self._config.workspace
         return _home(self._config.workspace, delivery.adapter or "local", delivery.channel)
@@ -231,19 +203,50 @@ class BindingReader:
     def _named(self, model: object) -> str | None:
         return self._catalog.canonical(model) if isinstance(model, str) else None
 
+    def _read_configured(self) -> dict[str, Binding]:
+        config = self._config
+        bindings: dict[str, Binding] = {}
+        for number, table in enumerate(config.tables.bindings, 1):
+            position, for_agent = Position.parse(table.at), table.for_agent or self.default_agent
+            agent = self._checked(AGENT, for_agent, f"bindings.{number}.for_agent")
+            for kind in KINDS.values():
+                key, typed = f"bindings.{number}.{kind.name}", getattr(table, kind.name)
+                if not typed:
+                    continue
+                try:
+                    slot = kind.slot(position, position.finest, agent, locked=table.lock)
+                except BindingError as error:
+                    raise config.error(key, str(error)) from None
+                if slot in bindings:
+                    raise config.error(key, f"{table.at} already has one. Remove either.")
+                bindings[slot] = Binding(self._checked(kind, typed, key), locked=table.lock)
+        return bindings
+
     def _checked(self, kind: Kind, typed: str, key: str) -> str:
+        """Find what a value in the config means, or blame its key."""
+        if kind is CWD:
+            return _directory(self._config, typed, key)
         try:
             return self.canonical(kind, typed)
         except BindingError as error:
             raise self._config.error(key, str(error)) from None
 
 
+def _directory(config: Config, typed: str, key: str) -> str:
+    path = (config.folder / Path(typed).expanduser()).resolve()
+    if not path.is_dir():
+        raise config.error(key, f"{path} is not a directory. Make it first.")
+    if config.store_file.is_relative_to(path):
+        raise config.error(key, f"{path} holds the store, which tools must not reach.")
+    return str(path)
+
+
 @lru_cache(maxsize=1024)
 def _keys(position: Position, agents: Sequence[str]) -> Sequence[str]:
-    """The records that decide what is in force: the session's set-up, and then the bindings."""
+    """List the records that decide what is in force: the session's set-up, then the bindings."""
     slots = [slot for kind in KINDS.values() for _, slot in kind.stack(position, "")]
     slots += [MODEL.slot(position, "global", agent) for agent in agents]
-    return (f"{SETUPS}{position.key('session')}", *[BINDINGS + slot for slot in slots])
+    return (SETUPS.key(position.key("session") or ""), *map(BINDINGS.key, slots))
 
 
 @lru_cache(maxsize=1024)
@@ -251,14 +254,19 @@ def _home(workspace: Path, *names: str) -> Path:
     return workspace.joinpath(*(quote(name, safe="").replace(".", "%2E") for name in names))
 
 
+async def stored_bindings(records: Records) -> dict[str, Binding]:
+    stored = all_records(records, BINDINGS.prefix)
+    return {slot: read_binding(data) async for slot, data in stored}
+
+
 def read_binding(stored: bytes) -> Binding:
-    """One that this version cannot read is stale: it is skipped or, as a lock, stops turns."""
+    """Decode a binding. An unreadable one is stale: it is skipped or, as a lock, stops turns."""
     try:
-        return BINDING.decode(stored)
+        return BINDINGS.decode(stored)
     except ValidationError:
         locked = bool(re.search(rb'"locked":\s*true', stored))
         return Binding("(unreadable)", locked, by="another version", listed=True)
 
 
-def _decoded(records: Mapping[str, bytes]) -> dict[str, Binding]:
-    return {key.removeprefix(BINDINGS): read_binding(value) for key, value in records.items()}
+def _decoded(found: Mapping[str, bytes]) -> dict[str, Binding]:
+    return {key.removeprefix(BINDINGS.prefix): read_binding(data) for key, data in found.items()}

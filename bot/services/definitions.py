@@ -1,4 +1,4 @@
-"""Agent and skill files as they are now, and every text that they have had."""
+"""Loads agent and skill files as they change, and stores each text as a numbered revision."""
 
 import asyncio
 import logging
@@ -18,9 +18,14 @@ from trunkline.bot.config.load import Config
 from trunkline.bot.engine.posts import digest
 from trunkline.bot.errors import BadCommand, Conflict
 from trunkline.bot.store.protocol import Store
-from trunkline.bot.store.writes import Expect, Put
+from trunkline.bot.store.record import KEEP, Record
+from trunkline.bot.store.writes import Write
 
 logger = logging.getLogger(__name__)
+
+_REVISIONS = Record[str]("revision/", str, erase=KEEP)
+"""Under `KIND/NAME/`, each number holds a text. `count`, `last` and `text-DIGEST` hold numbers."""
+RECORDS = (_REVISIONS,)
 
 _ATTEMPTS = 10
 
@@ -29,7 +34,7 @@ _Stamp = tuple[Path, int, int]
 
 
 class Definitions:
-    """`agents` and `skills` are updated in place, so whoever holds them sees each reload."""
+    """Keeps `agents` and `skills` up to date in place, so whoever holds them sees each reload."""
 
     def __init__(
         self,
@@ -55,7 +60,7 @@ class Definitions:
 
     @property
     def warnings(self) -> list[str]:
-        """What is passed over in files that were written for other programs."""
+        """Say what is passed over in files that were written for other programs."""
         return [warning for name in self.agents if (warning := self._warnings.get(name))]
 
     def read(self) -> bool:
@@ -97,10 +102,9 @@ class Definitions:
             self._scanned = True
 
     async def revision(self, name: str, number: int) -> Agent:
-        text = await self._text(f"revision/agent/{name}", number)
+        text = await _REVISIONS.get(self._store, f"agent/{name}/{number}")
         if text is None:
-            key = f"revision/agent/{name}/count"
-            count = int((await self._store.get([key])).get(key, 0))
+            count = await _REVISIONS.get(self._store, f"agent/{name}/count") or 0
             raise BadCommand(f"The agent {name} has revisions 1 to {count}, and no {number}.")
         agent, _ = self._parse(Path(f"revision {number}", f"{name}.md"), text)
         return replace(agent, revision=number)
@@ -137,7 +141,7 @@ class Definitions:
             logger.error("%s %s", error, then)
 
     async def _take(self, kind: str, name: str, path: Path, text: str) -> None:
-        file = f"revision/{kind}/{name}"
+        file = f"{kind}/{name}"
         if kind == "skill":
             self.skills[name] = parse_skill(name, path, text)
             await self._number(file, text)
@@ -148,16 +152,13 @@ class Definitions:
             self.agents[name] = replace(agent, revision=await self._number(file, text))
 
     async def _fall_back(self, kind: str, name: str, path: Path) -> bool:
-        file = f"revision/{kind}/{name}"
-        for number in (await self._store.get([f"{file}/last"])).values():
+        """Take the file's last good revision instead, and say whether there is one."""
+        if last := await _REVISIONS.get(self._store, f"{kind}/{name}/last"):
+            text = await _REVISIONS.get(self._store, f"{kind}/{name}/{last}")
             with suppress(ConfigError):  # the config that it fitted may have changed too
-                await self._take(kind, name, path, await self._text(file, int(number)) or "")
+                await self._take(kind, name, path, text or "")
                 return True
         return False
-
-    async def _text(self, file: str, number: int) -> str | None:
-        found = await self._store.get([f"{file}/{number}"])
-        return next((text.decode() for text in found.values()), None)
 
     def _parse(self, path: Path, text: str) -> tuple[Agent, str]:
         agent, warning = read_agent(path, text, self._installed)
@@ -165,21 +166,19 @@ class Definitions:
         return agent, warning
 
     async def _number(self, file: str, text: str) -> int:
-        """The revision that has this text, stored now if it is new."""
-        keys = [f"{file}/{part}" for part in (f"text-{digest(text)}", "count", "last")]
-        by_text, count, last = keys
+        """Return the number of the revision that has this text, and store it if it is new."""
+        names = [f"{file}/{part}" for part in (f"text-{digest(text)}", "count", "last")]
         backoff = Backoff(1, first=0.02)
         while True:
-            found = await self._store.get(keys)
-            number = found.get(by_text) or b"%d" % (int(found.get(count, 0)) + 1)
-            writes: list[Expect | Put] = [] if found.get(last) == number else [Put(last, number)]
-            if by_text not in found:
-                writes += [
-                    Expect(count, found.get(count)),
-                    Put(count, number),
-                    Put(by_text, number),
-                ]
-                writes.append(Put(f"{file}/{number.decode()}", text.encode()))
+            found = await self._store.get([_REVISIONS.key(name) for name in names])
+            by_text, count, last = (_REVISIONS.find(found, name) for name in names)
+            number = by_text.value or str(int(count.value or 0) + 1)
+            writes: list[Write] = []
+            if last.value != number:
+                writes.append(_REVISIONS.put(last.name, number))
+            if not by_text.value:
+                writes += [*count.put(number), _REVISIONS.put(by_text.name, number)]
+                writes.append(_REVISIONS.put(f"{file}/{number}", text))
             try:
                 if writes:
                     await self._store.commit(writes)

@@ -21,7 +21,9 @@ from trunkline.bot.services.binding_editor import BindingEditor
 from trunkline.bot.services.binding_reader import BindingReader
 from trunkline.bot.services.budgets.meter import Budgets
 from trunkline.bot.services.definitions import Definitions
+from trunkline.bot.services.erasure.eraser import Eraser
 from trunkline.bot.services.events import Events
+from trunkline.bot.services.session_editor import SessionEditor
 from trunkline.bot.services.sessions import Sessions
 from trunkline.bot.store.protocol import BackEnd
 
@@ -59,6 +61,8 @@ class Services:
     executors: Mapping[str | None, BotExecutor]
     """By toolserver. None is this machine."""
     sessions: Sessions
+    session_editor: SessionEditor
+    eraser: Eraser
     access: Access
     bindings: BindingReader
     binding_editor: BindingEditor

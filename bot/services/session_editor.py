@@ -1,97 +1,122 @@
-"""Taking a session back to an earlier entry, by appending one that refers to it."""
+"""Reverts and deletes sessions: the changes to a session that are not a turn."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
-
-from pydantic import ValidationError
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from trunkline.agents.log import entries as e
-from trunkline.agents.log.codec import Codec
-from trunkline.agents.log.entries import TurnEnded
 from trunkline.agents.log.fold import State, standing
 from trunkline.agents.log.journal import Journal, Log
+from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.kinds import KINDS
 from trunkline.bot.engine.job import STOP, Job
-from trunkline.bot.engine.work import Origin
-from trunkline.bot.errors import BadCommand
-from trunkline.bot.services.approvals import void
+from trunkline.bot.engine.posts import ADDRESSED, Addressed
+from trunkline.bot.engine.work import Origin, Work
+from trunkline.bot.errors import BadCommand, Conflict
+from trunkline.bot.services.approvals import WAITING, Approvals, cancel_without_resuming
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.binding_reader import BINDINGS
-from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions import (
-    KEPT,
-    LAST_TURNS,
-    SETUPS,
-    SUMMARIES,
-    TITLES,
-    StoredLog,
-    result_key,
-)
-from trunkline.bot.store.protocol import Records, all_records
-from trunkline.bot.store.writes import Drop, DropLog, Signal, Write
+from trunkline.bot.services.budgets.accounts import SUMS, session_account
+from trunkline.bot.services.sessions import RESULTS, SUMMARIES, Sessions, StoredLog, result_name
+from trunkline.bot.store.protocol import Queued, Store, all_records
+from trunkline.bot.store.record import Record, Stored
+from trunkline.bot.store.writes import SHARED, DropLog, Item, Signal, Withdraw, Write
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-
-def readable(codec: Codec[T], stored: bytes, name: str) -> T | None:
-    """The value, or None and a warning if it is damaged or a newer version wrote it."""
-    try:
-        return codec.decode(stored)
-    except ValidationError:  # its text would quote what is stored
-        logger.warning("%s cannot be read by this version, so it is not deleted.", name)
-        return None
-
-
-async def traces_of(records: Records, session: str) -> list[Write]:
-    """The writes that remove one session, without its subagents'."""
-    writes: list[Write] = [DropLog(session)]
-    writes += [Drop(prefix + session) for prefix in (SUMMARIES, TITLES, SETUPS, LAST_TURNS)]
-    writes += [Drop(f"{BINDINGS}{session} {kind}") for kind in KINDS]
-    if "/" not in session:
-        results = result_key(session.partition("@")[0])
-        async for key, stored in all_records(records, results):
-            kept = readable(KEPT, stored, results + key)
-            if kept and kept.session == session and kept.result:
-                writes.append(Drop(results + key))
-    return writes
-
-
-async def delete(parts: Services, job: Job, origin: Origin, session: str) -> int:
-    """Add the writes that delete a session and its subagents'. Returns how many that is."""
-    children = all_records(parts.store, f"{SUMMARIES}{session}/")
-    sessions = [session, *[f"{session}/{path}" async for path, _ in children]]
-    writes = [write for each in sessions for write in await traces_of(parts.store, each)]
-    for request in await parts.approvals.waiting():
-        if request.ask.session in sessions:
-            writes += void(request, origin)
-    job.add(*writes, audited(origin, "delete", session))
-    return len(sessions)
-
-
-def awaited_subagents(state: State) -> set[int]:
-    """The foreground subagents whose results a session still waits for."""
-    # A parked call has a result too, which only says that it waits.
-    calls = [*state.parked, *(call for call in state.step if not call.result)]
-    return {call.child for call in calls if call.child} - state.background
-
-
-async def cancel_subagent(log: Log) -> None:
-    """End it and its own subagents. Nothing else in this job may have its log open."""
-    journal = Journal(log, await log.load())
-    for child in sorted(awaited_subagents(journal.state)):
-        await cancel_subagent(log.child(child))
-    if journal.state.running or journal.state.step:
-        journal.add(TurnEnded(status="cancelled", reason="Stopped."))
-
-
 NOT_UNDONE = "What tools did, and what was spent, is not undone."
 
 
+class SessionEditor:
+    def __init__(
+        self, sessions: Sessions, approvals: Approvals, records: Sequence[Record[Any]]
+    ) -> None:
+        """`records` are all that this bot declares. Those that are `per_session` go with one."""
+        self._sessions = sessions
+        self._store = sessions.store
+        self._approvals = approvals
+        self._records = records
+
+    async def revert(
+        self, job: Job, origin: Origin, session: str, entries: Sequence[e.Entry], to: int
+    ) -> None:
+        """Add the writes after which the session is idle, with the history that it had at `to`.
+
+        Nothing leaves the log: one entry is appended that refers back.
+        """
+        if not 1 <= to <= len(entries):
+            raise BadCommand(f"The log of {session} has the entries 1 to {len(entries)}.")
+        log = StoredLog(session, self._sessions, job)
+        now, waiting = await log.load(), await self._approvals.waiting()
+        requests = [each for each in waiting if str(SessionId.parse(each.session).root) == session]
+
+        children = {log.child(number).id for number in awaited_subagents(now)}
+        children |= {each.session for each in requests if each.task and each.session != session}
+        for child in sorted(children):
+            await cancel_subagent(StoredLog(child, self._sessions, job))
+
+        if now.background:
+            job.add(Signal(origin.conversation, STOP, before=0))
+        entry = e.Reverted(to=to, children=now.children, outcomes=tuple(_outcomes(entries, to)))
+        log.add(entry, _fold([*entries, entry]))
+        for request in requests:
+            job.add(*cancel_without_resuming(request, origin))
+        job.add(audited(origin, "revert", session, f"entry {len(entries)}", f"entry {to}"))
+
+    async def delete(self, job: Job, origin: Origin, session: str) -> int:
+        """Add the writes that delete a session and its subagents', and return how many that is.
+
+        What they spent stays in the ledger, and their rows in the audit trail.
+        """
+        children = all_records(self._store, SUMMARIES.key(f"{session}/"))
+        sessions = [session, *[f"{session}/{path}" async for path, _ in children]]
+        writes = [write for each in sessions for write in await self._removal(each)]
+        for request in await self._approvals.waiting():
+            if request.ask.session in sessions:
+                writes += cancel_without_resuming(request, origin)
+        job.add(*writes, audited(origin, "delete", session))
+        return len(sessions)
+
+    async def delete_old(self, days: float) -> None:
+        """Delete each session in which nothing has happened for that long."""
+        cutoff = time.time() - days * 86400
+        async for session, data in all_records(self._store, SUMMARIES.prefix):
+            summary = _readable(SUMMARIES.decode, data, SUMMARIES.key(session))
+            if not summary or summary.updated > cutoff:
+                continue
+            queued = await queued_work(self._store, SessionId.parse(session).conversation)
+            if any(q.held or q.item.pool == SHARED or _is_newer(q.item, cutoff) for q in queued):
+                continue
+            unchanged = Stored(SUMMARIES, session, summary, data).unchanged()
+            writes = [unchanged, *await self._removal(session)]
+            writes += [record.drop(session_account(session).key) for record in SUMS]
+            # What is left was queued by a `run` or a `chat` that never came back.
+            for item in (each.item for each in queued):
+                writes += [Withdraw(item.queue, item.lane, item.key), WAITING.drop(item.key)]
+            try:
+                await self._store.commit(writes)
+            except Conflict:
+                logger.debug("%s has just been used, so it stays.", session)
+
+    async def _removal(self, session: str) -> list[Write]:
+        """Make the writes that remove one session, without its subagents'."""
+        writes: list[Write] = [DropLog(session)]
+        writes += [record.drop(session) for record in self._records if record.per_session]
+        writes += [BINDINGS.drop(f"{session} {kind}") for kind in KINDS]
+        if not (id := SessionId.parse(session)).path:
+            within = result_name(id.conversation)
+            async for key, data in all_records(self._store, RESULTS.key(within)):
+                stored = _readable(RESULTS.decode, data, RESULTS.key(within + key))
+                if stored and stored.session == session and stored.result:
+                    writes.append(RESULTS.drop(within + key))
+        return writes
+
+
 def nth_last_message(entries: Sequence[e.Entry], back: int) -> tuple[int, e.Prompted]:
-    """The message that many from the end and its index, not counting those that were reverted."""
+    """Find the message that many from the end, and its index. Reverted ones do not count."""
     seen = 0
     for index in standing(entries):
         if isinstance(entry := entries[index - 1], e.Prompted) and (seen := seen + 1) == back:
@@ -101,8 +126,23 @@ def nth_last_message(entries: Sequence[e.Entry], back: int) -> tuple[int, e.Prom
     raise BadCommand(f"There {'is' if seen == 1 else 'are'} only {seen} to take back.")
 
 
-def whose_turns(entries: Sequence[e.Entry]) -> Iterator[str]:
-    """For each entry, the person in whose turn it was made.
+def people_affected(entries: Sequence[e.Entry], to: int) -> set[str]:
+    """Find everyone whose turn, summary, waiting call or task a revert to `to` would end."""
+    now, counted = _fold(entries), {index for index in standing(entries) if index > to}
+    people = {ask.person for ask in now.asks}
+    for index, (entry, person) in enumerate(zip(entries, _whose_turns(entries), strict=True), 1):
+        match entry:
+            case e.TaskStarted() if entry.child in now.background:
+                people.add(person)
+            case e.Compacted() if index in counted:
+                people |= {call.person for call in entry.calls}
+            case e.Prompted() | e.Decided() | e.TaskFinished() if index in counted:
+                people.add(person)
+    return people
+
+
+def _whose_turns(entries: Sequence[e.Entry]) -> Iterator[str]:
+    """Yield, for each entry, the person in whose turn it was made.
 
     A decision or a background task's result goes on with the turn that was waiting for it.
     """
@@ -121,47 +161,11 @@ def whose_turns(entries: Sequence[e.Entry]) -> Iterator[str]:
         yield person
 
 
-def people_affected(entries: Sequence[e.Entry], to: int) -> set[str]:
-    """Everyone whose turn, summary, waiting call or background task a revert to `to` would end."""
-    now, counted = _fold(entries), {index for index in standing(entries) if index > to}
-    people = {ask.person for ask in now.asks}
-    for index, (entry, person) in enumerate(zip(entries, whose_turns(entries), strict=True), 1):
-        match entry:
-            case e.TaskStarted() if entry.child in now.background:
-                people.add(person)
-            case e.Compacted() if index in counted:
-                people |= {call.person for call in entry.calls}
-            case e.Prompted() | e.Decided() | e.TaskFinished() if index in counted:
-                people.add(person)
-    return people
-
-
-async def revert(
-    parts: Services, job: Job, origin: Origin, session: str, entries: Sequence[e.Entry], to: int
-) -> None:
-    """Add the writes after which the session is idle, with the history that it had at `to`."""
-    if not 1 <= to <= len(entries):
-        raise BadCommand(f"The log of {session} has the entries 1 to {len(entries)}.")
-    log = StoredLog(session, parts.sessions, job)
-    now, requests = await log.load(), await parts.approvals.waiting()
-
-    children = {f"{session}/{child}" for child in awaited_subagents(now)}
-    children |= {r.session for r in requests if r.task and r.session.startswith(f"{session}/")}
-    for child in sorted(children):
-        await cancel_subagent(StoredLog(child, parts.sessions, job))
-
-    if now.background:
-        job.add(Signal(origin.conversation, STOP, before=0))
-    entry = e.Reverted(to=to, children=now.children, outcomes=tuple(_outcomes(entries, to)))
-    log.add(entry, _fold([*entries, entry]))
-    for request in requests:
-        if request.session.partition("/")[0] == session:
-            job.add(*void(request, origin))
-    job.add(audited(origin, "revert", session, f"entry {len(entries)}", f"entry {to}"))
-
-
 def _outcomes(entries: Sequence[e.Entry], to: int) -> Iterator[int]:
-    """What came of the work that was open at `to`. Without it, the history would deny it."""
+    """Find the entries that say what came of work that was open at `to`.
+
+    Without them, the reverted history would deny that it happened.
+    """
     then = _fold(entries[:to])
     calls = {call.ref for call in (*then.parked, *then.step)}
     for index, entry in enumerate(entries[to:], to + 1):
@@ -180,3 +184,54 @@ def _fold(entries: Sequence[e.Entry]) -> State:
     state = State()
     state.catch_up(entries)
     return state
+
+
+def awaited_subagents(state: State) -> set[int]:
+    """Find the foreground subagents whose results a session still waits for."""
+    # A parked call has a result too, which only says that it waits.
+    calls = [*state.parked, *(call for call in state.step if not call.result)]
+    return {call.child for call in calls if call.child} - state.background
+
+
+async def cancel_subagent(log: Log) -> None:
+    """End a subagent's turn, and its own subagents'. The job must not have its log open."""
+    journal = Journal(log, await log.load())
+    for child in sorted(awaited_subagents(journal.state)):
+        await cancel_subagent(log.child(child))
+    if journal.state.running or journal.state.step:
+        journal.add(e.TurnEnded(status="cancelled", reason="Stopped."))
+
+
+async def queued_work(store: Store, conversation: str | None) -> list[Queued]:
+    """List the items of a conversation, or of all, that hold work or a post."""
+    return [each for each in await store.queued(conversation) if each.item.queue != "listen"]
+
+
+def decoder_of(item: Item) -> Callable[[bytes], Addressed | Work]:
+    return ADDRESSED.decode if item.queue == "outbox" else Work.decode
+
+
+def _is_newer(item: Item, cutoff: float) -> bool:
+    """Say whether an item was queued after `cutoff`. One that cannot be read may have been."""
+    body = _readable(decoder_of(item), item.body, f"An item queued in {item.conversation}")
+    return not body or body.at > cutoff
+
+
+def _readable(decode: Callable[[bytes], T], data: bytes, name: str) -> T | None:
+    """Decode a value, or warn and return None if it is damaged or a newer version wrote it."""
+    try:
+        return decode(data)
+    except ValueError:  # its text would quote what is stored
+        logger.warning("%s cannot be read by this version, so it is not deleted.", name)
+        return None
+
+
+# transitional: all that follows
+async def revert(
+    parts: Any, job: Job, origin: Origin, session: str, entries: Sequence[e.Entry], to: int
+) -> None:
+    await parts.session_editor.revert(job, origin, session, entries, to)
+
+
+async def delete(parts: Any, job: Job, origin: Origin, session: str) -> int:
+    return int(await parts.session_editor.delete(job, origin, session))

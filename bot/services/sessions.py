@@ -1,88 +1,23 @@
-"""Sessions in the store, and what is done to them outside a turn."""
+"""Stores sessions: which one is current, its log, its summary, and the results of its turns."""
 
 import secrets
 import time
 from collections import OrderedDict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from trunkline.agents.log import entries as e
-from trunkline.agents.log.codec import Codec
 from trunkline.agents.log.fold import State
 from trunkline.agents.models.protocol import Thinking
 from trunkline.agents.result import Result
+from trunkline.bindings.delivery import SessionId
 from trunkline.bot.engine.job import Job
-from trunkline.bot.engine.work import Origin
-from trunkline.bot.features.schedules.book import queue_step
-from trunkline.bot.features.schedules.firing import Step
-from trunkline.bot.features.schedules.settings import SCHEDULE
+from trunkline.bot.engine.work import WEEK, Origin
+from trunkline.bot.services.transitional import Both
 from trunkline.bot.store.protocol import Logs, Store, all_entries
-from trunkline.bot.store.writes import Append, Put, PutBlob, Write
-
-RESULTS = "result/"
-
-
-@dataclass(frozen=True, slots=True)
-class StoredResult:
-    person: str
-    session: str
-    result: Result | None = None
-    """None while it is still to come."""
-    key: str = ""
-    """The origin's, which its entry in the log carries too."""
-
-
-KEPT = Codec[StoredResult](StoredResult)
-
-
-def result_key(conversation: str, key: str = "") -> str:
-    return f"{RESULTS}{conversation} {key}"
-
-
-def keep(origin: Origin, session: str, result: Result | None) -> list[Write]:
-    """The writes that hand a result to whoever started the work: a caller, or a schedule."""
-    if origin.trigger.startswith(SCHEDULE):
-        return _tell_schedule(origin, result)
-    if not origin.collect:
-        return []
-    key, ttl = origin.collect
-    kept = KEPT.encode(StoredResult(origin.person, session, result, origin.key))
-    return [Put(result_key(origin.conversation, key), kept, ttl)]
-
-
-def _tell_schedule(origin: Origin, result: Result | None) -> list[Write]:
-    """A run counts once, by its own turn, however many background tasks wake it later."""
-    if origin.wakes or not result or result.status not in ("completed", "failed"):
-        return []
-    step: Step = "failed" if result.status == "failed" else "completed"
-    id, run = origin.trigger.removeprefix(SCHEDULE), origin.key.rpartition("/")[2]
-    return [queue_step(origin, id, step, run)]
-
-
-SETUPS = "setup/"
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Setup:
-    env: dict[str, str] = field(default_factory=dict)
-    """Variables for its tools, and its subagents'."""
-    thinking: Thinking | None = None
-    pin: tuple[str, int] | None = None
-    """An agent, and the revision of it that this session keeps to."""
-
-
-SETUP = Codec[Setup](Setup)
-
-
-SUMMARIES = "session/"
-TITLES = "title/"
-LAST_TURNS = "last-turn/"
-RESTARTS = "restarts/"
-"""How many times each conversation has had `/new`."""
-PAUSED = "paused/"
-"""The conversations that an operator has interrupted."""
-ERASURES = "erasures"
-"""A count that tells every process that what it has folded may have been erased since."""
+from trunkline.bot.store.record import KEEP, Erase, Record, Stored
+from trunkline.bot.store.writes import Append, PutBlob, Write
 
 _CACHE_BYTES = 32 * 2**20
 _STATE_BYTES = 2000
@@ -92,25 +27,68 @@ SessionStatus = Literal["idle", "running", "suspended", "interrupted", "failed"]
 
 @dataclass(slots=True, kw_only=True)
 class Summary:
-    """Enough to list a session without folding its log."""
+    """Holds enough to list a session without folding its log."""
 
     life: str = field(default_factory=lambda: secrets.token_hex(8))
     """Tells it from an earlier, deleted session with the same ID."""
     status: SessionStatus = "idle"
     agent: str = ""
     revision: int | None = None
-    """Of the agent's file, in the newest turn."""
+    """The revision of the agent's file that the newest turn used."""
     model: str = ""
     tokens: int = 0
     """Input and output, summed over its own steps."""
     start: int = 1
-    """Where a fold may begin."""
+    """The index at which a fold may begin."""
     length: int | None = None
-    """Of the log, if that is known. It lags while a turn is running."""
+    """The length of the log, if that is known. It lags while a turn is running."""
     updated: float = field(default_factory=time.time)
 
 
-SUMMARY = Codec[Summary](Summary)
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Setup:
+    """Holds what an operator has chosen for one session."""
+
+    env: dict[str, str] = field(default_factory=dict)
+    """Variables for its tools, and its subagents'."""
+    thinking: Thinking | None = None
+    pin: tuple[str, int] | None = None
+    """An agent, and the revision of it that this session keeps to."""
+
+
+@dataclass(frozen=True, slots=True)
+class StoredResult:
+    """Holds what came of a message or an operation, for a caller who is not in a chat."""
+
+    person: str
+    session: str
+    result: Result | None = None
+    """None while it is still to come."""
+    key: str = ""
+    """The origin's key, which its entry in the log carries too."""
+
+
+def _drop_if_theirs(stored: Stored[StoredResult], person: str) -> tuple[Sequence[Write], int]:
+    return (stored.drop(), 1) if stored.value and stored.value.person == person else ([], 0)
+
+
+SUMMARIES = Both[Summary]("session/", Summary, erase=KEEP, per_session=True)
+SETUPS = Both[Setup]("setup/", Setup, erase=KEEP, per_session=True)
+LAST_TURNS = Both[str]("last-turn/", str, erase=KEEP, per_session=True, ttl=WEEK)
+"""The origin's key of each session's newest turn, which names that turn's account."""
+RESULTS = Record[StoredResult]("result/", StoredResult, erase=Erase(remove=_drop_if_theirs))
+"""See `result_name`."""
+RESTARTS = Both[int]("restarts/", int, erase=KEEP)
+"""How many times each conversation has had `/new`."""
+PAUSED = Both[bytes]("paused/", bytes, erase=KEEP)
+"""Marks each conversation that an operator has interrupted."""
+ERASURES = Record[int]("erasures", int, erase=KEEP)
+"""A count that tells every process that what it has folded may have been erased since."""
+RECORDS = (SUMMARIES, SETUPS, LAST_TURNS, RESULTS, RESTARTS, PAUSED, ERASURES)
+
+
+def result_name(conversation: str, key: str = "") -> str:
+    return f"{conversation} {key}"
 
 
 async def read_log(logs: Logs, session: str, start: int = 1) -> list[e.Entry]:
@@ -127,51 +105,70 @@ def status_of(state: State) -> SessionStatus:
 
 @dataclass(slots=True)
 class Fold:
-    """A session as it was read."""
+    """Holds a session as it was read."""
 
     session: str
     summary: Summary
-    erasures: bytes | None
+    erasures: int | None
     state: State
 
 
 class Sessions:
-    """Keeps each recent conversation's last fold, so that a turn reads only what is new."""
+    """Reads sessions. It caches each recent one's fold, so that a turn reads only what is new."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
+        self.labels: dict[str, Record[str]] = {}
+        """The records that features show beside a session, by label."""
+        self.on_result: list[Callable[[Origin, Result], Sequence[Write]]] = []
+        """Each gives a feature's writes to commit with a result."""
         self._folds: OrderedDict[str, Fold] = OrderedDict()
         self._cached_bytes = 0
 
     async def current(self, conversation: str) -> int:
-        """The number of a conversation's current session."""
-        key = RESTARTS + conversation
-        return int((await self.store.get([key])).get(key, 0)) + 1
+        """Return the number of a conversation's current session."""
+        return (await RESTARTS.get(self.store, conversation) or 0) + 1
 
     async def summary(self, session: str) -> Summary | None:
-        key = SUMMARIES + session
-        found = await self.store.get([key])
-        return SUMMARY.decode(found[key]) if found else None
+        return await SUMMARIES.get(self.store, session)
+
+    async def labels_of(self, session: str) -> dict[str, str]:
+        """Read the text of each label that a session has."""
+        labels = self.labels.items()
+        found = await self.store.get([record.key(session) for _, record in labels])
+        return {label: text for label, each in labels if (text := each.find(found, session).value)}
+
+    def store_result(self, origin: Origin, session: str, result: Result | None) -> list[Write]:
+        """Make the writes that hand a result to whoever started the work. None means "to come"."""
+        writes = [write for each in self.on_result if result for write in each(origin, result)]
+        if origin.collect:
+            key, ttl = origin.collect
+            stored = StoredResult(origin.person, session, result, origin.key)
+            writes.append(RESULTS.put(result_name(origin.conversation, key), stored, ttl))
+        return writes
+
+    async def result(self, conversation: str, key: str) -> StoredResult | None:
+        return await RESULTS.get(self.store, result_name(conversation, key))
 
     async def fold(self, session: str) -> Fold:
-        key = SUMMARIES + session
-        found = await self.store.get([key, ERASURES])
-        summary = SUMMARY.decode(found[key]) if key in found else Summary()
-        kept, erasures = self._take(_slot(session)), found.get(ERASURES)
+        """Bring a session's state up to date with its log."""
+        found = await self.store.get([SUMMARIES.key(session), ERASURES.key()])
+        stored, erasures = SUMMARIES.find(found, session).value, ERASURES.find(found).value
+        summary, cached = stored or Summary(), self._take(_slot(session))
         state = State(length=summary.start - 1, start=summary.start)
-        if kept and (kept.summary.life, kept.erasures) == (summary.life, erasures):
-            state = kept.state
-        if key in found and (summary.status == "running" or summary.length != state.length):
+        if cached and (cached.summary.life, cached.erasures) == (summary.life, erasures):
+            state = cached.state
+        if stored and (summary.status == "running" or summary.length != state.length):
             # A revert may reach back to before what has been folded.
             for base in (state, State(length=summary.start - 1, start=summary.start), State()):
                 if (state := base).catch_up(await read_log(self.store, session, base.length + 1)):
                     break
         return Fold(session, summary, erasures, state)
 
-    def remember(self, fold: Fold) -> None:
-        """Keep a fold, all of whose entries have been committed."""
-        self._take(_slot(fold.session))
-        self._folds[_slot(fold.session)] = fold
+    def cache(self, fold: Fold) -> None:
+        """Keep a fold for the next turn. All of its entries must have been committed."""
+        self._take(slot := _slot(fold.session))
+        self._folds[slot] = fold
         self._cached_bytes += fold.state.weight + _STATE_BYTES
         while self._cached_bytes > _CACHE_BYTES:
             self._take(next(iter(self._folds)))
@@ -183,11 +180,13 @@ class Sessions:
 
 
 def _slot(session: str) -> str:
-    return session if "/" in session else session.partition("@")[0]
+    """A conversation's sessions share a place in the cache, since only its newest is in use."""
+    id = SessionId.parse(session)
+    return session if id.path else id.conversation
 
 
 class StoredLog:
-    """A session's log, written under a job's lease and committed with the job's other writes."""
+    """Writes a session's log under a job's lease, to be committed with the job's other writes."""
 
     def __init__(self, id: str, sessions: Sessions, job: Job) -> None:
         self.id = id
@@ -215,7 +214,7 @@ class StoredLog:
                 return
         summary.status, summary.updated = status_of(state), entry.at
         summary.start, summary.length = state.start, state.length
-        self._job.add(Put(SUMMARIES + self.id, SUMMARY.encode(summary)))
+        self._job.add(SUMMARIES.put(self.id, summary))
 
     def add_blob(self, name: str, data: bytes) -> None:
         self._blobs[name] = data
@@ -234,5 +233,32 @@ class StoredLog:
         return StoredLog(f"{self.id}/{number}", self._sessions, self._job)
 
     def close(self) -> None:
-        """Call it once the job's last commit has succeeded."""
-        self._sessions.remember(self._fold)
+        """Cache the session's fold. Call it once the job's last commit has succeeded."""
+        self._sessions.cache(self._fold)
+
+
+# transitional: all that follows
+TITLES = Both[str]("title/", str, erase=Erase(), per_session=True)
+SUMMARY, SETUP, KEPT = SUMMARIES, SETUPS, RESULTS
+
+
+def result_key(conversation: str, key: str = "") -> str:
+    return RESULTS.key(result_name(conversation, key))
+
+
+def keep(origin: Origin, session: str, result: Result | None) -> list[Write]:
+    sessions = Sessions(None)  # type: ignore[arg-type]
+    sessions.on_result.append(tell_schedule)
+    return sessions.store_result(origin, session, result)
+
+
+def tell_schedule(origin: Origin, result: Result) -> list[Write]:
+    """A run counts once, by its own turn, however many background tasks wake it later."""
+    if not origin.trigger.startswith("schedule:"):
+        return []
+    if origin.wakes or result.status not in ("completed", "failed"):
+        return []
+    from trunkline.bot.features.schedules.book import queue_step
+
+    id, run = origin.trigger.removeprefix("schedule:"), origin.key.rpartition("/")[2]
+    return [queue_step(origin, id, "failed" if result.status == "failed" else "completed", run)]

@@ -71,8 +71,8 @@ class BindingTree:
 
     async def _bound_places(self, after: str) -> tuple[list[Position], str]:
         """List the places of the next slots, and give the last slot if more follow."""
-        stored = await self._store.scan(BINDINGS, after and BINDINGS + after, _PAGE + 1)
-        slots = {key.removeprefix(BINDINGS) for key in stored}
+        stored = await self._store.scan(BINDINGS.prefix, after and BINDINGS + after, _PAGE + 1)
+        slots = {key.removeprefix(BINDINGS.prefix) for key in stored}
         ahead = sorted(slots | {slot for slot in self._bindings.configured if slot > after})
         places = [Position.parse(slot.partition(" ")[0]) for slot in ahead[:_PAGE]]
         return places, ahead[_PAGE - 1] if len(ahead) > _PAGE else ""

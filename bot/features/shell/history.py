@@ -21,7 +21,7 @@ async def prune_histories(config: Config, records: Records) -> None:
     try:
         orphans = await asyncio.to_thread(set[Path], config.shell_history.glob("*"))
         if orphans:
-            async for session, _ in all_records(records, SUMMARIES):
+            async for session, _ in all_records(records, SUMMARIES.prefix):
                 orphans.discard(history_file(config, session))
         for file in orphans:
             await asyncio.to_thread(file.unlink, missing_ok=True)

@@ -1,4 +1,4 @@
-"""Whether a call fits its limits, and with what output cap. Pure."""
+"""Decides whether a call fits its limits, and with what cap on its output."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _LEAST_ALLOWANCE = 3000
 
 @dataclass(slots=True)
 class Ceiling:
-    """The most dollars for an input token, an output token and a request."""
+    """Gives the most dollars that an input token, an output token and a request can cost."""
 
     input: Decimal = Decimal(0)
     output: Decimal = Decimal(0)
@@ -33,6 +33,8 @@ class Ceiling:
 
 @dataclass(slots=True)
 class Fits:
+    """The call may start, with this cap and a reservation of `amount` nanodollars."""
+
     max_output: int
     amount: int
     lowered_by: Balance | None = None
@@ -40,19 +42,21 @@ class Fits:
 
 @dataclass(frozen=True, slots=True)
 class Waits:
-    """It would fit, but for other calls' reservations."""
+    """The call would fit, but for other calls' reservations."""
 
     balance: Balance
 
 
 @dataclass(frozen=True, slots=True)
 class Over:
+    """Even the shortest useful answer could cost more than is left."""
+
     balance: Balance
     needed: int
 
 
 def fit(balances: Sequence[Balance], ceiling: Ceiling, call: Estimate) -> Fits | Waits | Over:
-    """Only money that is really spent lowers the cap, never what others have reserved."""
+    """Judge a call. Only what is spent lowers its cap, never what others have reserved."""
     fits = Fits(call.output_tokens, ceiling.cost(call.input_tokens, call.output_tokens))
     left = [(each.limit - each.spent, each) for each in balances if each.limit is not None]
     if not left or not fits.amount:
@@ -70,7 +74,7 @@ def fit(balances: Sequence[Balance], ceiling: Ceiling, call: Estimate) -> Fits |
 
 
 def allowance(balances: Sequence[Balance], ceiling: Ceiling) -> Allowance | None:
-    """How long a history the limits can pay for, or None if that is no reason to shorten one.
+    """Work out how long a history the limits can pay for. None is no reason to shorten one.
 
     A session's limit never resets for its own history, so all of it is what is left of it.
     `--max-cost` is for one run, and a conversation is not cut down to that.

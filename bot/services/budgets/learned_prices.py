@@ -1,4 +1,4 @@
-"""What is known of a model's price before a call, and what a gateway's bill teaches. Pure."""
+"""Knows what a model may cost before a call, and learns that from a gateway's bills."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +11,8 @@ from trunkline.agents.models.pricing import Rates
 from trunkline.bot.engine.work import WEEK
 from trunkline.bot.services.budgets.fit import Ceiling
 from trunkline.bot.services.budgets.money import to_dollars, to_nanos
-from trunkline.bot.store.writes import Expect, Put, Write
+from trunkline.bot.store.record import KEEP, Record
+from trunkline.bot.store.writes import Write
 
 PROBE = Decimal("0.25")
 """Dollars reserved for a probe: the call that finds out a gateway's rate."""
@@ -23,20 +24,27 @@ _SILENT = b"none"
 _SILENT_SECONDS = 3600
 _CEILING = Codec[Ceiling](Ceiling)
 
+_LEARNED = Record[bytes]("rate-of/", bytes, erase=KEEP, ttl=WEEK)
+"""Each model's `Ceiling`, or `_SILENT`."""
+PROBES = Record[bytes]("probe/", bytes, erase=KEEP)
+"""Marks each model whose probe is under way."""
+RECORDS = (_LEARNED, PROBES)
 
-def tariff_keys(model: str) -> tuple[str, str]:
-    """The records of the rate that was learnt, and of a probe under way."""
-    return f"rate-of/{model}", f"probe/{model}"
+
+def price_keys(model: str) -> tuple[str, str]:
+    """List the records that `Price.of` needs."""
+    return _LEARNED.key(model), PROBES.key(model)
 
 
 @dataclass(slots=True, kw_only=True)
-class Tariff:
-    rate_key: str
-    probe_key: str
+class Price:
+    """Holds what is known of one model's price."""
+
+    model: str
     rates: Rates | None
     """From the config or the price table."""
     ceiling: Ceiling | None
-    """Those rates or the learnt ones, whichever are dearer."""
+    """Those rates or the learned ones, whichever are dearer."""
     silent: bool
     """Whether a recent probe came back with no cost."""
     being_probed: bool
@@ -45,42 +53,41 @@ class Tariff:
     def of(
         cls, model: str, input_tokens: int, rates: Rates | None, found: Mapping[str, bytes]
     ) -> Self:
-        rate_key, probe_key = tariff_keys(model)
+        learned = _LEARNED.find(found, model).value
         ceiling = Ceiling(*rates.dearest(input_tokens)) if rates else None
-        if found.get(rate_key, _SILENT) != _SILENT:
-            ceiling = _CEILING.decode(found[rate_key]) | (ceiling or Ceiling())
+        if learned is not None and learned != _SILENT:
+            ceiling = _CEILING.decode(learned) | (ceiling or Ceiling())
         return cls(
-            rate_key=rate_key,
-            probe_key=probe_key,
+            model=model,
             rates=rates,
             ceiling=ceiling,
-            silent=found.get(rate_key) == _SILENT,
-            being_probed=probe_key in found,
+            silent=learned == _SILENT,
+            being_probed=PROBES.key(model) in found,
         )
 
     def begin_probe(self) -> list[Write]:
-        return [Expect(self.rate_key, None), Expect(self.probe_key, None), Put(self.probe_key, b"")]
+        return [_LEARNED.absent(self.model), PROBES.absent(self.model), PROBES.put(self.model, b"")]
 
-    def lesson(self, usage: Usage, *, probe: bool) -> list[Write]:
-        """What to remember of a call. A rate only rises, until it is forgotten."""
+    def learn_from(self, usage: Usage, *, probe: bool) -> list[Write]:
+        """Make the writes that remember what a call cost. A rate only rises, until it expires."""
         if usage.cost is None:
-            return [Put(self.rate_key, _SILENT, _SILENT_SECONDS)] if probe else []
-        learnt = learn(usage)
+            return [_LEARNED.put(self.model, _SILENT, _SILENT_SECONDS)] if probe else []
+        learned = learn(usage)
         if self.ceiling:
             expected = self.ceiling.cost(usage.input_tokens, usage.output_tokens)
             if to_nanos(usage.cost) <= expected + _ROUNDING:
                 return []
-            learnt = self.ceiling | (learnt or Ceiling(fee=usage.cost))
-        return [Put(self.rate_key, _CEILING.encode(learnt), WEEK)] if learnt else []
+            learned = self.ceiling | (learned or Ceiling(fee=usage.cost))
+        return [_LEARNED.put(self.model, _CEILING.encode(learned))] if learned else []
 
 
 def probe_ceiling(room: int) -> Ceiling:
-    """A probe may take the last of a budget."""
+    """Say what to reserve for a probe, which may take the last of a budget."""
     return Ceiling(fee=min(PROBE, to_dollars(room)) if room > 0 else PROBE)
 
 
 def learn(usage: Usage) -> Ceiling | None:
-    """Rates that are no lower than those behind one reported cost.
+    """Work out rates that are no lower than those behind one reported cost.
 
     That holds if output costs no less than input and at most ten times as much, and a write to
     the cache a quarter more than input. A cost of zero teaches nothing: it may be a cache hit.

@@ -1,22 +1,20 @@
-"""Reservations and settled calls, as they are stored."""
+"""Stores the money reserved for each model call under way, and what each settled call cost."""
 
-import logging
 import time
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from trunkline.agents.log.codec import Codec
 from trunkline.agents.messages import Usage
 from trunkline.agents.meter import Purpose
 from trunkline.bot.errors import Conflict
-from trunkline.bot.services.budgets.accounts import Account, Balance
+from trunkline.bot.services.budgets.accounts import CHARGED, SPENT, UNPRICED, Account, Balance
 from trunkline.bot.services.budgets.money import to_nanos
-from trunkline.bot.store.protocol import Logs, Store, all_entries, all_records
-from trunkline.bot.store.writes import Add, Append, Drop, Expect, Put, Write
+from trunkline.bot.store.protocol import Logs, Store, all_entries
+from trunkline.bot.store.record import KEEP, Record
+from trunkline.bot.store.writes import Append, Drop, Put, Write
 
-logger = logging.getLogger(__name__)
-
-RESERVATIONS = "reservation/"
 _CALLS = "calls"
 _DISORDER_SECONDS = 3600
 """How far out of order calls may be settled: clocks differ, and a commit can be held up."""
@@ -24,7 +22,7 @@ _DISORDER_SECONDS = 3600
 
 @dataclass(slots=True, kw_only=True)
 class Call:
-    """One attempt at one model call."""
+    """Describes one attempt at one model call."""
 
     at: float = field(default_factory=time.time)
     """When it began, which decides the day that it is charged to."""
@@ -44,15 +42,16 @@ class Call:
 
 @dataclass(slots=True, kw_only=True)
 class StoredReservation:
-    """A reservation. It outlives a crash, to be settled by whoever finds it."""
+    """Sets money aside for one call. It outlives a crash, to be settled by whoever finds it."""
 
     key: str
+    """The key of its own record."""
     call: Call
-    """With the most that it can use."""
+    """Its `usage` is the most that it can use."""
     accounts: tuple[Account, ...]
     lease: tuple[int, int]
     probe: str | None = None
-    """A record that keeps other calls to the model waiting until this one is settled."""
+    """The key of a record that keeps other calls to the model waiting until this one settles."""
     so_far: Usage | None = None
     """The most that it can have used before this record is next written. None means all."""
 
@@ -61,17 +60,17 @@ class StoredReservation:
         return to_nanos(self.call.usage.cost) if self.call.usage.cost else 0
 
     def put(self) -> Put:
-        return Put(self.key, _HOLD.encode(self))
+        return RESERVATIONS.put(self.key.removeprefix(RESERVATIONS.prefix), self)
 
     def reserve(self, balances: Sequence[Balance]) -> list[Write]:
-        """Writes that conflict unless it fits every limit."""
+        """Make the writes that store it. They conflict unless it fits every limit."""
         writes: list[Write] = [self.put()]
         if amount := self.amount:
-            writes += [Add(b.account.charged, amount, b.limit, b.account.ttl) for b in balances]
+            writes += [each.account.add(CHARGED, amount, each.limit) for each in balances]
         return writes
 
     def settle(self, usage: Usage, *, estimated: bool) -> list[Write]:
-        """Writes that replace it with what the call came to."""
+        """Make the writes that replace it with what the call came to."""
         worst, amount = self.call.usage, self.amount
         cost = to_nanos(usage.cost) if usage.cost else 0
         call = replace(
@@ -83,40 +82,30 @@ class StoredReservation:
         )
         writes: list[Write] = [Drop(self.key), Append(_CALLS, _CALL.encode(call))]
         if cost != amount:
-            writes += [Add(each.charged, cost - amount, None, each.ttl) for each in self.accounts]
+            writes += [each.add(CHARGED, cost - amount) for each in self.accounts]
         if cost:
-            writes += [Add(each.spent, cost, None, each.ttl) for each in self.accounts]
+            writes += [each.add(SPENT, cost) for each in self.accounts]
         if usage.cost is None:
-            writes += [Add(each.unpriced, 1, None, each.ttl) for each in self.accounts]
+            writes += [each.add(UNPRICED, 1) for each in self.accounts]
         if self.probe:
             writes.append(Drop(self.probe))
         return writes
 
 
 _CALL = Codec[Call](Call)
-_HOLD = Codec[StoredReservation](StoredReservation)
-
-
-def _read_hold(key: str, stored: bytes) -> StoredReservation | None:
-    """None if it cannot be read. Its money stays reserved, until a newer replica settles it."""
-    try:
-        return _HOLD.decode(stored)
-    except ValueError:
-        logger.warning("This version cannot read the record %s, so it is left as it is.", key)
-        return None
+RESERVATIONS = Record[StoredReservation]("reservation/", StoredReservation, erase=KEEP)
+"""One that this version cannot read keeps its money reserved, until a newer replica settles it."""
+RECORDS = (RESERVATIONS,)
 
 
 async def settle_abandoned(store: Store) -> None:
     """Settle the reservations whose worker has lost its lease, as they last stood."""
-    async for name, stored in all_records(store, RESERVATIONS):
-        hold = _read_hold(RESERVATIONS + name, stored)
-        if not hold or await store.is_held(*hold.lease):
+    async for stored in RESERVATIONS.scan(store):
+        if not (found := stored.value) or await store.is_held(*found.lease):
             continue
-        writes = hold.settle(hold.so_far or hold.call.usage, estimated=True)
-        try:
-            await store.commit([Expect(hold.key, stored), *writes])
-        except Conflict:
-            continue  # its worker, or another process, has just settled it
+        writes = found.settle(found.so_far or found.call.usage, estimated=True)
+        with suppress(Conflict):  # its worker, or another process, has just settled it
+            await store.commit([stored.unchanged(), *writes])
 
 
 async def calls_since(logs: Logs, since: float) -> AsyncIterator[Call]:
@@ -131,15 +120,14 @@ async def calls_from(logs: Logs, index: int) -> AsyncIterator[Call]:
 
 
 async def newest_calls(store: Store, limit: int) -> list[Call]:
-    """Up to `limit` of those under way, and then as many settled ones, newest first."""
-    holds = await store.scan(RESERVATIONS, limit=limit)
+    """List up to `limit` calls under way, and then as many settled ones, newest first."""
+    under_way = [each.value.call async for each in RESERVATIONS.scan(store) if each.value]
     settled = await store.read(_CALLS, max(await store.length(_CALLS) - limit, 0) + 1, limit)
-    under_way = [hold.call for each in holds.items() if (hold := _read_hold(*each))]
-    return [*under_way, *map(_CALL.decode, reversed(settled))]
+    return [*under_way[:limit], *map(_CALL.decode, reversed(settled))]
 
 
 async def start_of(logs: Logs, since: float) -> int:
-    """An index before which every call is older. They are in order, so it is found by halving."""
+    """Find, by halving, an index before which every call is older than `since`."""
     low, high = 1, await logs.length(_CALLS) + 1
     while low < high:
         middle = (low + high) // 2

@@ -1,9 +1,9 @@
-"""The meter that the agent loop asks before each call."""
+"""Reserves money before each model call, settles it afterwards, and words the notices."""
 
 import asyncio
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 
@@ -18,10 +18,19 @@ from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.tasks import KeyedLocks, alongside
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import Conflict
+from trunkline.bot.services.access import Program
 from trunkline.bot.services.audit import audited
-from trunkline.bot.services.budgets.accounts import Balance, accounts_for, balance_keys, balance_of
+from trunkline.bot.services.budgets.accounts import (
+    _COVERS,
+    CHARGED,
+    SPENT,
+    Accounts,
+    Balance,
+    balance_keys,
+    balance_of,
+)
 from trunkline.bot.services.budgets.fit import Ceiling, Fits, Over, Waits, allowance, fit
-from trunkline.bot.services.budgets.learned_prices import Tariff, probe_ceiling, tariff_keys
+from trunkline.bot.services.budgets.learned_prices import PROBES, Price, price_keys, probe_ceiling
 from trunkline.bot.services.budgets.ledger import (
     RESERVATIONS,
     Call,
@@ -29,20 +38,18 @@ from trunkline.bot.services.budgets.ledger import (
     settle_abandoned,
 )
 from trunkline.bot.services.budgets.money import show_nanos, to_dollars, to_nanos
-from trunkline.bot.store.protocol import Records, Store
-from trunkline.bot.store.writes import Expect, Put
+from trunkline.bot.services.events import CallSettled, Events
+from trunkline.bot.store.protocol import Store
 
+TOKENS_A_SECOND = 300
+"""How fast a model is taken to write. A faster one shows in the size of what has come."""
+_RENEW_SECONDS = 2
+_SLACK_SECONDS = 1
+"""For the provider to notice that we have gone, or for a renewal to be stored."""
+_ABANDONED_SECONDS = 5
+"""How often calls that wait look for reservations that a dead worker has left."""
 WARN_PERCENT = 80
-
-COVERS = {
-    "--max-cost": "this run",
-    "turn": "this turn",
-    "session": "this session",
-    "user_day": "you today",
-    "channel_day": "this channel today",
-    "bot_day": "the whole bot today",
-    "hook_day": "this hook today",
-}
+COVERS = _COVERS  # transitional
 _RESETS = {
     "--max-cost": "with the next run",
     "turn": "with the next message",
@@ -50,197 +57,35 @@ _RESETS = {
 }
 
 
-def no_price(model: str) -> str:
-    return (
-        f"{model} has no known price, so a budget cannot cover it. "
-        f'Set `price = {{ input = …, output = … }}` under `[models."{model}"]` in the config.'
-    )
-
-
-def _is_near(amount: int, limit: int) -> bool:
-    return amount * 100 >= limit * WARN_PERCENT
-
-
-@dataclass(slots=True)
-class Notices:
-    """Those of one job."""
-
-    job: Job
-    records: Records
-    timezone: str
-    _unwarned: dict[str, tuple[Balance, int]] = field(default_factory=dict)
-    """The limits that it has spent under, with what its last settlement added to `charged`."""
-    _cuts: dict[str, str] = field(default_factory=dict)
-
-    def stopped(self, balance: Balance, needed: int) -> str:
-        """Why a call may not start. That budget then needs no other notice."""
-        account, limit = balance.account, balance.limit or 0
-        self._unwarned.pop(account.key, None)
-        self._cuts.pop(account.key, None)
-        text = (
-            f"The {account.name} budget stopped me: {show_nanos(max(limit - balance.spent, 0))} of "
-            f"{show_nanos(limit)} is left for {COVERS[account.name]}, and the next call could "
-            f"cost {show_nanos(needed)}. It resets {self._resets(balance)}"
-        )
-        if needed <= limit:
-            return f"{text}."
-        remedy = "" if account.name == "--max-cost" else " An owner can raise it with /budget."
-        return f"{text}, but even all of it is too little for that call.{remedy}"
-
-    def cut_short(self, balance: Balance) -> None:
-        account = balance.account
-        self._unwarned.pop(account.key, None)
-        self._cuts[account.key] = (
-            f"The {account.name} budget of {show_nanos(balance.limit or 0)} for "
-            f"{COVERS[account.name]} left no room for a longer answer. "
-            f"It resets {self._resets(balance)}."
-        )
-
-    def settled(self, balance: Balance, change: int) -> None:
-        """A budget that was under half way to its warning at the reservation is not read again."""
-        charged = self.job.sums.get(balance.account.charged, balance.spent) + max(change, 0)
-        near = balance.limit and _is_near(2 * charged, balance.limit)
-        if near and balance.warned != b"%d" % (balance.limit or 0):
-            self._unwarned[balance.account.key] = balance, change
-
-    async def take(self) -> list[str]:
-        """The notices to end a turn with. Of all turns, one gets the warning about a limit."""
-        notices, unwarned = list(self._cuts.values()), self._unwarned.values()
-        if not unwarned:
-            return notices
-        # Sums that count reservations rule most turns out, at the price of a read and no commit.
-        found = await self.records.get([key for b, _ in unwarned for key in b.account.records])
-        for balance, change in unwarned:
-            now, limit = balance_of(balance.account, found), balance.limit or 0
-            if _is_near(now.spent + max(now.held + change, 0), limit):
-                notices += await self._warn(now, limit)
-        return notices
-
-    async def _warn(self, balance: Balance, limit: int) -> list[str]:
-        await self.job.commit()
-        account, mark = balance.account, b"%d" % limit
-        spent = max(self.job.sums.get(account.spent, 0), balance.spent)
-        if balance.warned == mark or not _is_near(spent, limit):
-            return []
-        try:
-            await self.job.commit(
-                Expect(account.warned, balance.warned), Put(account.warned, mark, account.ttl)
-            )
-        except Conflict:
-            return []
-        return [
-            f"The {account.name} budget has reached {WARN_PERCENT}%: {show_nanos(spent)} of "
-            f"{show_nanos(limit)} is spent for {COVERS[account.name]}."
-        ]
-
-    def _resets(self, balance: Balance) -> str:
-        return _RESETS.get(balance.account.name, f"at midnight ({self.timezone})")
-
-
-TOKENS_A_SECOND = 300
-"""How fast a model is taken to write. A faster one shows in the size of what has come."""
-_RENEW_SECONDS = 2
-_SLACK_SECONDS = 1
-"""For the provider to notice that we have gone, or for a renewal to be stored."""
-_SWEEP_SECONDS = 5
-
-
-def reports_cost(tables: Tables, model: ModelInfo) -> bool:
-    provider = model.name.partition("/")[0]
-    gateways = (name.lower() for name, p in tables.providers.items() if p.reports_cost)
-    return provider in ("llmgateway", "openrouter", *gateways)
-
-
-@dataclass(slots=True)
 class Budgets:
-    """What the meters of one process share."""
+    """Holds what the meters of one process share."""
 
-    store: Store
-    tables: Tables
-    run: Origin | None = None
-    """Set by `trunkline run`, so that its --max-cost covers every call of the process."""
-    lines: KeyedLocks = field(default_factory=KeyedLocks)
-    """Of the calls that wait for one thing, only the first keeps looking."""
-    watchers: list[Callable[[Call, Usage], None]] = field(default_factory=list)
-    """Each hears of every call as it was reserved, and of what it came to."""
-    _next_sweep: float = 0
+    def __init__(
+        self,
+        store: Store,
+        tables: Tables,
+        programs: Mapping[str, Program] | None = None,
+        events: Events | None = None,
+    ) -> None:
+        self.store = store
+        self.tables = tables
+        self.accounts = Accounts(store, tables, {} if programs is None else programs)
+        self.events = events or Events()
+        self.run: Origin | None = None
+        """Set by `trunkline run`, so that its --max-cost covers every call of the process."""
+        self.lines = KeyedLocks()
+        """Of the calls that wait for one thing, only the first keeps looking."""
+        self.watchers: list[Callable[[Call, Usage], None]] = []  # transitional
+        self._next_look: float = 0
 
-    def reports_cost(self, model: ModelInfo) -> bool:
+    def reports_cost(self, model: ModelInfo) -> bool:  # transitional
         return reports_cost(self.tables, model)
 
-    async def sweep(self) -> None:
-        if time.monotonic() >= self._next_sweep:
-            self._next_sweep = time.monotonic() + _SWEEP_SECONDS
+    async def settle_abandoned(self) -> None:
+        """Free what dead workers have reserved, unless that was done a moment ago."""
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + _ABANDONED_SECONDS
             await settle_abandoned(self.store)
-
-
-@dataclass(slots=True)
-class _Plan:
-    """A reservation, with what was read to make it and how far its call has come."""
-
-    meter: "BudgetMeter"
-    job: Job
-    estimate: Estimate
-    hold: StoredReservation
-    fits: Fits
-    balances: Sequence[Balance]
-    tariff: Tariff
-    _began: float = 0
-    _received: int = 0
-
-    @property
-    def max_output(self) -> int:
-        return self.fits.max_output
-
-    def under_way(self) -> AbstractAsyncContextManager[None]:
-        self._began = time.monotonic()
-        return alongside(self._renew()) if self.hold.amount else nullcontext()
-
-    def received(self, size: int) -> None:
-        self._received += size
-
-    def settle(self, usage: Usage | None, *, no_output: bool = False) -> Usage:
-        reported = usage and priced(usage, self.tariff.rates)
-        if reported is None:
-            charged = self._with_output(0) if no_output else self.used_within(0)
-        else:
-            charged = self._costed(reported) if reported.cost is None else reported
-        self.meter.settle(self, usage, charged, estimated=charged != reported)
-        return charged
-
-    def used_within(self, seconds: float) -> Usage:
-        """A high estimate of what the call will have used, so many seconds from now."""
-        written = max(Size(uncounted=self._received).high, self._elapsed * TOKENS_A_SECOND)
-        return self._with_output(int(written + (seconds + _SLACK_SECONDS) * TOKENS_A_SECOND))
-
-    @property
-    def _elapsed(self) -> float:
-        return time.monotonic() - self._began if self._began else 0
-
-    def _with_output(self, tokens: int) -> Usage:
-        most, uncounted = self.estimate.input_tokens, self.estimate.uncounted
-        read = Size(tokens=most - uncounted, uncounted=uncounted).high
-        return self._costed(Usage(read, min(tokens, self.max_output)))
-
-    def _costed(self, usage: Usage) -> Usage:
-        """At the rates that it was reserved at. A probe has none, so it costs its reservation."""
-        if not (ceiling := self.tariff.ceiling):
-            return replace(usage, cost=self.hold.call.usage.cost)
-        cost = ceiling.cost(usage.input_tokens, usage.output_tokens)
-        return replace(usage, cost=to_dollars(cost))
-
-    async def _renew(self) -> None:
-        """Keep the stored estimate ahead of the call, for whoever settles it if this process dies.
-
-        So the charge does not depend on when that happens. A short call needs no renewal.
-        """
-        pause: float = _RENEW_SECONDS
-        while (so_far := self.hold.so_far) and so_far.output_tokens < self.max_output:
-            await asyncio.sleep(pause)
-            pause = max(self._elapsed / 4, _RENEW_SECONDS)
-            self.hold.so_far = self.used_within(pause)
-            self.job.add(self.hold.put())
-            await self.job.commit()
 
 
 class BudgetMeter:
@@ -254,71 +99,79 @@ class BudgetMeter:
         self._job = job
         self._origin = origin
         self._session = session
-        self._notices = Notices(job, budgets.store, budgets.tables.bot.timezone)
+        self._notices = _Notices(job, budgets.accounts, budgets.tables.bot.timezone)
         self._has_settled = False
 
     async def reserve(self, estimate: Estimate) -> Reservation:
+        """Reserve the most that a call can cost, waiting while other calls' reservations block it.
+
+        It raises `LimitReached` if the call cannot fit at all.
+        """
         rates = await rates_for(estimate.model)
         outcome = await self._try(estimate, rates)
         while isinstance(line := outcome, str):
             async with self._budgets.lines(line):
                 backoff = Backoff(longest=1, first=0.02)  # another process may be what frees it
                 while (outcome := await self._try(estimate, rates)) == line:
-                    await self._budgets.sweep()
+                    await self._budgets.settle_abandoned()
                     await backoff.wait()
         return line
 
     async def allowance(self, model: ModelInfo, input_tokens: int) -> Allowance | None:
-        balances, tariff = await self._read(model, input_tokens, await rates_for(model))
-        return allowance(balances, tariff.ceiling) if tariff.ceiling else None
-
-    def settle(self, plan: _Plan, usage: Usage | None, settled: Usage, *, estimated: bool) -> None:
-        """Charge a call `settled`. `usage` is what its provider reported."""
-        hold, tariff = plan.hold, plan.tariff
-        writes = hold.settle(settled, estimated=estimated)
-        self._job.add(*writes, *(tariff.lesson(usage, probe=bool(hold.probe)) if usage else ()))
-        self._has_settled = True
-        for hear in self._budgets.watchers:
-            hear(hold.call, settled)
-        if settled.cost:
-            for balance in plan.balances:
-                self._notices.settled(balance, to_nanos(settled.cost) - hold.amount)
-        if usage and plan.fits.lowered_by and usage.output_tokens >= plan.max_output:
-            self._notices.cut_short(plan.fits.lowered_by)
+        balances, price = await self._read(model, input_tokens, await rates_for(model))
+        return allowance(balances, price.ceiling) if price.ceiling else None
 
     async def warnings(self) -> list[str]:
         return await self._notices.take()
 
-    async def _try(self, estimate: Estimate, rates: Rates | None) -> _Plan | str:
+    def settle(
+        self, call: "_OpenReservation", usage: Usage | None, settled: Usage, *, estimated: bool
+    ) -> None:
+        """Charge a call `settled`. `usage` is what its provider reported."""
+        stored = call.stored
+        self._job.add(*stored.settle(settled, estimated=estimated))
+        if usage:
+            self._job.add(*call.price.learn_from(usage, probe=bool(stored.probe)))
+        self._has_settled = True
+        self._budgets.events.emit(CallSettled(stored.call, settled))
+        for hear in self._budgets.watchers:  # transitional
+            hear(stored.call, settled)
+        if settled.cost:
+            for balance in call.balances:
+                self._notices.settled(balance, to_nanos(settled.cost) - stored.amount)
+        if usage and call.fits.lowered_by and usage.output_tokens >= call.max_output:
+            self._notices.cut_short(call.fits.lowered_by)
+
+    async def _try(self, estimate: Estimate, rates: Rates | None) -> "_OpenReservation | str":
         """Reserve the call, or else name what it has to wait for."""
         while True:
             if self._has_settled:  # or a retry would wait for its own first attempt
                 self._has_settled = False
                 await self._job.commit()
-            plan = await self._plan(estimate, rates)
-            if isinstance(plan, str) or await self._take(plan):
-                return plan
+            outcome = await self._prepare(estimate, rates)
+            if isinstance(outcome, str) or await self._commit(outcome):
+                return outcome
 
     async def _read(
         self, model: ModelInfo, input_tokens: int, rates: Rates | None
-    ) -> tuple[list[Balance], Tariff]:
-        budgets = self._budgets
-        accounts = accounts_for(self._origin, self._session, budgets.tables, budgets.run)
-        found = await self._job.get([*balance_keys(accounts), *tariff_keys(model.name)])
+    ) -> tuple[list[Balance], Price]:
+        accounts = self._budgets.accounts.for_call(self._origin, self._session, self._budgets.run)
+        found = await self._job.get([*balance_keys(accounts), *price_keys(model.name)])
         balances = [balance_of(account, found) for account in accounts]
-        return balances, Tariff.of(model.name, input_tokens, rates, found)
+        return balances, Price.of(model.name, input_tokens, rates, found)
 
-    async def _plan(self, estimate: Estimate, rates: Rates | None) -> _Plan | str:
-        budgets, model = self._budgets, estimate.model
-        balances, tariff = await self._read(model, estimate.input_tokens, rates)
-        ceiling, probe = tariff.ceiling, None
+    async def _prepare(self, estimate: Estimate, rates: Rates | None) -> "_OpenReservation | str":
+        """Size a reservation to the balances as they are now, or name what it has to wait for."""
+        model = estimate.model
+        balances, price = await self._read(model, estimate.input_tokens, rates)
+        ceiling, probe = price.ceiling, None
         left = [each.limit - each.spent for each in balances if each.limit is not None]
         if left and not ceiling:
-            if tariff.silent or not budgets.reports_cost(model):
+            if price.silent or not reports_cost(self._budgets.tables, model):
                 raise self._refusal(no_price(model.name))
-            if tariff.being_probed:
-                return tariff.probe_key
-            ceiling, probe = probe_ceiling(min(left)), tariff.probe_key
+            ceiling, probe = probe_ceiling(min(left)), PROBES.key(model.name)
+            if price.being_probed:
+                return probe
         match fit(balances, ceiling or Ceiling(), estimate):
             case Over(balance, needed):
                 raise self._refusal(self._notices.stopped(balance, needed))
@@ -327,22 +180,22 @@ class BudgetMeter:
             case fits:
                 cost = to_dollars(fits.amount) if ceiling else None
                 worst = Usage(estimate.input_tokens, fits.max_output, cost=cost)
-                hold = StoredReservation(
-                    key=RESERVATIONS + secrets.token_hex(8),
+                stored = StoredReservation(
+                    key=RESERVATIONS.key(secrets.token_hex(8)),
                     call=self._call(estimate, worst),
                     accounts=tuple(each.account for each in balances),
                     lease=(self._job.lease.number, self._job.lease.token),
                     probe=probe,
                 )
-                plan = _Plan(self, self._job, estimate, hold, fits, balances, tariff)
-                hold.so_far = plan.used_within(_RENEW_SECONDS)
-                return plan
+                made = _OpenReservation(self, self._job, estimate, stored, fits, balances, price)
+                stored.so_far = made.used_within(_RENEW_SECONDS)
+                return made
 
-    async def _take(self, plan: _Plan) -> bool:
-        """Reserve against every limit in one step. False if another call got there first."""
-        writes = plan.hold.reserve(plan.balances)
-        if plan.hold.probe:
-            writes += plan.tariff.begin_probe()
+    async def _commit(self, reservation: "_OpenReservation") -> bool:
+        """Reserve against every limit in one step. Return False if another call got there first."""
+        writes = reservation.stored.reserve(reservation.balances)
+        if reservation.stored.probe:
+            writes += reservation.price.begin_probe()
         try:
             await self._job.commit(*writes)
         except Conflict as conflict:
@@ -350,8 +203,8 @@ class BudgetMeter:
                 raise
             return False
         except asyncio.CancelledError:
-            if await self._budgets.store.get([plan.hold.key]):
-                plan.settle(NO_USAGE)
+            if await self._budgets.store.get([reservation.stored.key]):
+                reservation.settle(NO_USAGE)
             raise
         return True
 
@@ -369,3 +222,164 @@ class BudgetMeter:
     def _refusal(self, text: str) -> LimitReached:
         self._job.add(audited(self._origin, "refuse", text))
         return LimitReached(text)
+
+
+@dataclass(slots=True)
+class _OpenReservation:
+    """Follows one reserved call, so that it can be settled even if no usage is reported."""
+
+    meter: BudgetMeter
+    job: Job
+    estimate: Estimate
+    stored: StoredReservation
+    fits: Fits
+    balances: Sequence[Balance]
+    price: Price
+    _began: float = 0
+    _received: int = 0
+
+    @property
+    def max_output(self) -> int:
+        return self.fits.max_output
+
+    def under_way(self) -> AbstractAsyncContextManager[None]:
+        self._began = time.monotonic()
+        return alongside(self._renew()) if self.stored.amount else nullcontext()
+
+    def received(self, size: int) -> None:
+        self._received += size
+
+    def settle(self, usage: Usage | None, *, no_output: bool = False) -> Usage:
+        reported = usage and priced(usage, self.price.rates)
+        if reported is None:
+            charged = self._with_output(0) if no_output else self.used_within(0)
+        else:
+            charged = self._costed(reported) if reported.cost is None else reported
+        self.meter.settle(self, usage, charged, estimated=charged != reported)
+        return charged
+
+    def used_within(self, seconds: float) -> Usage:
+        """Estimate, on the high side, what the call will have used so many seconds from now."""
+        written = max(Size(uncounted=self._received).high, self._elapsed * TOKENS_A_SECOND)
+        return self._with_output(int(written + (seconds + _SLACK_SECONDS) * TOKENS_A_SECOND))
+
+    @property
+    def _elapsed(self) -> float:
+        return time.monotonic() - self._began if self._began else 0
+
+    def _with_output(self, tokens: int) -> Usage:
+        most, uncounted = self.estimate.input_tokens, self.estimate.uncounted
+        read = Size(tokens=most - uncounted, uncounted=uncounted).high
+        return self._costed(Usage(read, min(tokens, self.max_output)))
+
+    def _costed(self, usage: Usage) -> Usage:
+        """Price usage at the reserved rates. A probe has none, so it costs its reservation."""
+        if not (ceiling := self.price.ceiling):
+            return replace(usage, cost=self.stored.call.usage.cost)
+        cost = ceiling.cost(usage.input_tokens, usage.output_tokens)
+        return replace(usage, cost=to_dollars(cost))
+
+    async def _renew(self) -> None:
+        """Keep the stored estimate ahead of the call, for whoever settles it if this process dies.
+
+        So the charge does not depend on when that happens. A short call needs no renewal.
+        """
+        pause: float = _RENEW_SECONDS
+        while (so_far := self.stored.so_far) and so_far.output_tokens < self.max_output:
+            await asyncio.sleep(pause)
+            pause = max(self._elapsed / 4, _RENEW_SECONDS)
+            self.stored.so_far = self.used_within(pause)
+            self.job.add(self.stored.put())
+            await self.job.commit()
+
+
+@dataclass(slots=True)
+class _Notices:
+    """Collects what to tell the person about their budgets during one job."""
+
+    job: Job
+    accounts: Accounts
+    timezone: str
+    _unwarned: dict[str, tuple[Balance, int]] = field(default_factory=dict)
+    """The limits that it has spent under, with what its last settlement added to `charged`."""
+    _cuts: dict[str, str] = field(default_factory=dict)
+
+    def stopped(self, balance: Balance, needed: int) -> str:
+        """Say why a call may not start. That budget then needs no other notice."""
+        account, limit = balance.account, balance.limit or 0
+        self._unwarned.pop(account.key, None)
+        self._cuts.pop(account.key, None)
+        text = (
+            f"The {account.name} budget stopped me: {show_nanos(max(limit - balance.spent, 0))} of "
+            f"{show_nanos(limit)} is left for {account.covers}, and the next call could "
+            f"cost {show_nanos(needed)}. It resets {self._resets(balance)}"
+        )
+        if needed <= limit:
+            return f"{text}."
+        remedy = "" if account.name == "--max-cost" else " An owner can raise it with /budget."
+        return f"{text}, but even all of it is too little for that call.{remedy}"
+
+    def cut_short(self, balance: Balance) -> None:
+        account = balance.account
+        self._unwarned.pop(account.key, None)
+        self._cuts[account.key] = (
+            f"The {account.name} budget of {show_nanos(balance.limit or 0)} for "
+            f"{account.covers} left no room for a longer answer. "
+            f"It resets {self._resets(balance)}."
+        )
+
+    def settled(self, balance: Balance, change: int) -> None:
+        """Note a budget that may need its warning. One under half way there is not read again."""
+        charged = self.job.sums.get(CHARGED.key(balance.account.key), balance.spent)
+        near = balance.limit and _is_near(2 * (charged + max(change, 0)), balance.limit)
+        if near and balance.warned != balance.limit:
+            self._unwarned[balance.account.key] = balance, change
+
+    async def take(self) -> list[str]:
+        """Return the notices to end a turn with. Only one turn gets the warning about a limit."""
+        notices, unwarned = list(self._cuts.values()), list(self._unwarned.values())
+        if not unwarned:
+            return notices
+        # Sums that count reservations rule most turns out, at the price of a read and no commit.
+        balances = await self.accounts.balances([balance.account for balance, _ in unwarned])
+        for (before, change), now in zip(unwarned, balances, strict=True):
+            limit = before.limit or 0
+            if _is_near(now.spent + max(now.held + change, 0), limit):
+                notices += await self._warn(now, limit)
+        return notices
+
+    async def _warn(self, balance: Balance, limit: int) -> list[str]:
+        await self.job.commit()
+        account = balance.account
+        spent = max(self.job.sums.get(SPENT.key(account.key), 0), balance.spent)
+        if balance.warned == limit or not _is_near(spent, limit):
+            return []
+        try:
+            await self.job.commit(*balance.mark_warned(limit))
+        except Conflict:
+            return []
+        return [
+            f"The {account.name} budget has reached {WARN_PERCENT}%: {show_nanos(spent)} of "
+            f"{show_nanos(limit)} is spent for {account.covers}."
+        ]
+
+    def _resets(self, balance: Balance) -> str:
+        return _RESETS.get(balance.account.name, f"at midnight ({self.timezone})")
+
+
+def _is_near(amount: int, limit: int) -> bool:
+    return amount * 100 >= limit * WARN_PERCENT
+
+
+def no_price(model: str) -> str:
+    return (
+        f"{model} has no known price, so a budget cannot cover it. "
+        f'Set `price = {{ input = …, output = … }}` under `[models."{model}"]` in the config.'
+    )
+
+
+def reports_cost(tables: Tables, model: ModelInfo) -> bool:
+    """Say whether the model's provider is a gateway that says what each call cost."""
+    provider = model.name.partition("/")[0]
+    gateways = (name.lower() for name, p in tables.providers.items() if p.reports_cost)
+    return provider in ("llmgateway", "openrouter", *gateways)

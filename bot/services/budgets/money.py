@@ -1,4 +1,4 @@
-"""Money is stored in whole nanodollars, and handled as `Decimal` everywhere else."""
+"""Converts, shows and reads money: whole nanodollars in the store, and `Decimal` elsewhere."""
 
 import math
 import re
@@ -23,7 +23,7 @@ def to_dollars(nanos: int) -> Decimal:
 
 
 def show(dollars: Decimal | None) -> str:
-    """Cents, or as many digits as keep a small amount from reading as zero."""
+    """Show cents, or as many digits as keep a small amount from reading as zero."""
     if dollars is None:
         return "unknown"
     places = 2 if dollars >= 1 or not dollars else max(4, 1 - dollars.adjusted())
@@ -36,7 +36,7 @@ def show_nanos(nanos: int) -> str:
 
 
 def read_dollars(typed: str) -> Decimal:
-    """A comma is refused, since 1,500 means two different things."""
+    """Read a typed amount. A comma is refused, since 1,500 means two different things."""
     number = re.fullmatch(r"\$?([0-9]{1,7}(?:\.[0-9]{1,9})?|\.[0-9]{1,9})\$?", typed.strip())
     if not number or Decimal(number[1]) > MAX_DOLLARS:
         raise BadCommand(

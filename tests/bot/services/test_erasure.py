@@ -13,11 +13,9 @@ from trunkline.agents.log import entries as e
 from trunkline.bot.app.assembly import load_config
 from trunkline.bot.engine.posts import Post, reply
 from trunkline.bot.engine.work import Message, Origin, Work
-from trunkline.bot.operations.operator import operator
 from trunkline.bot.services.audit import audit_trail, audited
-from trunkline.bot.services.erasure import delete_old_sessions, forget
-from trunkline.bot.services.sessions import SUMMARIES, SUMMARY, Summary
-from trunkline.bot.services.sweep import Phrases
+from trunkline.bot.services.erasure.sweep import Phrases
+from trunkline.bot.services.sessions import SUMMARIES, Summary
 from trunkline.bot.store.copy import rows
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.writes import Append, Enqueue, Item, Put
@@ -102,7 +100,7 @@ def test_a_name_is_found_as_a_whole_word(name, text, left):
     assert phrases.remove(text) == left
 
 
-async def test_what_others_turns_repeated_goes_too(rig, db, telegram, model):
+async def test_what_others_turns_repeated_goes_too(rig, db, telegram, model, forget):
     team, bob, chat, other = telegram, telegram.owner, telegram.channel, telegram.other_channel
     ann = team.server.person("Quincy Zoë")
     rig.write("ops.py", PLUGIN)
@@ -130,7 +128,7 @@ async def test_what_others_turns_repeated_goes_too(rig, db, telegram, model):
     for kind in ("notes/", "schedules/", "title/", "waiting/", "settled/", "output-", "@1/1"):
         assert kind in kinds
 
-    assert (await forget(db, team.id(ann), operator())).busy == []
+    assert (await forget(team.id(ann))).busy == []
     await until(lambda: not card.buttons)
     await settled(db)
     assert await holding(db, "plum", "quincy", "erasing/") == []
@@ -144,7 +142,7 @@ async def test_what_others_turns_repeated_goes_too(rig, db, telegram, model):
 
 
 async def test_a_second_run_finds_what_a_running_turn_wrote_after_the_first(
-    rig, db, telegram, model
+    rig, db, telegram, model, forget
 ):
     team, chat, ann = telegram, telegram.channel, telegram.id(telegram.member)
     await rig.start()
@@ -153,18 +151,18 @@ async def test_a_second_run_finds_what_a_running_turn_wrote_after_the_first(
     await team.ask(team.colleague, chat, "what did she say?", "Well")
     await team.tell(team.colleague, chat, f"was it {WORDS}?")
     await team.ask(team.owner, chat, "/status", "Queued: 1")
-    assert (await forget(db, ann, operator())).busy == [f"telegram:{chat.channel}"]
+    assert (await forget(ann)).busy == [f"telegram:{chat.channel}"]
     assert await holding(db, "plum") == []
 
     hold.set()
     await settled(db)
     assert [request.last[-16:] for request in model.requests[2:]] == ["was it [erased]?"]
     assert await holding(db, "plum")
-    assert (await forget(db, ann, operator())).busy == []
+    assert (await forget(ann)).busy == []
     assert await holding(db, "plum") == []
 
 
-async def test_replies_and_audit_rows_of_others_are_swept_and_keep_their_lifetimes(db):
+async def test_replies_and_audit_rows_of_others_are_swept_and_keep_their_lifetimes(db, forget):
     bob = Origin(conversation="slack:C2", person="slack:U2", key="k", place=Place(channel="C2"))
     [unsent] = reply(bob, "k", Post(text=escape(WORDS), file=("a.txt", WORDS)))
     kept = [Put(f"{kind}/1", unsent.item.body, 3600) for kind in ("undelivered", "contested")]
@@ -172,7 +170,7 @@ async def test_replies_and_audit_rows_of_others_are_swept_and_keep_their_lifetim
     await db.commit(
         [said(WORDS), typed, unsent, *kept, audited(bob, "refuse", f"No {WORDS!r} here")]
     )
-    await forget(db, ANN, operator())
+    await forget(ANN)
     assert await holding(db, "plum") == []
     assert len(await db.queued(None)) == 1
     assert sum(bool(record.expires) for record in await db.list_records("")) == 2
@@ -183,16 +181,16 @@ async def test_replies_and_audit_rows_of_others_are_swept_and_keep_their_lifetim
     ]
 
 
-async def test_a_message_of_one_word_goes_from_arguments_that_are_not_json(db):
+async def test_a_message_of_one_word_goes_from_arguments_that_are_not_json(db, forget):
     link = "https://example.org/plum/1234"
     call = e.ToolStarted(call="2.0", tool="webfetch", arguments=link)
     await db.commit([said(link), Append("slack:C2@1", e.ENTRY.encode(call))])
-    await forget(db, ANN, operator())
+    await forget(ANN)
     assert await holding(db, "plum") == []
 
 
 @pytest.mark.parametrize("name", ["ok", "member", "message", "assistant", "text", "slack"])
-async def test_short_words_and_keywords_wreck_nothing_of_others(db, name):
+async def test_short_words_and_keywords_wreck_nothing_of_others(db, name, forget):
     bob = Origin(conversation="slack:C2", person="slack:U2", key="k", name=name)
     call = e.ToolStarted(call="2.0", tool="a_long_tools_name", arguments='{"text": "ok"}')
     await db.commit(
@@ -205,7 +203,7 @@ async def test_short_words_and_keywords_wreck_nothing_of_others(db, name):
         ]
     )
     before = await holding(db, "slack:c2", "grant/")
-    await forget(db, ANN, operator())
+    await forget(ANN)
     assert await holding(db, "slack:c2", "grant/") == before
 
 
@@ -218,7 +216,7 @@ async def test_erasure_gets_past_what_it_cannot_read_and_says_so(rig, db):
             Append("slack:C1@1", newer),
             Append("slack:C1@1", b"\xff{" + WORDS.encode()),
             said(WORDS),
-            Put(f"{SUMMARIES}slack:C1@1", b"{"),
+            Put(SUMMARIES.key("slack:C1@1"), b"{"),
             Enqueue(item),
             Put("unreadable/1", b"{}\n" + newer),
             Put("unreadable/2", b"{}\n" + json.dumps({"person": ANN, "text": "plum"}).encode()),
@@ -231,18 +229,18 @@ async def test_erasure_gets_past_what_it_cannot_read_and_says_so(rig, db):
     assert await holding(db, "plum") == []
 
 
-async def test_retention_gets_past_what_it_cannot_read_and_says_so(db, caplog):
-    old = SUMMARY.encode(Summary(updated=0))
+async def test_retention_gets_past_what_it_cannot_read_and_says_so(db, caplog, services):
+    old = SUMMARIES.encode(Summary(updated=0))
     item = Item(queue="turn", lane="b", key="k", conversation="b", body=b"{}", pool="b")
     await db.commit(
         [
-            Put(f"{SUMMARIES}a@1", b"{"),
-            *(Put(f"{SUMMARIES}{name}@1", old) for name in "bcd"),
+            Put(SUMMARIES.key("a@1"), b"{"),
+            *(Put(SUMMARIES.key(f"{name}@1"), old) for name in "bcd"),
             Enqueue(item),
             Put("result/c k", b"{}"),
             Append("d@1", b"{"),
         ]
     )
-    await delete_old_sessions(db, 1)
-    assert list(await db.scan(SUMMARIES)) == [f"{SUMMARIES}a@1", f"{SUMMARIES}b@1"]
+    await services.session_editor.delete_old(1)
+    assert list(await db.scan(SUMMARIES.prefix)) == [SUMMARIES.key("a@1"), SUMMARIES.key("b@1")]
     assert caplog.text.count("cannot be read") == 3

@@ -15,8 +15,7 @@ from trunkline.bot.engine.redaction import Redactor
 from trunkline.bot.engine.work import Message, Origin, Work
 from trunkline.bot.features.shell.history import history_file
 from trunkline.bot.operations.operator import operator
-from trunkline.bot.services.erasure import delete_old_sessions, forget
-from trunkline.bot.services.sessions import SUMMARIES, SUMMARY, TITLES, Summary
+from trunkline.bot.services.sessions import SUMMARIES, Summary
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.protocol import all_entries
 from trunkline.bot.store.writes import Append, Put
@@ -163,13 +162,15 @@ async def test_forget_leaves_a_persons_words_nowhere_and_the_rest_alone(rig, db,
     await team.ask(team.owner, chat, "/audit", f"forget: {team.id(member)}")
 
 
-async def test_forget_cancels_a_waiting_request_and_blanks_its_card(rig, db, telegram, model):
+async def test_forget_cancels_a_waiting_request_and_blanks_its_card(
+    rig, db, telegram, model, forget
+):
     team, chat = telegram, telegram.channel
     await rig.start(bot={"agent": "build"})
     model.script(Reply(calls=[Call("write", {"path": "a.txt", "content": WORDS})]))
     card = await team.ask(team.admin, chat, WORDS, "Approval")
     await settled(db)
-    await forget(db, team.id(team.admin), operator())
+    await forget(team.id(team.admin))
     await until(lambda: not card.buttons)
     await team.ask(team.owner, chat, "next", "next")
 
@@ -178,7 +179,9 @@ async def test_forget_cancels_a_waiting_request_and_blanks_its_card(rig, db, tel
     assert not any(post.buttons for post in team.server.posted)
 
 
-async def test_forget_withdraws_what_waits_and_names_what_still_runs(rig, db, telegram, model):
+async def test_forget_withdraws_what_waits_and_names_what_still_runs(
+    rig, db, telegram, model, forget
+):
     team, chat, person = telegram, telegram.channel, telegram.id(telegram.member)
     await rig.start()
     team.server.fail("send", Fault("rate_limit", retry_after=600))
@@ -191,15 +194,15 @@ async def test_forget_withdraws_what_waits_and_names_what_still_runs(rig, db, te
     )
     await team.ask(team.owner, chat, "/status", "Queued: 1")
 
-    assert f"telegram:{chat.channel}" in (await forget(db, person, operator())).busy
+    assert f"telegram:{chat.channel}" in (await forget(person)).busy
     hold.set()
     await settled(db)
-    assert (await forget(db, person, operator())).busy == []
+    assert (await forget(person)).busy == []
     assert b"plum" not in on_disk(rig)
     assert len(model.requests) == 2
 
 
-async def test_forget_leaves_no_copy_in_pages_that_have_been_rearranged(rig, db):
+async def test_forget_leaves_no_copy_in_pages_that_have_been_rearranged(rig, db, forget):
     """SQLite moves rows between pages as tables grow, and may leave their bytes behind."""
     dice, writes = random.Random(1), []
     for _ in range(3000):
@@ -209,19 +212,19 @@ async def test_forget_leaves_no_copy_in_pages_that_have_been_rearranged(rig, db)
         entry = e.Prompted(text=text, person=f"slack:{word}", agent="assistant", at=0)
         writes += [
             Append(session, e.ENTRY.encode(entry)),
-            Put(SUMMARIES + session, SUMMARY.encode(Summary(life="", updated=0))),
-            Put(TITLES + session, text[:60].encode()),
+            Put(SUMMARIES.key(session), SUMMARIES.encode(Summary(life="", updated=0))),
+            Put(f"title/{session}", text[:60].encode()),
         ]
     await db.commit(writes)
-    await forget(db, "slack:plum", operator())
+    await forget("slack:plum")
     assert (b"pear" in on_disk(rig), on_disk(rig).count(b"plum plum")) == (True, 0)
 
 
-async def test_retention_spares_what_a_script_has_just_queued_beside_an_old_session(db):
+async def test_retention_spares_what_a_script_has_just_queued_beside_an_old_session(db, services):
     origin = Origin(conversation="nightly", person="terminal:owner", key="1", pool="nightly")
-    old = Put(f"{SUMMARIES}nightly@1", SUMMARY.encode(Summary(updated=0)))
+    old = Put(SUMMARIES.key("nightly@1"), SUMMARIES.encode(Summary(updated=0)))
     await db.commit([old, Work(origin, Message(text="go")).enqueue("turn", "nightly", "1")])
-    await delete_old_sessions(db, 1)
+    await services.session_editor.delete_old(1)
     assert len(await db.queued("nightly")) == 1
 
 
@@ -235,7 +238,7 @@ async def test_retention_removes_a_deleted_sessions_shell_history(rig, db, slack
     config, ages = load_config(rig.configure()), {"old@1": 0, "fresh@1": time.time()}
     old, fresh = (rig.write(history_file(config, id), "+ls") for id in ages)
     await db.commit(
-        [Put(SUMMARIES + id, SUMMARY.encode(Summary(updated=at))) for id, at in ages.items()]
+        [Put(SUMMARIES.key(id), SUMMARIES.encode(Summary(updated=at))) for id, at in ages.items()]
     )
     await rig.start(store={"retention_days": 1})
     await until(lambda: not old.exists())

@@ -63,7 +63,7 @@ async def test_a_bot_carries_on_from_a_committed_store(rig, slack, model, ops_bo
     async with open_store(old_store) as store:
         sessions = {
             id: [ENTRY.decode(entry) async for entry in all_entries(store, id)]
-            async for id, _ in all_records(store, SUMMARIES)
+            async for id, _ in all_records(store, SUMMARIES.prefix)
         }
     (subagent,) = [entries for id, entries in sessions.items() if "/" in id]
     assert len(sessions) == 5

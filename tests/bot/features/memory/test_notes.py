@@ -6,8 +6,8 @@ import socket
 
 import httpx
 
+from trunkline.bot.app.assembly import build_bot, load_config
 from trunkline.bot.operations.operator import operator
-from trunkline.bot.services.erasure import forget
 from trunkline.bot.store.open import open_store
 from trunkline.bot.testing import Call, Reply
 
@@ -131,7 +131,8 @@ async def test_forget_reaches_notes_and_what_others_turns_were_shown(rig, slack,
 
     file = rig.folder / "data/trunkline.db"
     async with open_store(f"sqlite:///{file}") as db:
-        assert (await forget(db, team.id(member), operator())).notes == 1
+        services, _ = build_bot(load_config(rig.configure()), store=db)
+        assert (await services.eraser.erase(team.id(member), operator())).removed["notes"] == 1
     assert b"plum" not in file.read_bytes()
     await rig.start()
     history = await heard(team, model, other, chat)

@@ -9,8 +9,8 @@ import pytest
 
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot import Bot
+from trunkline.bot.app.assembly import build_bot, load_config
 from trunkline.bot.operations.operator import operator
-from trunkline.bot.services.erasure import forget
 from trunkline.bot.testing import Call, Failure, Fault, Reply, until
 
 DAY = 86400
@@ -239,7 +239,8 @@ async def test_forget_removes_a_persons_schedules_and_timers(rig, telegram, time
     await rig.start()
     id = await add(team, team.member, team.channel)
     kept = await add(team, team.colleague, team.channel, "pears")
-    assert (await forget(timers.store, team.id(team.member), operator())).schedules == 1
+    services, _ = build_bot(load_config(rig.configure()), store=timers.store)
+    assert (await services.eraser.erase(team.id(team.member), operator())).removed["schedules"] == 1
     assert [each.id for each in await timers.schedules()] == [kept]
     assert await timers.store.queued(f"schedule:{id}") == []
 

@@ -46,7 +46,7 @@ class Lasting:
 
 
 def lasting(record):
-    if record.key.startswith(WAITING):
+    if record.key.startswith(WAITING.prefix):
         request = REQUEST.decode(record.value)
         request = replace(request, expires=time.time() + FIFTY_YEARS)
         record = replace(record, value=REQUEST.encode(request))

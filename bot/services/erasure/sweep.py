@@ -1,4 +1,4 @@
-"""Finding a person's messages and names in any stored value, and taking them out. Pure.
+"""Finds a person's messages and names in any stored value, and takes them out.
 
 Only letters, digits and emoji are compared, so no escaping, markup or line break hides a match.
 """
@@ -39,30 +39,30 @@ _LETTERS = re.compile(rf"[^\W_]+|[{_EMOJI}]")
 _WORD = re.compile(rf"(?=\w)[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]{_FILL}*)+")
 _JSON_KEY = re.compile(r'"\w+"\s*:')
 _ARGUMENTS = re.compile(r"(?<= ).+(?= \()", re.DOTALL)
-"""Of `/command arguments (outcome)`, in the audit trail."""
+"""Matches the middle of `/command arguments (outcome)`, in the audit trail."""
 
 Span = tuple[int, int]
 
 
 @dataclass(slots=True)
 class Phrases:
-    """What to look for. It holds only digests, so it can be stored until an erasure is finished."""
+    """Holds what to look for, as digests only, so that it can be stored during an erasure."""
 
     digests: set[str] = field(default_factory=set)
     lengths: dict[int, set[int]] = field(default_factory=dict)
-    """Of the messages, by a short checksum of their first letters."""
+    """The lengths of the messages, by a short checksum of their first letters."""
     name_lengths: set[int] = field(default_factory=set)
-    """In words."""
+    """The lengths of the names, in words."""
 
     def add_message(self, text: str) -> None:
-        """If it holds what looks like an escape, a copy may read either way."""
+        """Look for a message, both as it is and with whatever looks like an escape decoded."""
         for letters in {_letters(text), _letters(_unescaped(text))}:
             if len(text) >= SHORTEST_QUOTE and len(letters) >= _HEAD:
                 self.lengths.setdefault(_checksum(letters[:_HEAD]), set()).add(len(letters))
                 self.digests.add(_digest(letters))
 
     def add_name(self, name: str, person: str) -> None:
-        """One that is too short to look for is still found beside the person's ID."""
+        """Look for a name. One that is too short counts only beside the person's ID."""
         words = _words(_unescaped(name))
         if len(words) < 2 and len("".join(words)) < SHORTEST_NAME:
             words = _words(f"{name} {person}") if words else []
@@ -71,7 +71,7 @@ class Phrases:
             self.digests.add(_name_digest(words))
 
     def in_json(self, text: str) -> bool:
-        """Whether any is in a JSON text. A key that is spelt like a name does not count."""
+        """Say whether any is in a JSON text. A key that is spelt like a name does not count."""
         values = _unescaped(_JSON_KEY.sub("", text))
         return any(self._names(values)) or any(self._messages(_unescaped(text)))
 
@@ -107,7 +107,7 @@ class Phrases:
 
 
 def _unescaped(text: str) -> str:
-    """Each escape becomes its character and then filling, so that positions stay as they are."""
+    """Replace each escape by its character and then filling, so that positions do not move."""
 
     def decode(match: re.Match[str]) -> str:
         escape = match[0]
@@ -146,7 +146,7 @@ def _name_digest(words: list[str]) -> str:
 
 
 def parsed(stored: bytes) -> JsonValue:
-    """A stored value as JSON if it is a list or an object, and otherwise as text."""
+    """Read a stored value as JSON if it is a list or an object, and otherwise as text."""
     text = stored.decode(errors="replace")
     try:
         value: JsonValue = json.loads(text) if text.startswith(("{", "[")) else text
@@ -163,7 +163,7 @@ class Sweep:
     phrases: Phrases
 
     def stored(self, stored: bytes, key: str = "") -> bytes:
-        """The same bytes if they hold nothing of the person's."""
+        """Sweep a value as if it lay under `key`. With nothing to take out, its bytes stay."""
         before = parsed(stored)
         if (after := self._value(before, key)) == before:
             return stored
