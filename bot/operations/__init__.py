@@ -1,1 +1,1 @@
-"""What an operator can ask of sessions. It prints nothing, so any front end can call it."""
+"""Does what an operator asks, for any front end: reads, changes and writes to sessions."""

@@ -40,7 +40,7 @@ _EVERY_TURN = sys.maxsize
 
 
 class SessionControl:
-    """Each change goes into the audit trail under the name of `who`."""
+    """Makes each change in one commit with an audit row that names `who`."""
 
     def __init__(self, services: Services) -> None:
         self._store = services.store

@@ -1,10 +1,9 @@
-"""The conditions of `session list`, such as `status = idle`. Pure."""
+"""Reads the conditions that filter a list of sessions, such as `status = idle`."""
 
 import fnmatch
 import operator
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import date, datetime, tzinfo
 from decimal import Decimal
 from typing import Any, get_args
@@ -34,26 +33,16 @@ _QUOTES = ('""', "''", "\u201c\u201d", "\u2018\u2019")
 _AS_GLOB = str.maketrans({"%": "*", "_": "?", "?": "[?]", "[": "[[]"})
 
 
-@dataclass(frozen=True, slots=True)
-class Filter:
-    """Call it with a row to learn whether the row passes."""
-
-    field: str
-    test: Callable[[Any], bool]
-
-    def __call__(self, row: object) -> bool:
-        return self.test(getattr(row, self.field))
-
-
-def read_filter(typed: str, zone: tzinfo) -> Filter:
-    """`zone` is that of a time that names none."""
+def read_filter(typed: str, zone: tzinfo) -> Callable[[object], bool]:
+    """Read a condition as a test of a session's row. A time that names no zone is in `zone`."""
     if len(typed) > MAX_FILTER:
         raise BadCommand(f"A filter may have {MAX_FILTER:,} characters.")
     try:
         field, sign, value = _split(typed.strip().casefold())
-        return Filter(field, _test(field, sign, value, zone))
+        test = _test(field, sign, value, zone)
     except BadCommand as error:
         raise BadCommand(f"The filter {typed!r} cannot be used. {error}") from None
+    return lambda row: test(getattr(row, field))
 
 
 def _split(text: str) -> tuple[str, str, str]:
@@ -108,7 +97,7 @@ def _number_test(compare: Callable[[Any, Any], bool], value: str) -> Callable[[A
 def _time_test(
     compare: Callable[[Any, Any], bool], value: str, zone: tzinfo
 ) -> Callable[[Any], bool]:
-    """A date stands for its whole day."""
+    """Compare with a time, or with a date, which stands for its whole day."""
     try:
         if len(value) <= len("2026-12-01"):
             day = datetime.now(zone).date() if value == "today" else date.fromisoformat(value)

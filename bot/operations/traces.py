@@ -64,7 +64,7 @@ class Span:
 
 
 class TraceReader:
-    """With `content`, spans also carry what was said, and tools' arguments and results."""
+    """Reads spans. With `content`, they carry what was said, and tools' arguments and results."""
 
     def __init__(self, services: Services) -> None:
         self._logs = services.store
