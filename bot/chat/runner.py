@@ -37,10 +37,10 @@ from trunkline.bot.services.audit import audited
 from trunkline.bot.services.commands import CommandCall, outcome_of
 from trunkline.bot.services.events import InSession, TurnTaken
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.session_editor import NOT_UNDONE, delete, nth_last_message, revert
-from trunkline.bot.services.sessions import PAUSED, keep, read_log
+from trunkline.bot.services.session_editor import NOT_UNDONE, nth_last_message
+from trunkline.bot.services.sessions import PAUSED, read_log
 from trunkline.bot.store.record import KEEP, Record
-from trunkline.bot.store.writes import Append, Expect, Postpone
+from trunkline.bot.store.writes import Append, Postpone
 
 logger = logging.getLogger(__name__)
 
@@ -73,6 +73,7 @@ class Runner:
         self._access = services.access
         self._approvals = services.approvals
         self._events = services.events
+        self._sessions = services.sessions
         self._shares = Shares(services.store)
         self._share = max(services.config.tables.limits.concurrent_turns * 3 // 4, 1)
         self._commands, repairs = _Commands(services), _Repairs(services)
@@ -192,7 +193,9 @@ class Runner:
         private = isinstance(payload, CommandLine) and payload.private
         post = replace(plain(str(error)[:1500]), private=private)
         result = Result(status="failed", reason=str(error))
-        job.add(*keep(origin, getattr(payload, "session", None) or "", result))
+        job.add(
+            *self._sessions.store_result(origin, getattr(payload, "session", None) or "", result)
+        )
         aside = isinstance(payload, CommandLine | Refusal)  # a turn's replaces its preview
         await job.finish(*reply(origin, job.lease.item.key, post, aside=aside))
         self._events.emit(InSession(origin.conversation, result))
@@ -214,11 +217,11 @@ class Runner:
 
 
 async def _postpone_if_paused(job: Job, origin: Origin) -> bool:
-    paused = PAUSED + origin.conversation
-    if await job.get([paused]):
+    paused = await PAUSED.read(job, origin.conversation)
+    if paused.value is not None:
         with suppress(Conflict):  # it has just been resumed
             postpone = Postpone(LOOK_AGAIN_SECONDS, attempted=False)
-            await job.end_unless_stopped(Expect(paused, b""), postpone)
+            await job.end_unless_stopped(paused.unchanged(), postpone)
     return job.ended
 
 
@@ -255,7 +258,7 @@ class _Commands:
         post = replace(post, private=line.private)
         if post.text:  # with none, it has only moved to a lane of its own
             job.add(*self.audit(origin, line, "done"))
-        job.add(*keep(origin, f"{origin.conversation}@{session}", result))
+        job.add(*self._sessions.store_result(origin, call.position.key("session") or "", result))
         await job.finish(
             *(reply(origin, job.lease.item.key, post, aside=True) if post.text else ())
         )
@@ -273,7 +276,8 @@ class _Repairs:
     """Reverts and deletes sessions for an operator, in their conversation's own lane."""
 
     def __init__(self, services: Services) -> None:
-        self._parts = services  # transitional
+        self._editor = services.session_editor
+        self._sessions = services.sessions
         self._store = services.store
 
     async def revert(self, job: Job, origin: Origin, wanted: Revert) -> None:
@@ -281,7 +285,7 @@ class _Repairs:
         entries = await read_log(self._store, session)
         if to is None:
             to = nth_last_message(entries, wanted.invocations)[0] - 1
-        await revert(self._parts, job, origin, session, entries, to)
+        await self._editor.revert(job, origin, session, entries, to)
         await self._finish(job, origin, f"{session} is back at entry {to}. {NOT_UNDONE}")
 
     async def delete(self, job: Job, origin: Origin, wanted: Delete) -> None:
@@ -289,9 +293,11 @@ class _Repairs:
         lanes = (each.item.lane for each in await self._store.queued(origin.conversation))
         if any(f"{session}/" in f"{lane}/" and lane != job.lease.item.lane for lane in lanes):
             return await job.postpone(0.1, attempted=False)  # its tasks have been told to stop
-        children = await delete(self._parts, job, origin, session) - 1
+        children = await self._editor.delete(job, origin, session) - 1
         with_them = f" and its {children} child sessions" if children else ""
         await self._finish(job, origin, f"Deleted {session}{with_them}.")
 
     async def _finish(self, job: Job, origin: Origin, text: str) -> None:
-        await job.finish(*keep(origin, "", Result(status="completed", text=text)))
+        await job.finish(
+            *self._sessions.store_result(origin, "", Result(status="completed", text=text))
+        )

@@ -10,11 +10,11 @@ from trunkline.bindings.errors import Unavailable
 from trunkline.bot.engine.job import STOP
 from trunkline.bot.engine.work import Origin, Work
 from trunkline.bot.errors import BadCommand, Refused
-from trunkline.bot.services.access import GRANTS, WITH_ARTICLE, Grant, program_roles, stand_in
+from trunkline.bot.services.access import GRANTS, WITH_ARTICLE, Grant
 from trunkline.bot.services.audit import audit_trail, audited
 from trunkline.bot.services.commands import Command, CommandCall
 from trunkline.bot.services.services import Services
-from trunkline.bot.store.writes import Drop, Expect, Put, Signal
+from trunkline.bot.store.writes import Signal
 
 _USAGE = "Use /access grant @person member|admin, /access revoke @person or /access block @person."
 _AUDIT_ROWS = 100
@@ -25,19 +25,20 @@ class People:
     """Works out whom a command names."""
 
     def __init__(self, services: Services) -> None:
-        self._config = services.config
+        self._access = services.access
+        self._adapters = services.config.adapters
         self._platforms = services.platforms
 
     def find(self, origin: Origin, typed: str) -> str | None:
         """Read a mention, a person's ID or a program's."""
-        programs = {name.lower(): name for name in program_roles(self._config.tables)}
+        programs = {name.lower(): name for name in self._access.programs}
         if typed.lower() in programs:
             return programs[typed.lower()]
         here = self._platforms.get(origin.adapter)
         if here and (user := here.adapter.mentioned_user(typed)):
             return person_id(origin.adapter, user)
         adapter, _, user = typed.partition(":")
-        adapters = self._config.adapters
+        adapters = self._adapters
         known = adapter.lower() in (*self._platforms, *adapters)
         return parse_person(typed, adapters) if known and user and " " not in user else None
 
@@ -107,16 +108,16 @@ class AccessCommands:
             )
         adapter = person.partition(":")[0]
         await access.require_owner_of(call.origin, adapter, f"change the access of {person}")
-        if person in program_roles(self._config.tables):
-            kind, _, name = person.partition(":")
-            table = f"[{kind}s.{name}]" if name else "[http]"
+        if program := access.programs.get(person):
+            table = f"[{program.table}]"
             raise BadCommand(
                 f"{person} has the role that {table} gives it in the config, and that cannot be "
                 f"changed from chat. To stop it spending at once, use /budget {person} 0."
             )
         if await access.is_owner(person):
             raise Refused(f"{person} is an owner, and that cannot be changed from chat.")
-        before = await access.grant(person)
+        stored = await GRANTS.read(self._store, person)
+        before = stored.value
         if grant is None and before is None:
             raise BadCommand(
                 f"{person} has no grant to revoke. If the config or the workspace lets them in, "
@@ -126,8 +127,7 @@ class AccessCommands:
         loses_grant = grant != "admin" and before not in (None, "blocked", grant)
         call.job.add(
             *(await self._stop_turns_of(person) if loses_grant or grant == "blocked" else ()),
-            Expect(GRANTS + person, before.encode() if before else None),
-            Put(GRANTS + person, grant.encode()) if grant else Drop(GRANTS + person),
+            *(stored.put(grant) if grant else stored.drop()),
             audited(call.origin, "access", person, before, grant),
         )
         return await call.signed(f"{person} {outcome}")
@@ -136,13 +136,13 @@ class AccessCommands:
         """Say which role will be in force. A grant only adds to the config's and the platform's."""
         if grant == "blocked":
             return "is now blocked."
-        there = stand_in(person, beside=call.origin)
-        platform, found = self._platforms.get(there.adapter), None
+        adapter = person.partition(":")[0]
+        platform, found = self._platforms.get(adapter), None
         with suppress(Unavailable):  # the change must not wait for the platform
-            found = await call.access.role_under(grant, there) if platform else None
+            found = await call.access.role_with_grant(person, grant, beside=call.origin)
         if not (platform and found):
             least = f"is now at least {WITH_ARTICLE[grant]}" if grant else _UNGRANTED
-            return f"{least}. I could not ask {there.adapter} which role it gives them."
+            return f"{least}. I could not ask {adapter} which role it gives them."
         role, why = found
         if grant is None:
             standing = WITH_ARTICLE[role] if role else "not let in"
@@ -150,7 +150,7 @@ class AccessCommands:
         elif role and role != grant:
             text = (
                 f"is still {WITH_ARTICLE[role]}, as {why}. The grant is stored, but a grant cannot "
-                f"lower a role: change that on {there.adapter}, or use /access block."
+                f"lower a role: change that on {adapter}, or use /access block."
             )
         else:
             text = f"is now {WITH_ARTICLE[grant]}."

@@ -23,10 +23,9 @@ from trunkline.bot.services.session_editor import (
     NOT_UNDONE,
     nth_last_message,
     people_affected,
-    revert,
 )
-from trunkline.bot.services.sessions import PAUSED, RESTARTS, TITLES, StoredLog, read_log, status_of
-from trunkline.bot.store.writes import Add, Mark, Signal, Write
+from trunkline.bot.services.sessions import PAUSED, RESTARTS, StoredLog, read_log, status_of
+from trunkline.bot.store.writes import Mark, Signal, Write
 
 OnRetry = Callable[[str], str]
 """A feature's `on_retry`."""
@@ -80,7 +79,7 @@ class SessionCommands:
         return Said(text, usage=turn.usage) if turn else Said(text)
 
     async def _new(self, call: CommandCall) -> str:
-        await self._halt(call, Add(RESTARTS + call.origin.conversation, 1))
+        await self._halt(call, RESTARTS.add(call.origin.conversation, 1))
         return await call.signed("Started a new session.")
 
     async def _stop(self, call: CommandCall) -> str:
@@ -92,7 +91,7 @@ class SessionCommands:
         `also` is committed with the stop, and so before any message that was queued can start.
         """
         job, number = call.job, call.job.lease.number
-        conversation = str(SessionId.parse(call.session).delivery)
+        conversation = SessionId.parse(call.session).conversation
         # The stop goes first, so that no turn opens a request after they are read. It must not be
         # repeated in a later attempt, when the next person's message may be the one that runs.
         if not job.lease.mark:
@@ -127,13 +126,12 @@ class SessionCommands:
             used += f" of {self._catalog.get(now.model).info.context:,}"
         messages = f"{len(state.history)} message{'' if len(state.history) == 1 else 's'}"
         lines += [f"History: {messages}, {used} tokens", f"Queued: {waiting}"]
-        lines += [
-            f"Title: {t.decode()}" for t in (await self._store.get([TITLES + session])).values()
-        ]
+        labels = await self._sessions.labels_of(session)
+        lines += [f"{label.capitalize()}: {text}" for label, text in labels.items()]
         lines += [f"Waiting for a decision: {ask.tool} ({ask.id})" for ask in state.asks]
         if state.background:
             lines.append(f"Background tasks: {len(state.background)}")
-        paused = await self._store.get([PAUSED + call.origin.conversation])
+        paused = await PAUSED.get(self._store, call.origin.conversation) is not None
         status = "interrupted by an operator" if paused else status_of(state)
         return "\n".join([f"Session: {session}, {status}", *lines])
 
@@ -145,7 +143,7 @@ def _is_lane_of(conversation: str, lane: str) -> bool:
 
 class UndoCommands:
     def __init__(self, services: Services, on_retry: Sequence[OnRetry]) -> None:
-        self._parts = services  # transitional
+        self._editor = services.session_editor
         self._store = services.store
         self._on_retry = on_retry
         self.commands = (
@@ -185,5 +183,5 @@ class UndoCommands:
         elif people_affected(entries, index - 1) - {call.origin.person}:
             loss = "someone else's work would be taken back or cancelled with it"
             await call.access.require(call.origin, "admin", f"{deed} this turn, as {loss}")
-        await revert(self._parts, call.job, call.origin, call.session, entries, index - 1)
+        await self._editor.revert(call.job, call.origin, call.session, entries, index - 1)
         return message

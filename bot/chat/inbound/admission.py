@@ -77,7 +77,7 @@ class Admission:
         if session.path:
             raise BadCommand(f"{session} is a subagent's session. Write to its parent.")
         line = self._commands.read(text.strip())
-        if line and session.number != await self._sessions.current(str(session.delivery)):
+        if line and session.number != await self._sessions.current(session.conversation):
             raise BadCommand(
                 f"Commands go to a conversation's current session, and {session} is over."
             )
@@ -275,13 +275,3 @@ def _refusal(origin: Origin, text: str) -> Enqueue:
 def skip_line(work: Work) -> Enqueue:
     """A place that waits for no turn."""
     return work.enqueue("control", control_lane(work.origin), work.origin.key)
-
-
-def count_arrival(work: Work, per_minute: int, sent_at: float | None = None) -> Add:
-    """The write that fails once the sender is past `per_minute`, unless that is 0."""
-    # Commands have their own count, so that /stop still works for someone who wrote too much.
-    kind = "messages" if isinstance(work.payload, Message) else "commands"
-    key = f"rate/{kind}/{work.origin.person}"
-    if sent_at and sent_at < time.time() - 60:
-        key += f"/{sent_at // 60:.0f}"  # a backlog arrives faster than it was written
-    return Add(key, 1, per_minute or None, ttl=60)

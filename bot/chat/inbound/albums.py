@@ -9,9 +9,9 @@ from dataclasses import replace
 from trunkline.agents.log.codec import Codec
 from trunkline.bot.chat.turns.quoting import quote_forwards
 from trunkline.bot.engine.work import WEEK, Message, Origin
-from trunkline.bot.store.protocol import Lookup, Records, all_records
+from trunkline.bot.store.protocol import Lookup, Records
 from trunkline.bot.store.record import Erase, Record, Stored
-from trunkline.bot.store.writes import Drop, Put, Write
+from trunkline.bot.store.writes import Put, Write
 
 GATHER_SECONDS = 1.0
 """How long a part waits for the others. One that comes later still is a turn of its own."""
@@ -63,11 +63,6 @@ async def join_album(
         context=quote_forwards(quotes) if len(quotes) > 1 else "",
     )
     return whole, [_PARTS.put(name, _TAKEN, WEEK) for name in parts]
-
-
-async def drop_parts(records: Records, person: str) -> list[Drop]:  # transitional
-    prefix = _PARTS.key(f"{person}/")
-    return [Drop(prefix + key) async for key, stored in all_records(records, prefix) if stored]
 
 
 def _album(origin: Origin, part: Message) -> str:

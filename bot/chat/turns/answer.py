@@ -193,9 +193,7 @@ class Drafts:
         followed = {each.name async for each in FOLLOWERS.scan(self._store)}
         if not followed:
             return
-        turns = [
-            t for id, t in self._turns.items() if str(SessionId.parse(id).delivery) in followed
-        ]
+        turns = [t for id, t in self._turns.items() if SessionId.parse(id).conversation in followed]
         for turn in turns:
             turns += turn.children
         writes = [

@@ -18,11 +18,10 @@ from trunkline.bot.chat.inbound.threads import rewind_cursor
 from trunkline.bot.chat.turns.quoting import Quotations, read_quotations
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.platforms import Platform
-from trunkline.bot.engine.work import WEEK, Message, Origin
+from trunkline.bot.engine.work import Message, Origin
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions import LAST_TURNS
-from trunkline.bot.store.writes import Put
 
 MAX_BYTES = 20 * 2**20
 MAX_FILES = 10
@@ -91,7 +90,7 @@ class Prompts:
             turn.record(Warned(text=warning))
         if quoted.unread:
             job.add(*rewind_cursor(origin, message))
-        job.add(Put(LAST_TURNS + session, origin.key.encode(), WEEK))
+        job.add(LAST_TURNS.put(session, origin.key))
         return next(filter(None, names), "")
 
 

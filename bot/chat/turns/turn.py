@@ -36,7 +36,7 @@ from trunkline.bot.services.audit import audited
 from trunkline.bot.services.events import InSession, LogStored
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.session_editor import awaited_subagents, cancel_subagent
-from trunkline.bot.services.sessions import StoredLog, keep
+from trunkline.bot.services.sessions import StoredLog
 from trunkline.bot.store.record import KEEP, Record
 from trunkline.bot.store.writes import Enqueue, Finish, Mark
 
@@ -132,7 +132,9 @@ class Turns:
         """Log the answer's files, if it has any. The decision that it has queued does the rest."""
         if not message.attachments:
             done = Result(status="completed")
-            return await opening.job.finish(*keep(opening.origin, opening.log.id, done))
+            return await opening.job.finish(
+                *self._sessions.store_result(opening.origin, opening.log.id, done)
+            )
         opening.ending = ("suspended", "")
         await self._path.run(opening)
 
@@ -171,9 +173,8 @@ class Turns:
     async def _open(self, job: Job, origin: Origin, session: str | None) -> _Opening:
         """Read a session's log: by default, that of the conversation's current session."""
         if not session:
-            session = str(
-                SessionId(origin.delivery, await self._sessions.current(origin.conversation))
-            )
+            number = await self._sessions.current(origin.conversation)
+            session = str(SessionId(origin.delivery, number))
         logs.session.set(session)
         log = StoredLog(session, self._sessions, job)
         return _Opening(job, origin, log, await Journal.open(log), begun=bool(job.lease.mark))
@@ -220,6 +221,7 @@ class _CommonPath:
         self._approvals = services.approvals
         self._events = services.events
         self._platforms = services.platforms
+        self._sessions = services.sessions
         self._store = services.store
         self._longest_wait = min(OUTAGE_SECONDS, services.config.tables.limits.turn_seconds)
         self._hosts = hosts
@@ -301,7 +303,8 @@ class _CommonPath:
         if task:
             job.add(*_wake_parent(origin, task, state))
         else:
-            job.add(*reply(origin, job.lease.item.key, post), *keep(origin, session, result))
+            job.add(*reply(origin, job.lease.item.key, post))
+            job.add(*self._sessions.store_result(origin, session, result))
         # A card must not follow a stop. The item is then served again, and ends as stopped.
         await (job.end_unless_stopped(*cards, Finish()) if cards else job.finish())
 
@@ -355,6 +358,6 @@ def _wake_parent(origin: Origin, task: Task, state: State) -> list[Enqueue]:
         status=state.ended.status,
         text=report(state)[:30_000],
     )
-    wake = Wake(session=str(replace(child, path=())), result=result)
+    wake = Wake(session=str(child.root), result=result)
     work = Work(replace(origin, wakes=origin.wakes + 1), wake)
     return [work.enqueue("turn", origin.conversation, f"wake/{task.session}")]
