@@ -61,7 +61,7 @@ class BindingReport:
 
     async def _check_name(self, name: str) -> None:
         """Refuse a plain name that is not in use, since any mistyped word would be one."""
-        prefixes = (f"{SUMMARIES}{name}@", f"{BINDINGS}{name} ", f"{BINDINGS}{name}@")
+        prefixes = (SUMMARIES.key(f"{name}@"), BINDINGS.key(f"{name} "), BINDINGS.key(f"{name}@"))
         if any([await self._store.scan(prefix, limit=1) for prefix in prefixes]):
             return
         if any(slot.startswith(f"{name} ") for slot in self._bindings.configured):

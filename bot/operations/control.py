@@ -23,16 +23,13 @@ from trunkline.bot.services.services import Services
 from trunkline.bot.services.session_editor import nth_last_message
 from trunkline.bot.services.sessions import (
     PAUSED,
-    SETUP,
     SETUPS,
     SUMMARIES,
-    SUMMARY,
     Setup,
     Summary,
-    keep,
     read_log,
 )
-from trunkline.bot.store.writes import Append, Drop, Expect, Hasten, Put, Signal, Withdraw, Write
+from trunkline.bot.store.writes import Append, Hasten, Signal, Withdraw, Write
 
 SETTINGS = (*KINDS, "thinking")
 
@@ -52,11 +49,7 @@ class SessionControl:
         self._submitter = Submitter(services)
 
     async def create(
-        self,
-        who: Origin,
-        session: SessionId,
-        settings: Mapping[str, str],
-        env: Mapping[str, str],
+        self, who: Origin, session: SessionId, settings: Mapping[str, str], env: Mapping[str, str]
     ) -> None:
         """Create a session with all of these settings and variables, or fail and set none."""
         id, position = str(session), _position(session)
@@ -82,10 +75,7 @@ class SessionControl:
         summary = Summary(agent=now.agent, revision=revision, model=now.model)
         setup = Setup(env=dict(env), thinking=cast("Thinking | None", thinking))
         first = Append(id, ENTRY.encode(Created()), 1)
-        writes += [
-            Put(SUMMARIES + id, SUMMARY.encode(summary)),
-            Put(SETUPS + id, SETUP.encode(setup)),
-        ]
+        writes += [SUMMARIES.put(id, summary), SETUPS.put(id, setup)]
         writes.append(
             audited(who, "create", f"{id} with the variables {', '.join(env)}" if env else id)
         )
@@ -100,7 +90,7 @@ class SessionControl:
 
     async def pin(self, who: Origin, session: SessionId, revision: int | None) -> tuple[str, int]:
         """Keep a session to one revision of its agent, or with None, let it follow the newest."""
-        now, key = await self._bindings.at(_position(session), who.options), f"{SETUPS}{session}"
+        now = await self._bindings.at(_position(session), who.options)
         if now.agent not in self._agents:
             raise BadCommand(f"The agent {now.agent} no longer exists.")
         agent = self._agents[now.agent]
@@ -109,15 +99,14 @@ class SessionControl:
         setup = replace(now.setup, pin=None if revision is None else (now.agent, revision))
         before, after = (str(each.pin[1]) if each.pin else "latest" for each in (now.setup, setup))
         row = audited(who, "update", f"{session} revision of {now.agent}", before, after)
-        await self._store.commit([Put(key, SETUP.encode(setup)), row])
+        await self._store.commit([SETUPS.put(str(session), setup), row])
         return now.agent, agent.revision or 0
 
     async def interrupt(self, who: Origin, session: SessionId) -> None:
         """Pause a session once its running tool has finished. Queued and later work waits."""
         conversation = await self._current(session)
-        paused = PAUSED + conversation
         signal = Signal(conversation, once(PAUSE), _EVERY_TURN)
-        writes: list[Write] = [Expect(paused, None), Put(paused, b"")]
+        writes: list[Write] = [PAUSED.absent(conversation), PAUSED.put(conversation, b"")]
         try:
             await self._store.commit([*writes, signal, audited(who, "interrupt", str(session))])
         except Conflict:
@@ -126,9 +115,12 @@ class SessionControl:
     async def resume(self, who: Origin, session: SessionId) -> bool:
         """Let an interrupted session go on. Returns whether it had been interrupted."""
         conversation = await self._current(session)
-        paused, row = PAUSED + conversation, audited(who, "resume", str(session))
+        paused = await PAUSED.read(self._store, conversation)
+        if paused.value is None:
+            return False
+        row = audited(who, "resume", str(session))
         try:
-            await self._store.commit([Expect(paused, b""), Drop(paused), Hasten(conversation), row])
+            await self._store.commit([*paused.drop(), Hasten(conversation), row])
         except Conflict:
             return False
         return True
@@ -144,7 +136,7 @@ class SessionControl:
 
     async def cancel(self, who: Origin, session: SessionId, key: str) -> None:
         """Withdraw a queued message or command that has not started."""
-        conversation = str(session.delivery)
+        conversation = session.conversation
         waiting = await unfinished(self._store, conversation)
         found = next(((q, work) for q, work in waiting if key_of(q, work) == key), None)
         if not found:
@@ -157,16 +149,11 @@ class SessionControl:
         if not isinstance(work.payload, Message | CommandLine) and work.origin.key != item.key:
             raise BadCommand(f"{key} carries on a turn that has started. Use revert to end that.")
         cancelled = Result(status="cancelled", reason="It was cancelled before it started.")
+        withdraw = Withdraw(item.queue, item.lane, item.key, must=True)
+        result = self._sessions.store_result(work.origin, str(session), cancelled)
+        row = audited(replace(who, conversation=conversation), "cancel", f"{key} in {session}")
         try:
-            await self._store.commit(
-                [
-                    Withdraw(item.queue, item.lane, item.key, must=True),
-                    *keep(work.origin, str(session), cancelled),
-                    audited(
-                        replace(who, conversation=conversation), "cancel", f"{key} in {session}"
-                    ),
-                ]
-            )
+            await self._store.commit([withdraw, *result, row])
         except Conflict:
             raise BadCommand(f"{key} has already started, so it was not cancelled.") from None
 
@@ -198,10 +185,10 @@ class SessionControl:
 
     async def _make_way(self, session: SessionId, *, drop_queue: bool) -> list[Write]:
         """Give the writes that stop a current session, so that a revert or a delete can follow."""
-        conversation = str(session.delivery)
+        conversation = session.conversation
         if session.path or session.number != await self._sessions.current(conversation):
             return []
-        writes: list[Write] = [Signal(conversation, STOP, _EVERY_TURN), Drop(PAUSED + conversation)]
+        writes: list[Write] = [Signal(conversation, STOP, _EVERY_TURN), PAUSED.drop(conversation)]
         for queued, work in await unfinished(self._store, conversation):
             item, is_typed = queued.item, isinstance(work.payload, Message | CommandLine)
             if queued.begun or item.queue != "turn" or not is_typed:
@@ -214,12 +201,12 @@ class SessionControl:
             cancelled = Result(status="cancelled", reason="Its session was deleted.")
             writes += [
                 Withdraw(item.queue, item.lane, item.key),
-                *keep(work.origin, str(session), cancelled),
+                *self._sessions.store_result(work.origin, str(session), cancelled),
             ]
         return writes
 
     async def _current(self, session: SessionId) -> str:
-        conversation = str(session.delivery)
+        conversation = session.conversation
         if _position(session).session != await self._sessions.current(conversation):
             raise BadCommand(f"{session} is not its conversation's current session.")
         return conversation

@@ -76,7 +76,7 @@ class LiveFeed:
     async def _renew(self) -> None:
         if time.monotonic() > self._renew_at:
             self._renew_at = time.monotonic() + DRAFT_SECONDS / 2
-            conversation = str(SessionId.parse(self._session).delivery)
+            conversation = SessionId.parse(self._session).conversation
             await self._store.commit([FOLLOWERS.put(conversation, b"")])
 
     async def _poll(self) -> AsyncGenerator[tuple[str, Event], None]:

@@ -15,18 +15,16 @@ from trunkline.bot.engine.redaction import conceal, conceal_json
 from trunkline.bot.engine.work import CommandLine, Work
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.submitting import key_of
-from trunkline.bot.services.budgets.accounts import session_account
+from trunkline.bot.services.budgets.accounts import SPENT, UNPRICED, session_account
 from trunkline.bot.services.budgets.money import to_dollars
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions import (
     PAUSED,
     RESTARTS,
-    SETUP,
     SETUPS,
     SUMMARIES,
-    SUMMARY,
-    TITLES,
     SessionStatus,
+    Setup,
     Summary,
 )
 from trunkline.bot.store.protocol import Queued
@@ -34,6 +32,7 @@ from trunkline.bot.store.protocol import Queued
 _MAX_ID = 500
 _FORMS = "Write a session ID (slack:C01@2), a delivery ID (slack:C01) or a plain name (nightly)."
 _FIRST_WORDS = 80
+_PAGE = 500
 
 
 class NoSuchSession(BadCommand):
@@ -148,51 +147,58 @@ class SessionReader:
         if (name := delivery.adapter) and name not in self.adapters:
             raise BindingError(f"There is no adapter {name}. {nearest(name, self.adapters)}")
 
-    async def ids(self, prefix: str, after: str = "", limit: int = 500) -> list[str]:
+    async def ids(self, prefix: str, after: str = "", limit: int = _PAGE) -> list[str]:
         """List the first IDs that start with `prefix`, in order."""
-        keys = await self._store.scan(SUMMARIES + prefix, after and SUMMARIES + after, limit)
-        return [key.removeprefix(SUMMARIES.prefix) for key in keys]
+        return list(await self._summaries(prefix, after, limit))
 
     async def pages(
         self, filters: Sequence[Callable[[Row], bool]] = (), after: str = ""
     ) -> AsyncGenerator[list[Row]]:
         """Yield the rows that pass every filter, in the order of their IDs. No page is empty."""
-        while ids := await self.ids("", after):
-            after, rows = ids[-1], await self.rows(ids)
+        while summaries := await self._summaries("", after, _PAGE):
+            rows = await self._rows(summaries)
+            after = rows[-1].id
             if passed := [row for row in rows if all(passes(row) for passes in filters)]:
                 yield passed
 
     async def rows(self, ids: Sequence[str]) -> list[Row]:
         """Describe those of these sessions that exist, in the same order."""
-        found = await self._read(ids)
-        return [self._row(id, found) for id in ids if SUMMARIES + id in found]
+        found = await self._store.get([SUMMARIES.key(id) for id in ids])
+        return await self._rows({id: it for id in ids if (it := SUMMARIES.find(found, id).value)})
 
     async def details(self, session: SessionId) -> Details:
         id = str(session)
-        row = self._row(id, await self._read([id]))
+        (row,) = await self._rows({id: await self._sessions.summary(id) or Summary()})
         return Details(row, await self._queued(session), await self._pending(id))
 
-    async def _read(self, ids: Sequence[str]) -> Mapping[str, bytes]:
-        keys: set[str] = set()
-        for id in ids:
-            conversation, account = str(SessionId.parse(id).delivery), session_account(id)
-            keys |= {SUMMARIES + id, TITLES + id, SETUPS + id, account.spent, account.unpriced}
-            keys |= {PAUSED + conversation, RESTARTS + conversation}
-        return await self._store.get(list(keys))
+    async def _summaries(self, prefix: str, after: str, limit: int) -> dict[str, Summary]:
+        page = await self._store.scan(SUMMARIES.key(prefix), after and SUMMARIES.key(after), limit)
+        return {key.removeprefix(SUMMARIES.prefix): SUMMARIES.decode(page[key]) for key in page}
 
-    def _row(self, id: str, found: Mapping[str, bytes]) -> Row:
-        summary = SUMMARY.decode(found[SUMMARIES + id]) if SUMMARIES + id in found else Summary()
-        return Row(
-            id=id,
-            status=_status(id, summary, found),
-            agent=summary.agent,
-            revision=_revision(id, summary, found),
-            model=summary.model,
-            title=conceal(found.get(TITLES + id, b"").decode(), self._redact),
-            tokens=summary.tokens,
-            cost=_cost(id, found),
-            updated=datetime.fromtimestamp(int(summary.updated), self._zone),
-        )
+    async def _rows(self, summaries: Mapping[str, Summary]) -> list[Row]:
+        """Read all else that these sessions' rows show in one step."""
+        keys: set[str] = set()
+        titles = self._sessions.labels.get("title")
+        for id in summaries:
+            conversation, account = SessionId.parse(id).conversation, session_account(id).key
+            keys |= {SETUPS.key(id), PAUSED.key(conversation), RESTARTS.key(conversation)}
+            keys |= {SPENT.key(account), UNPRICED.key(account)}
+            keys |= {titles.key(id)} if titles else set()
+        found = await self._store.get(list(keys))
+        return [
+            Row(
+                id=id,
+                status=_status(SessionId.parse(id), summary, found),
+                agent=summary.agent,
+                revision=_revision(SETUPS.find(found, id).value, summary),
+                model=summary.model,
+                title=conceal((titles and titles.find(found, id).value) or "", self._redact),
+                tokens=summary.tokens,
+                cost=_cost(id, found),
+                updated=datetime.fromtimestamp(int(summary.updated), self._zone),
+            )
+            for id, summary in summaries.items()
+        ]
 
     async def _current(self, delivery: DeliveryId) -> SessionId:
         return SessionId(delivery, await self._sessions.current(str(delivery)))
@@ -242,26 +248,27 @@ def is_within(session: str, ancestor: str) -> bool:
     return f"{session}/".startswith(f"{ancestor}/")
 
 
-def _status(id: str, summary: Summary, found: Mapping[str, bytes]) -> SessionStatus:
+def _status(session: SessionId, summary: Summary, found: Mapping[str, bytes]) -> SessionStatus:
     """Show an interruption on the current session and on whatever was running, and no other."""
-    conversation = id.partition("@")[0]
-    if PAUSED + conversation not in found:
+    if PAUSED.find(found, session.conversation).value is None:
         return summary.status
-    current = f"{conversation}@{int(found.get(RESTARTS + conversation, 0)) + 1}"
-    return "interrupted" if id == current or summary.status == "running" else summary.status
+    current = SessionId(
+        session.delivery, (RESTARTS.find(found, session.conversation).value or 0) + 1
+    )
+    return "interrupted" if session == current or summary.status == "running" else summary.status
 
 
-def _revision(id: str, summary: Summary, found: Mapping[str, bytes]) -> int | None:
+def _revision(setup: Setup | None, summary: Summary) -> int | None:
     """Give the revision that it is pinned to, or else that of its last turn."""
-    pin = SETUP.decode(found[SETUPS + id]).pin if SETUPS + id in found else None
+    pin = setup.pin if setup else None
     return pin[1] if pin and pin[0] == summary.agent else summary.revision
 
 
 def _cost(id: str, found: Mapping[str, bytes]) -> Decimal | None:
-    account = session_account(id)
-    if "/" in id or int(found.get(account.unpriced, 0)):
+    account = session_account(id).key
+    if SessionId.parse(id).path or UNPRICED.find(found, account).value:
         return None
-    return to_dollars(int(found.get(account.spent, 0)))
+    return to_dollars(SPENT.find(found, account).value or 0)
 
 
 def _words(payload: object) -> str:

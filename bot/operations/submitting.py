@@ -15,9 +15,13 @@ from trunkline.bot.errors import BadCommand, Conflict
 from trunkline.bot.services.approvals import EXPIRY_LANE
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions import KEPT, StoredResult, keep, result_key
+from trunkline.bot.services.sessions import (
+    RESULTS,
+    StoredResult,
+    result_name,
+)
 from trunkline.bot.store.protocol import Queued, Queues
-from trunkline.bot.store.writes import Expect, Write
+from trunkline.bot.store.writes import Write
 
 MAX_KEY = 200
 
@@ -33,8 +37,7 @@ def collecting(who: Origin, session: SessionId, key: str | None = None) -> Origi
     if key is not None and not (0 < len(key) <= MAX_KEY and key.isprintable()):
         raise BadCommand(f"A key has 1 to {MAX_KEY} printable characters.")
     collect = (key, None) if key else (uuid.uuid4().hex, float(WEEK))
-    conversation = str(session.delivery)
-    return replace(who, conversation=conversation, key=uuid.uuid4().hex, collect=collect)
+    return replace(who, conversation=session.conversation, key=uuid.uuid4().hex, collect=collect)
 
 
 def collect_key(origin: Origin) -> str:
@@ -46,6 +49,7 @@ def collect_key(origin: Origin) -> str:
 class Submitter:
     def __init__(self, services: Services) -> None:
         self._store = services.store
+        self._sessions = services.sessions
         self._adapters = services.config.adapters
         self._admission = Admission(services)
 
@@ -72,9 +76,9 @@ class Submitter:
     ) -> bool:
         """Queue the work, unless its key was used before. Returns whether it was queued."""
         key = collect_key(origin)
-        unused = Expect(result_key(origin.conversation, key), None)
+        unused = RESULTS.absent(result_name(origin.conversation, key))
         row = audited(origin, "queue", f"{payload.kind} {key} for {session}")
-        writes = [unused, *first, *keep(origin, str(session), None), row]
+        writes = [unused, *first, *self._sessions.store_result(origin, str(session), None), row]
         try:
             await self._admission.admit(origin, payload, *writes, rate_limited=rate_limited)
         except Conflict as conflict:
@@ -84,8 +88,7 @@ class Submitter:
         return True
 
     async def look_up(self, conversation: str, key: str) -> StoredResult | None:
-        found = await self._store.get([result_key(conversation, key)])
-        return KEPT.decode(found[result_key(conversation, key)]) if found else None
+        return await self._sessions.result(conversation, key)
 
     async def wait(
         self, conversation: str, key: str, must_stop: Callable[[], bool] = lambda: False
@@ -96,23 +99,23 @@ class Submitter:
         only if `must_stop()` became true first.
         """
         for poll in itertools.count():
-            kept, last_look = await self.look_up(conversation, key), must_stop()
-            if not kept:
+            stored, last_look = await self.look_up(conversation, key), must_stop()
+            if not stored:
                 return None, True
             # Reading the conversation's queue costs more, and work seldom ends with no result.
-            if kept.result or poll % 20 == 19:
+            if stored.result or poll % 20 == 19:
                 left = await unfinished(self._store, conversation)
-                if all(work.origin.key != kept.key for _, work in left):
+                if all(work.origin.key != stored.key for _, work in left):
                     return await self.look_up(conversation, key), True
             if last_look:
                 break
             await asyncio.sleep(0.02 if poll < _QUICK_POLLS else 0.05)
-        return kept, False
+        return stored, False
 
     async def result(self, origin: Origin) -> Result | None:
         """Wait for the result of a `collecting` origin. None if its work ended without one."""
-        kept, _ = await self.wait(origin.conversation, collect_key(origin))
-        return kept.result if kept else None
+        stored, _ = await self.wait(origin.conversation, collect_key(origin))
+        return stored.result if stored else None
 
 
 async def unfinished(queues: Queues, conversation: str) -> list[tuple[Queued, Work]]:

@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 from pydantic import JsonValue
@@ -81,7 +81,7 @@ class TraceReader:
         """
         start, since, until = await _bounds(self._logs, session, end)
         if (id := SessionId.parse(session)).path:
-            root = str(replace(id, path=()))
+            root = str(id.root)
             end = await _task_start(self._logs, root, id.path[0])
             start, _, _ = await _bounds(self._logs, root, end)
         async for span in self._walk(session, content, one_turn=True).spans(start, end):
@@ -102,9 +102,7 @@ class _Walk:
 
     async def spans(self, start: int = 1, end: int | None = None) -> AsyncGenerator[Span]:
         """Start from the root even for a subagent, whose spans are in its parent's trace."""
-        async for span in self._walk(
-            str(replace(SessionId.parse(self.wanted), path=())), None, start, end
-        ):
+        async for span in self._walk(str(SessionId.parse(self.wanted).root), None, start, end):
             if is_within(span.session, self.wanted):
                 yield span
 
@@ -302,7 +300,7 @@ class SpanBuilder:
                 "gen_ai.operation.name": operation,
                 "gen_ai.conversation.id": self.session,
                 "gen_ai.agent.name": self._agent,
-                "session.id": str(replace(SessionId.parse(self.session), path=())),
+                "session.id": str(SessionId.parse(self.session).root),
                 "user.id": self._person,
             },
         )

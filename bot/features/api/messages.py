@@ -98,7 +98,7 @@ class Messages:
     async def stream_message(self, request: web.Request) -> web.StreamResponse:
         seen, key = _last_seen(request) or 0, request.match_info["key"]
         named = await self._sessions.named_in(request, must_exist=False)
-        conversation = str(named.delivery)
+        conversation = named.conversation
         if not (sent := await self._submitter.look_up(conversation, key)):
             raise HttpFailure(404, _NO_SUCH_KEY.format(conversation))
         session = sent.session or str(named)
@@ -129,7 +129,7 @@ class Messages:
     ) -> web.Response:
         deadline = time.monotonic() + seconds
         stored, over = await self._submitter.wait(
-            str(session.delivery), key, lambda: time.monotonic() >= deadline or must_stop()
+            session.conversation, key, lambda: time.monotonic() >= deadline or must_stop()
         )
         if not stored:
             raise HttpFailure(404, _NO_SUCH_KEY.format(session.delivery))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from trunkline.adapters.platforms import spell_id
 from trunkline.bindings.delivery import GLOBAL
 from trunkline.bindings.kinds import CWD, KINDS, MODEL, Kind
 from trunkline.bindings.levels import LEVELS, Level, Position
@@ -71,14 +72,14 @@ class BindingTree:
 
     async def _bound_places(self, after: str) -> tuple[list[Position], str]:
         """List the places of the next slots, and give the last slot if more follow."""
-        stored = await self._store.scan(BINDINGS.prefix, after and BINDINGS + after, _PAGE + 1)
+        stored = await self._store.scan(BINDINGS.prefix, after and BINDINGS.key(after), _PAGE + 1)
         slots = {key.removeprefix(BINDINGS.prefix) for key in stored}
         ahead = sorted(slots | {slot for slot in self._bindings.configured if slot > after})
         places = [Position.parse(slot.partition(" ")[0]) for slot in ahead[:_PAGE]]
         return places, ahead[_PAGE - 1] if len(ahead) > _PAGE else ""
 
     async def _node(self, path: tuple[str, ...]) -> Node:
-        position = Position.parse(path[-1])
+        position = Position.parse(spell_id(path[-1]))
         now = await self._bindings.at(position, Options())
         level = position.finest
         cells = {name: self._cell(kind, now.resolved[kind], level) for name, kind in KINDS.items()}

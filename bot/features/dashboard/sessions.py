@@ -67,7 +67,7 @@ class SessionPages:
             "row": row,
             "hidden": hidden,
             "parent": row.id.rpartition("/")[0],
-            "conversation": str(session.delivery),
+            "conversation": session.conversation,
             "timeline": timeline,
             "subagents": subagents,
             "later": min(end + _ENTRIES, length) if end < length else None,
@@ -84,7 +84,7 @@ class SessionPages:
     async def _recent(self) -> list[Row]:
         """Find the active sessions at the ledger's end, since summaries are in the order of IDs."""
         calls = await newest_calls(self._store, _RECENT_CALLS)
-        ids = list(dict.fromkeys(call.session.partition("/")[0] for call in calls))
+        ids = list(dict.fromkeys(str(SessionId.parse(call.session).root) for call in calls))
         rows = await self._sessions.rows(ids[:_ROWS])
         return sorted(rows, key=lambda row: row.updated, reverse=True)
 

@@ -1,22 +1,14 @@
 """Reads the first page, and lays out its charts: what was spent, against the budgets."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 
-from trunkline.bot.engine.work import Origin
 from trunkline.bot.features.dashboard.parameters import Parameters
 from trunkline.bot.operations.usage import MAX_DAYS, Sum, UsageReport
-from trunkline.bot.services.budgets.accounts import (
-    Account,
-    Balance,
-    accounts_for,
-    balance_keys,
-    balance_of,
-    hook_accounts,
-)
+from trunkline.bot.services.budgets.accounts import Account, Balance
 from trunkline.bot.services.budgets.meter import WARN_PERCENT
 from trunkline.bot.services.budgets.money import to_dollars
 from trunkline.bot.services.services import Services
@@ -66,50 +58,46 @@ class Spender:
 
 class Spend:
     def __init__(self, services: Services) -> None:
-        self._store = services.store
+        self._accounts = services.budgets.accounts
         self._approvals = services.approvals
-        self._tables = services.config.tables
+        self._zone = services.config.tables.bot.zone
         self._usage = UsageReport(services)
 
     async def page(self, asked: Parameters) -> dict[str, object]:
         count = asked.number("days", 14, MAX_DAYS)
-        today = datetime.now(self._tables.bot.zone).date()
+        today = datetime.now(self._zone).date()
         days = [today - timedelta(days=back) for back in reversed(range(count))]
 
         async def ranked(by: str, top: int) -> list[Spender]:
             return await asyncio.to_thread(_ranked, await self._usage.daily(by, days), top)
 
-        models = await ranked("model", _MODELS)
-        (budget,) = await self._budgets([self._account("bot_day", "")])
+        models, accounts = await ranked("model", _MODELS), self._accounts
+        channels, people = await ranked("channel", _SPENDERS), await ranked("user", _SPENDERS)
+        (budget,) = await self._budgets([accounts.of_bot()])
         return {
             "days": days,
             "budget": budget,
             "total": _together("", models, count),
             "models": models,
             "chart": columns([each.by_day for each in models], count, budget.limit),
-            "channels": await self._budgeted("channel_day", await ranked("channel", _SPENDERS)),
-            "people": await self._budgeted("user_day", await ranked("user", _SPENDERS)),
-            "hooks_apart": bool(hook_accounts(self._tables)),
+            "channels": await self._budgeted(channels, accounts.of_channel),
+            "people": await self._budgeted(people, accounts.of_person),
+            "budgeted_kinds": sorted({p.id.partition(":")[0] for p, _ in accounts.of_programs()}),
             "waiting": len(await self._approvals.waiting()),
         }
 
-    async def _budgeted(self, limit: str, spenders: list[Spender]) -> list[Spender]:
+    async def _budgeted(
+        self, spenders: list[Spender], account_of: Callable[[str], Account]
+    ) -> list[Spender]:
         named = [each for each in spenders if each.name]
-        budgets = await self._budgets([self._account(limit, each.name) for each in named])
+        budgets = await self._budgets([account_of(each.name) for each in named])
         budgeted = [
             replace(each, budget=budget) for each, budget in zip(named, budgets, strict=True)
         ]
         return [*budgeted, *spenders[len(named) :]]
 
-    def _account(self, limit: str, whose: str) -> Account:
-        """A hook's own budget takes the place of a person's."""
-        origin = Origin(conversation=whose, person=whose if limit == "user_day" else "", key="")
-        accounts = accounts_for(origin, None, self._tables)
-        return next(each for each in accounts if each.name in (limit, "hook_day"))
-
     async def _budgets(self, accounts: Sequence[Account]) -> list[Budget]:
-        found = await self._store.get(balance_keys(accounts))
-        return [_budget(balance_of(account, found)) for account in accounts]
+        return [_budget(balance) for balance in await self._accounts.balances(accounts)]
 
 
 def _budget(balance: Balance) -> Budget:

@@ -19,9 +19,10 @@ from trunkline.agents.events import Retrying, TextDelta
 from trunkline.agents.log.entries import ToolFinished
 from trunkline.agents.messages import Usage
 from trunkline.agents.result import Result
+from trunkline.bindings.delivery import SessionId
 from trunkline.bot.engine.work import Message
 from trunkline.bot.services.budgets.ledger import Call
-from trunkline.bot.services.events import BotEvent, InSession, LogStored, TurnTaken
+from trunkline.bot.services.events import BotEvent, CallSettled, InSession, LogStored, TurnTaken
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.protocol import Backlog
 from trunkline.bot.store.writes import Queue
@@ -41,7 +42,6 @@ class Metrics:
     def __init__(self, services: Services) -> None:
         self._events = services.events
         self._mcp = services.mcp
-        services.budgets.watchers.append(self._count_call)  # transitional
         registry = self._registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
@@ -119,8 +119,9 @@ class Metrics:
         match event:
             case TurnTaken():
                 self._start_clocks(event)
-            case InSession(session, TextDelta()) if "/" not in session:
-                if arrival := self._arrivals.pop(session.partition("@")[0], None):
+            case InSession(session, TextDelta()) if self._arrivals:
+                id = SessionId.parse(session)
+                if not id.path and (arrival := self._arrivals.pop(id.conversation, None)):
                     self._first_text.observe(max(time.time() - arrival, 0))
             case InSession(_, Retrying()):
                 self._errors.labels("model_retry").inc()
@@ -129,6 +130,8 @@ class Metrics:
                 self._errors.labels("tool").inc(is_error)
             case InSession(session, Result()) if "@" not in session:  # it never became a turn
                 self._errors.labels("refusal").inc()
+            case CallSettled(call, usage):
+                self._count_call(call, usage)
             case LogStored(result=Result(status=status)):
                 self._turns.labels(status).inc()
                 if started := self._starts.get(asyncio.current_task()):

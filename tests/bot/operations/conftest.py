@@ -6,7 +6,7 @@ import pytest
 
 from trunkline.agents.log.entries import ENTRY
 from trunkline.bot.app.assembly import load_config, open_services
-from trunkline.bot.services.sessions import SUMMARIES, SUMMARY, Summary
+from trunkline.bot.services.sessions import SUMMARIES, Summary
 from trunkline.bot.store.writes import Append, Put
 
 
@@ -26,7 +26,7 @@ def lay(services):
         return ENTRY.encode(entry)
 
     async def lay(id, *entries, title="", **summary):
-        row = Put(SUMMARIES + id, SUMMARY.encode(Summary(**summary)))
+        row = Put(SUMMARIES.key(id), SUMMARIES.encode(Summary(**summary)))
         appends = [Append(id, encode(entry)) for entry in entries]
         await services.store.commit([row, Put(f"title/{id}", title.encode()), *appends])
 

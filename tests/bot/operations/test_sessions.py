@@ -23,7 +23,7 @@ async def rows(services, *filters):
 async def test_an_id_means_a_session_or_its_conversations_current_one(services, lay):
     for id in ("slack:C01@1", "slack:C01@2", "slack:C01@2/1", "my%20job@1"):
         await lay(id)
-    await services.store.commit([Add(RESTARTS + "slack:C01", 1)])
+    await services.store.commit([Add(RESTARTS.key("slack:C01"), 1)])
     meant = {
         " Slack:C01 ": "slack:C01@2",
         "slack:C01@1": "slack:C01@1",
@@ -112,7 +112,7 @@ async def test_an_interruption_shows_on_the_current_session_and_what_was_running
     for id in ("a@1", "a@2", "a@2/1", "b@1"):
         await lay(id)
     await lay("a@2/2", status="running")
-    await services.store.commit([Add(RESTARTS + "a", 1), Put(PAUSED + "a", b"")])
+    await services.store.commit([Add(RESTARTS.key("a"), 1), Put(PAUSED.key("a"), b"")])
     assert list(await rows(services, "status = interrupted")) == ["a@2", "a@2/2"]
 
 

@@ -15,11 +15,11 @@ from trunkline.agents.messages import AssistantMessage, Usage
 from trunkline.bindings.kinds import Binding
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.services.audit import audited
-from trunkline.bot.services.binding_reader import BINDING, BINDINGS
+from trunkline.bot.services.binding_reader import BINDINGS
 from trunkline.bot.services.budgets import ledger
-from trunkline.bot.services.sessions import SUMMARIES, SUMMARY, Summary
+from trunkline.bot.services.sessions import SUMMARIES, Summary
 from trunkline.bot.store.sqlite.store import SqliteStore
-from trunkline.bot.store.writes import Append, Put
+from trunkline.bot.store.writes import Append
 from trunkline.bot.testing import Call, Failure, Fault, Reply, until
 
 TOKEN = "the-read-only-token"
@@ -178,7 +178,7 @@ async def test_spend_is_summed_once_and_set_against_the_budgets_in_force(slack, 
 
 async def test_the_tree_says_what_wins_where(slack, reader):
     gone = Binding("retired", by="slack:U9")
-    await reader.store([Put(f"{BINDINGS}slack:C99 agent", BINDING.encode(gone))])
+    await reader.store([BINDINGS.put("slack:C99 agent", gone)])
     await reader.start()
     thread, channel = await slack.thread(), f"slack:{slack.channel.channel}"
     await slack.ask(slack.member, thread, "/model fast --thread")
@@ -339,7 +339,7 @@ async def test_rarer_entries_are_shown_and_hidden_like_the_rest(slack, reader):
         e.Reverted(to=6, kept=(), children=0),
     ]
     ids = ["slack:C1@1", "slack:D1:u:U1@1"]
-    summaries = [Put(SUMMARIES + id, SUMMARY.encode(Summary())) for id in ids]
+    summaries = [SUMMARIES.put(id, Summary()) for id in ids]
     await reader.store([*summaries, *(Append(i, e.ENTRY.encode(x)) for i in ids for x in entries)])
     await reader.start(budgets={"bot_day": 0})
     shown, hidden = [await reader.page("/session", id=id) for id in ids]
@@ -356,8 +356,8 @@ async def test_long_lists_come_in_pages_that_miss_nothing(slack, reader):
     said = [e.Prompted(text=f"m{n}", person="slack:U9", agent="assistant") for n in range(250)]
     await reader.store(
         [
-            *(Put(SUMMARIES + id, SUMMARY.encode(Summary())) for id in ids),
-            *(Put(f"{BINDINGS}{id} agent", BINDING.encode(Binding("plan"))) for id in ids),
+            *(SUMMARIES.put(id, Summary()) for id in ids),
+            *(BINDINGS.put(f"{id} agent", Binding("plan")) for id in ids),
             *(audited(operator, "create", id) for id in ids),
             *(Append(ids[0], e.ENTRY.encode(entry)) for entry in [e.Created(), *said]),
         ]
