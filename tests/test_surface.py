@@ -20,14 +20,13 @@ from trunkline.adapters import platforms
 from trunkline.agents import Event, files
 from trunkline.agents.models import installed
 from trunkline.bot.app.assembly import (
-    assemble,
     build_bot,
     feature_tables,
     load_config,
     platforms_of,
 )
 from trunkline.bot.app.http import application
-from trunkline.bot.app.runtime import Service
+from trunkline.bot.app.runtime import Runtime
 from trunkline.bot.cli.app import app
 from trunkline.bot.config.tables import tables_with
 from trunkline.bot.testing import LoopbackPlatform
@@ -155,20 +154,18 @@ def keys(table, prefix=""):
             yield f"{prefix}{name} " + ("required" if field.is_required() else f"= {default!r}")
 
 
-async def routes(folder):
-    (folder / "config.toml").write_text(POSTED_TO)
-    config = load_config(folder / "config.toml")
-    async with assemble(config, platforms_of(config)) as parts:
-        inboxes = Service(parts).inboxes.values()
-        events = {p: r for i in inboxes for p, r in i.platform.adapter.routes(i).items()}
-        found = application(parts, None, events).router.routes()
-        pairs = sorted((route.resource.canonical, route.method) for route in found)
+def routes(services, extensions):
+    inboxes = Runtime(services, extensions).inboxes.values()
+    webhooks = {p: r for i in inboxes for p, r in i.platform.adapter.routes(i).items()}
+    found = application(extensions.features.values(), webhooks).router.routes()
+    pairs = sorted((route.resource.canonical, route.method) for route in found)
     return [f"{m} {path}" for path, m in pairs if m != "HEAD" and not path.startswith("/static/")]
 
 
 async def test_the_surface_is_as_it_was_promised(tmp_path):
     (tmp_path / "config.toml").write_text(POSTED_TO)
-    services, _ = build_bot(load_config(tmp_path / "config.toml"))
+    config = load_config(tmp_path / "config.toml")
+    services, extensions = build_bot(config, platforms_of(config))
     adapters = [keys(kind, f"adapters.{name}.") for name, kind in platforms.PLATFORMS.items()]
     sections = {
         "Python, under trunkline (* marks a keyword-only argument)": map(short, python()),
@@ -184,7 +181,7 @@ async def test_the_surface_is_as_it_was_promised(tmp_path):
             *(line for each in adapters for line in each),
         ],
         "Keys of an agent file": keys(files._FrontMatter),
-        "HTTP routes": await routes(tmp_path),
+        "HTTP routes": routes(services, extensions),
     }
     text = "\n".join("\n".join([f"# {title}", *lines, ""]) for title, lines in sections.items())
     if os.environ.get("UPDATE_SURFACE"):

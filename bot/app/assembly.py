@@ -1,4 +1,8 @@
-"""Putting a bot's parts together from its config, and checking that they fit."""
+"""Builds a bot from its config, its features and its plugins, and checks that they fit.
+
+`build_bot` only constructs. `open_bot` then reads the agents' files, checks every name, and opens
+the store.
+"""
 
 import logging
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
@@ -27,8 +31,7 @@ from trunkline.agents.tools.workspace import WORKSPACE_TOOLS
 from trunkline.agents.turn import Toolkit
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot.app import features
-from trunkline.bot.app.unmoved import unmoved_in_chat
-from trunkline.bot.app.unmoved_services import unmoved_in_services
+from trunkline.bot.app.unmoved import unmoved
 from trunkline.bot.chat.commands.builtin import BuiltInCommands
 from trunkline.bot.chat.commands.declared import DeclaredCommands
 from trunkline.bot.chat.declarations.plugins import Declared, Plugins, load_plugins
@@ -55,6 +58,7 @@ from trunkline.bot.services.session_editor import SessionEditor
 from trunkline.bot.services.sessions import Sessions
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.protocol import BackEnd
+from trunkline.bot.store.record import Record
 
 logger = logging.getLogger(__name__)
 
@@ -70,6 +74,12 @@ class Extensions:
     def work(self) -> list[WorkKind[Any]]:
         return [kind for feature in self.features.values() for kind in feature.work]
 
+    def check(self) -> None:
+        """Let each feature check its config against the agents and tools."""
+        for feature in self.features.values():
+            if feature.check:
+                feature.check()
+
     async def prepare(self) -> None:
         """Let each feature store what `serve` needs."""
         for feature in self.features.values():
@@ -83,33 +93,13 @@ def load_config(file: str | Path | None = None, unset: Unset | None = None) -> C
 
 
 def feature_tables() -> tuple[Table[Any], ...]:
-    """Several features may list the same table."""
+    """List the tables of the listed features, each once even if several share it."""
     listed = (getattr(module, "TABLES", ()) for module in _feature_modules().values())
     return tuple(dict.fromkeys(chain.from_iterable(listed)))
 
 
 def _feature_modules() -> dict[str, ModuleType]:
     return {name: import_module(f"trunkline.bot.features.{name}") for name in features.FEATURES}
-
-
-@asynccontextmanager
-async def assemble(
-    config: Config,
-    platforms: Sequence[Platform] = (),
-    *,
-    sandbox: bool = False,
-    store: BackEnd | None = None,
-    declared: Iterable[Declared] = (),
-) -> AsyncIterator[Services]:
-    async with open_bot(config, platforms, sandbox=sandbox, store=store, declared=declared) as bot:
-        yield bot[0]
-
-
-@asynccontextmanager
-async def open_services(config: Config) -> AsyncIterator[Services]:
-    """Open a bot for a caller that serves nothing, and so has no use for its plugins."""
-    async with open_bot(config) as (services, _):
-        yield services
 
 
 @asynccontextmanager
@@ -121,35 +111,52 @@ async def open_bot(
     store: BackEnd | None = None,
     declared: Iterable[Declared] = (),
 ) -> AsyncIterator[tuple[Services, Extensions]]:
-    """`store` stands in for the one that the config names, and `declared` is a `Bot`'s own."""
+    """Build a bot, check it, and keep its store and its connections open while the block runs."""
     services, extensions = build_bot(
         config, platforms, sandbox=sandbox, store=store, declared=declared
     )
-    checks = _Checks(config, services.toolkit, services.catalog)
-    checks.config_tables(extensions.features.values())
+    _NameChecks(config, services.toolkit, services.catalog).check_config(extensions)
     if services.definitions.read():  # a wrong name stops it before a store is made
         services.bindings.load()
     for warning in config.warnings:
         logger.warning("%s", warning)
-    make_private(config)
-    async with AsyncExitStack() as stack:
-        await stack.enter_async_context(services.store)
-        await stack.enter_async_context(services.catalog)
+    config.make_data_dir()
+    async with services.store, services.catalog, AsyncExitStack() as stack:
         await services.definitions.refresh()
         services.bindings.load()
-        if "hooks" not in extensions.features:
-            import_module("trunkline.bot.features.hooks.checks").check_hooks(
-                config, services.bindings, services.toolkit
-            )
-        for feature in extensions.features.values():
-            if feature.check:
-                feature.check()
+        extensions.check()
         for rule, warning in rule_warnings(config, services.toolkit, {}):
             logger.warning("%s: %s", rule, warning)
         for executor in services.executors.values():
             if isinstance(executor, AbstractAsyncContextManager):
                 await stack.enter_async_context(executor)
         yield services, extensions
+
+
+@asynccontextmanager
+async def open_services(config: Config) -> AsyncIterator[Services]:
+    """Open a bot for a caller that runs no turn. Plugins are imported only if they are named."""
+    if config.tables.bot.plugins:
+        bot = config.tables.bot.model_copy(update={"plugins": ()})
+        without_plugins = replace(config, tables=config.tables.model_copy(update={"bot": bot}))
+        if _is_complete(without_plugins):
+            config = without_plugins
+    async with open_bot(config) as (services, _):
+        yield services
+
+
+def _is_complete(config: Config) -> bool:
+    """Say whether the bot has every tool that its config and its agents' files name."""
+    services, extensions = build_bot(config)
+    try:
+        _NameChecks(config, services.toolkit, services.catalog).check_config(extensions)
+        if not services.definitions.read() or services.definitions.warnings:
+            return False
+        services.bindings.load()
+        extensions.check()
+    except ConfigError:
+        return False
+    return not any(rule_warnings(config, services.toolkit, {}))
 
 
 def build_bot(
@@ -160,98 +167,129 @@ def build_bot(
     store: BackEnd | None = None,
     declared: Iterable[Declared] = (),
 ) -> tuple[Services, Extensions]:
+    """Construct the services, then the features from them, and plug the features in.
+
+    `store` stands in for the one that the config names, and `declared` is a `Bot`'s own.
+    """
+    shared = _Shared()
+    store = store or open_store(config.store_url, config.tables.store.prefix)
+    services = _build_services(config, platforms, _executors(config, sandbox), store, shared)
+    modules = _feature_modules().items()
+    built = {name: each.feature(services) for name, each in modules if hasattr(each, "feature")}
+    built |= unmoved(services, built)
+
+    for feature in built.values():
+        for group, tools in feature.tools.items():
+            shared.add_tools(group, tools)
+        shared.records += feature.records
+        services.access.programs.update({program.id: program for program in feature.programs})
+        services.sessions.labels.update(feature.session_labels)
+        if feature.on_result:
+            services.sessions.on_result.append(feature.on_result)
+    shared.add_tools("", [*WORKSPACE_TOOLS, *web_tools(config.tables.web)])
+    plugins = load_plugins(config, [*KERNEL_TOOLS, *shared.tool_names], declared)
+    shared.add_tools("plugins", plugins.tools)
+
+    on_retry = [each.on_retry for each in built.values() if each.on_retry]
+    commands = [command for each in built.values() for command in each.commands]
+    BuiltInCommands(services, on_retry).register(commands)
+    DeclaredCommands(services).register(plugins.commands)
+    services.extensions.append(Extensions(built, plugins))
+    return services, Extensions(built, plugins)
+
+
+class _Shared:
+    """Holds the lists that the services are given at once, and that features then add to."""
+
+    def __init__(self) -> None:
+        # Of two tools with one name, that of the later group is used. So no server replaces ours.
+        self.tools: dict[str, list[Tool]] = {"mcp": [], "plugins": []}
+        self.tool_names: list[str] = []
+        self.records: list[Record[Any]] = [*SERVICES_RECORDS, *CHAT_RECORDS]
+
+    def add_tools(self, group: str, tools: Sequence[Tool]) -> None:
+        self.tools.setdefault(group, []).extend(tools)
+        self.tool_names += [tool.name for tool in tools]
+
+
+def _build_services(
+    config: Config,
+    platforms: Sequence[Platform],
+    executors: Mapping[str | None, BotExecutor],
+    store: BackEnd,
+    shared: _Shared,
+) -> Services:
     tables, by_name = config.tables, {platform.name: platform for platform in platforms}
     catalog = read_catalog(config)
-    store = store or open_store(config.store_url, tables.store.prefix)
     redact = redactor(config, catalog)
-    groups: dict[str, Sequence[Tool]] = {}
-    tool_names: list[str] = []
-    kit = Toolkit(
+    toolkit = Toolkit(
         agents={},
-        tools=groups,
+        tools=shared.tools,
         skills={},
         rules=tables.permissions,
         turn_seconds=tables.limits.turn_seconds,
         redact=redact,
     )
-    installed = Installed(tool_names, tables.mcp, catalog.canonical)
-    definitions = Definitions(config, store, _Checks(config, kit, catalog).agent, installed)
+    check_agent = _NameChecks(config, toolkit, catalog).check_agent
+    installed = Installed(shared.tool_names, tables.mcp, catalog.canonical)
+    definitions = Definitions(config, store, check_agent, installed)
     bindings = BindingReader(config, definitions, catalog, store)
-    hidden = [config.data_dir, config.store_file, *config.files]
-    local = LocalExecutor(tables.shell, sandbox=sandbox, create_cwd=True, hidden=hidden)
-    executors: dict[str | None, BotExecutor] = {None: local}
-    for name, settings in tables.toolservers.items():
-        from trunkline.agents.executors.remote import RemoteExecutor  # it imports aiohttp
-
-        executors[name] = RemoteExecutor(settings)
     several = has_several_workspaces(config, platforms)
     access = Access(config.owners, by_name, store, several_workspaces=several)
     approvals = Approvals(tables.approvals, access, by_name, store)
-    sessions, events, records = Sessions(store), Events(), [*SERVICES_RECORDS, *CHAT_RECORDS]
-    services = Services(
+    sessions, events = Sessions(store), Events()
+    return Services(
         config=config,
         store=store,
         platforms=by_name,
         catalog=catalog,
-        toolkit=replace(kit, agents=definitions.agents, skills=definitions.skills),
-        commands=Registry(()),
-        redact=redact,
         definitions=definitions,
-        outages=OutageLog(),
+        toolkit=replace(toolkit, agents=definitions.agents, skills=definitions.skills),
         mcp=McpServers(tables.mcp, config.folder),
         executors=executors,
-        sessions=sessions,
-        session_editor=SessionEditor(sessions, approvals, records),
-        eraser=Eraser(store, records, sessions.labels),
+        commands=Registry(),
         access=access,
+        approvals=approvals,
         bindings=bindings,
         binding_editor=BindingEditor(config, bindings, access, store),
         budgets=Budgets(store, tables, access.programs, events),
-        approvals=approvals,
+        sessions=sessions,
+        session_editor=SessionEditor(sessions, approvals, shared.records),
+        eraser=Eraser(store, shared.records, sessions.labels),
+        redact=redact,
         events=events,
+        outages=OutageLog(),
         health=Health(),
     )
-    modules = _feature_modules().items()
-    built = {name: each.feature(services) for name, each in modules if hasattr(each, "feature")}
-    for feature in (*built.values(), *unmoved_in_services(config, built)):
-        access.programs.update({program.id: program for program in feature.programs})
-        records += feature.records
-        sessions.labels.update(feature.session_labels)
-        sessions.on_result += [feature.on_result] if feature.on_result else []
-    added = _tools_of([*built.values(), *_unmoved(built)])
-    added[""] = [*WORKSPACE_TOOLS, *web_tools(tables.web)]
-    taken = [*KERNEL_TOOLS, *(tool.name for group in added.values() for tool in group)]
-    plugins = load_plugins(config, taken, declared)
-    groups.update({"mcp": (), "plugins": plugins.tools, **added})
-    tool_names += [tool.name for group in groups.values() for tool in group]
-    listed = [*built.values(), *unmoved_in_chat(services, built)]
-    built_in = BuiltInCommands(services, [each.on_retry for each in listed if each.on_retry])
-    built_in.register(command for each in listed for command in each.commands)
-    DeclaredCommands(services).register(plugins.commands)
-    extensions = Extensions(built, plugins)
-    services.extensions.append(extensions)
-    return services, extensions
 
 
-def _tools_of(features: Iterable[Feature]) -> dict[str, list[Tool]]:
-    """Sort groups and their tools by name, since providers cache a request by its exact start."""
-    groups: dict[str, list[Tool]] = {}
-    for feature in features:
-        for group, tools in feature.tools.items():
-            groups[group] = sorted([*groups.get(group, ()), *tools], key=lambda tool: tool.name)
-    return dict(sorted(groups.items()))
+def _executors(config: Config, sandbox: bool) -> dict[str | None, BotExecutor]:
+    hidden = [config.data_dir, config.store_file, *config.files]
+    local = LocalExecutor(config.tables.shell, sandbox=sandbox, create_cwd=True, hidden=hidden)
+    executors: dict[str | None, BotExecutor] = {None: local}
+    for name, settings in config.tables.toolservers.items():
+        from trunkline.agents.executors.remote import RemoteExecutor  # it imports aiohttp
+
+        executors[name] = RemoteExecutor(settings)
+    return executors
 
 
-def _unmoved(built: Mapping[str, Feature]) -> Iterator[Feature]:
-    if "memory" not in built:
-        yield Feature(tools={"chat": import_module("trunkline.bot.features.memory").TOOLS})
-    if "schedules" not in built:
-        yield Feature(tools={"chat": import_module("trunkline.bot.features.schedules.tool").TOOLS})
-    if "files" not in built:
-        yield Feature(tools={"files": [import_module("trunkline.bot.features.files").SEND_FILE]})
+def read_catalog(config: Config) -> Catalog:
+    try:
+        return Catalog(config.tables.providers, config.tables.models)
+    except ConfigError as error:
+        raise ConfigError(f"{config.source}: {error}") from None
+
+
+def redactor(config: Config, catalog: Catalog) -> Redactor:
+    """Make the function that removes every configured or fetched secret from a text."""
+    fixed = [*secrets_in([config.tables, config.adapters, config.secrets]), *catalog.secrets()]
+    providers = config.tables.providers.values()
+    return Redactor(fixed, [each.fetched_keys for each in providers if each.api_key_command])
 
 
 def platforms_of(config: Config) -> list[Platform]:
+    """Build the config's adapters, which imports their SDKs."""
     return [
         Platform(
             name=name,
@@ -271,66 +309,29 @@ def platforms_of(config: Config) -> list[Platform]:
 
 
 def has_several_workspaces(config: Config, platforms: Iterable[Platform]) -> bool:
-    """Those of the config count even in a process that has connected to only one of them."""
+    """Count the config's workspaces, even those to which this process has not connected."""
     names = {each.name for each in platforms if each.adapter.traits.workspace}
     kinds = {table.platform for name, table in config.adapters.items() if name in names}
     return sum(table.platform in kinds for table in config.adapters.values()) > 1
 
 
-def rule_warnings(
-    config: Config, kit: Toolkit, mcp_tools: Mapping[str, Sequence[str]]
-) -> Iterator[tuple[str, str]]:
-    """Each rule that can match nothing, and so would pass for a guard, with what to do about it.
-
-    `mcp_tools` has the names of the tools of each server that has been asked.
-    """
-    tables = config.tables
-    written: dict[str, Rules] = {
-        **{f"agent {name} permissions": agent.permissions for name, agent in kit.agents.items()},
-        "permissions": tables.permissions,
-        "approvals.by": {key.lower(): "ask" for key in tables.approvals.by},
-    }
-    heard = [name for names in mcp_tools.values() for name in names]
-    unheard = tuple(name.lower() for name in tables.mcp if name not in mcp_tools)
-    for place, rules in written.items():
-        # A server that has not answered may have any tool, and `websearch` only awaits a provider.
-        absent = [key for key in rules if key.startswith(unheard) or key == "websearch"]
-        named = [replace(todo, spec=replace(todo.spec, name=name)) for name in (*heard, *absent)]
-        for rule, fix in idle_rules(rules, [*every_tool(kit), *named]):
-            yield f"{place} {rule}", f"This rule decides nothing. {fix}"
-
-
-def read_catalog(config: Config) -> Catalog:
-    try:
-        return Catalog(config.tables.providers, config.tables.models)
-    except ConfigError as error:
-        raise ConfigError(f"{config.source}: {error}") from None
-
-
-def redactor(config: Config, catalog: Catalog) -> Redactor:
-    fixed = [*secrets_in([config.tables, config.adapters, config.secrets]), *catalog.secrets()]
-    providers = config.tables.providers.values()
-    return Redactor(fixed, [each.fetched_keys for each in providers if each.api_key_command])
-
-
 @dataclass(frozen=True, slots=True)
-class _Checks:
-    """A misspelt name would otherwise fail much later or, in a rule, guard nothing."""
+class _NameChecks:
+    """Refuses a misspelt model or tool, which would fail much later or let a rule guard nothing."""
 
     config: Config
     kit: Toolkit
     catalog: Catalog
 
-    def config_tables(self, features: Iterable[Feature]) -> None:
+    def check_config(self, extensions: Extensions) -> None:
         tables, source = self.config.tables, self.config.source
-        self._model(tables.bot.title_model, f"{source}: bot.title_model")
-        for feature in features:
+        for feature in extensions.features.values():
             for key, model in feature.models.items():
                 self._model(model, f"{source}: {key}")
         self._tools(tables.permissions, f"{source}: permissions")
         self._tools(tables.approvals.by, f"{source}: approvals.by")
 
-    def agent(self, agent: Agent, file: Path) -> None:
+    def check_agent(self, agent: Agent, file: Path) -> None:
         self._model(agent.model, f"{file}: model")
         self._tools(agent.tools, f"{file}: tools")
         self._tools(agent.permissions, f"{file}: permissions")
@@ -346,5 +347,41 @@ class _Checks:
             self.catalog.known(name, place)
 
 
+def rule_warnings(
+    config: Config, kit: Toolkit, mcp_tools: Mapping[str, Sequence[str]]
+) -> Iterator[tuple[str, str]]:
+    """Find each rule that can match nothing, yet looks like a guard, and say how to mend it.
+
+    `mcp_tools` has the names of the tools of each server that has been asked.
+    """
+    tables = config.tables
+    written: dict[str, Rules] = {
+        **{f"agent {name} permissions": agent.permissions for name, agent in kit.agents.items()},
+        "permissions": tables.permissions,
+        "approvals.by": {key.lower(): "ask" for key in tables.approvals.by},
+    }
+    listed = [name for names in mcp_tools.values() for name in names]
+    unasked = tuple(name.lower() for name in tables.mcp if name not in mcp_tools)
+    for place, rules in written.items():
+        # A server that has not answered may have any tool, and `websearch` only awaits a provider.
+        absent = [key for key in rules if key.startswith(unasked) or key == "websearch"]
+        named = [replace(todo, spec=replace(todo.spec, name=name)) for name in (*listed, *absent)]
+        for rule, fix in idle_rules(rules, [*every_tool(kit), *named]):
+            yield f"{place} {rule}", f"This rule decides nothing. {fix}"
+
+
 def make_private(config: Config) -> None:  # transitional
     config.make_data_dir()
+
+
+@asynccontextmanager
+async def assemble(
+    config: Config,
+    platforms: Sequence[Platform] = (),
+    *,
+    sandbox: bool = False,
+    store: BackEnd | None = None,
+    declared: Iterable[Declared] = (),
+) -> AsyncIterator[Services]:
+    async with open_bot(config, platforms, sandbox=sandbox, store=store, declared=declared) as bot:
+        yield bot[0]

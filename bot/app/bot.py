@@ -17,7 +17,7 @@ from trunkline.bindings.roles import Role
 from trunkline.bot.app import process
 from trunkline.bot.app.assembly import load_config, open_bot, platforms_of
 from trunkline.bot.app.process import log_to_stderr
-from trunkline.bot.app.runtime import Runtime
+from trunkline.bot.app.runtime import Server
 from trunkline.bot.chat.declarations.decorators import (
     Check,
     Guard,
@@ -188,7 +188,7 @@ class Bot(Declarations):
             opened = open_bot(config, platforms, sandbox=sandbox, declared=self._declared)
             async with (
                 opened as (services, extensions),
-                Runtime(services, extensions).serving(listen=self._listen),
+                Server(services, extensions, listen=self._listen).serving(),
             ):
                 started.set()
                 await stopping.wait()

@@ -16,11 +16,11 @@ from typing import TextIO
 import uvloop
 
 from trunkline.adapters.terminal.text import harmless
-from trunkline.agents.result import Result
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot.app.assembly import read_catalog, redactor
 from trunkline.bot.config.load import Config
 from trunkline.bot.engine import logs
+from trunkline.bot.services.events import BotEvent, LogStored
 
 logger = logging.getLogger(__name__)
 
@@ -51,8 +51,11 @@ def is_structured() -> bool:
     return _choice("TRUNKLINE_LOG_FORMAT", _FORMATS, "text") == "json"
 
 
-def log_turn(session: str, _: int, result: Result) -> None:
-    usage = result.usage
+def log_turn(event: BotEvent) -> None:
+    """Log the end of each turn, with its usage as fields of their own."""
+    if not (isinstance(event, LogStored) and event.result):
+        return
+    session, result, usage = event.session, event.result, event.result.usage
     fields = {
         "status": result.status,
         "input_tokens": usage.input_tokens,

@@ -1,17 +1,19 @@
-"""The tasks of a running bot: its worker, and under `serve` its adapters and housekeeping."""
+"""Runs a bot's tasks.
+
+A `Runtime` works through the queues. A `Server` is `trunkline serve`: a runtime that also receives
+the platforms' messages, opens the port and does the chores.
+"""
 
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
-from importlib import import_module
 from itertools import count
 
 from trunkline.adapters.protocol import Route
 from trunkline.bindings.backoff import Backoff
 from trunkline.bot.app.assembly import Extensions
 from trunkline.bot.app.process import is_structured, log_turn
-from trunkline.bot.app.unmoved import unmoved_in_chat
 from trunkline.bot.chat.inbound.intake import Listeners, PlatformInbox
 from trunkline.bot.chat.runner import Runner
 from trunkline.bot.chat.turns.turn import Turns
@@ -23,214 +25,227 @@ from trunkline.bot.engine.worker import Handler, Worker
 from trunkline.bot.errors import Conflict, StoreError
 from trunkline.bot.operations.model_check import ModelCheck
 from trunkline.bot.services.approvals import EXPIRY_LANE
-from trunkline.bot.services.events import BotEvent, InSession, LogStored
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.writes import SHARED, Queue
 
 logger = logging.getLogger(__name__)
 
+_OTHER_SLOTS = 5000
+"""How many commands, or posts, run at once. Each spends most of its time waiting."""
+_TICK_SECONDS = 15
+_TICKS_AN_HOUR = 3600 // _TICK_SECONDS
 
-async def keep_house(parts: Services, extensions: Extensions) -> None:
-    days = parts.config.tables.store.retention_days
-    for tick in count():
-        if days and not tick % 240:
-            await _attempt(parts.session_editor.delete_old(days))
-            if "shell" not in extensions.features:
-                history = import_module("trunkline.bot.features.shell.history")
-                await _attempt(history.prune_histories(parts.config, parts.store))
-        if not tick % 240:
-            for feature in extensions.features.values():
-                for chore in feature.chores:
+
+class Runtime:
+    """Serves the queues of one pool: the shared one, or the conversation of `run` or `chat`."""
+
+    def __init__(
+        self, services: Services, extensions: Extensions, pool: str = SHARED, *, only: str = ""
+    ) -> None:
+        """With `only`, it leaves the work of every other conversation alone."""
+        tables, store = services.config.tables, services.store
+        self._store = store
+        self._mcp = services.mcp
+        self._events = services.events
+        self._features = features = extensions.features.values()
+        self._pool = pool
+        self._shutdown_seconds = tables.limits.shutdown_seconds
+
+        self.inboxes = {
+            name: PlatformInbox(services, platform, pool)
+            for name, platform in services.platforms.items()
+        }
+        self.listeners = Listeners(self.inboxes, store)
+        turns = Turns(
+            services,
+            extensions.plugins,
+            context=[each.context for each in features if each.context],
+            on_first_message=[each.on_first_message for each in features if each.on_first_message],
+        )
+        self._drafts = turns.drafts
+        runner = Runner(services, turns, extensions.work)
+        self.can_pause = runner.can_pause
+        outbox = Outbox(services.platforms, store, services.redact, services.outages)
+        queues: dict[Queue, tuple[Handler, int]] = {
+            "outbox": (outbox.serve, _OTHER_SLOTS),
+            "control": (runner.serve_control, _OTHER_SLOTS),
+            "turn": (runner.serve_turn, tables.limits.concurrent_turns),
+            "listen": (self.listeners.serve, _OTHER_SLOTS),
+        }
+        self.worker = Worker(
+            store,
+            queues,
+            pool=pool,
+            only=only,
+            kinds=extensions.work,
+            lease_seconds=tables.store.lease_seconds,
+            complain=services.outages,
+        )
+
+    async def work(self) -> None:
+        """Serve the inbox and the outbox until cancelled."""
+        async with self._mcp, AsyncExitStack() as stack:
+            for feature in self._features:
+                if feature.listener:
+                    stack.enter_context(self._events.listening(feature.listener))
+                if feature.running:
+                    await stack.enter_async_context(feature.running())
+            async with alongside(self._drafts.run()):
+                await self.worker.run()
+
+    def connected(self) -> AbstractAsyncContextManager[object]:
+        """Stay connected to every platform, so that posts can be sent, while the block runs."""
+        return alongside(*(inbox.platform.stay_connected() for inbox in self.inboxes.values()))
+
+    @asynccontextmanager
+    async def standing_in(self) -> AsyncIterator[None]:
+        """Do the work of an absent `serve` while the block runs, but receive no messages."""
+        async with self.connected(), alongside(self.work()):
+            yield
+            self.worker.close("turn", "control")
+            await self.worker.drain(self._shutdown_seconds)
+
+    async def settled(self) -> None:
+        """Wait until this pool's conversation has nothing left to do but wait for people."""
+        while True:
+            queued = await self._store.queued(self._pool)
+            waiting = any(not each.item.lane.startswith(EXPIRY_LANE) for each in queued)
+            if not (waiting or self.worker.busy):
+                return
+            await asyncio.sleep(0.02)
+
+
+class Server:
+    """Runs the shared pool's runtime, with all else that `trunkline serve` does."""
+
+    def __init__(self, services: Services, extensions: Extensions, *, listen: bool = True) -> None:
+        """If it does not `listen`, it is a worker, and receives nothing from the platforms."""
+        self._config = services.config
+        self._store = services.store
+        self._definitions = services.definitions
+        self._events = services.events
+        self._health = services.health
+        self._outages = services.outages
+        self._default_model = services.bindings.default_model
+        self._extensions = extensions
+        self._listen = listen
+        self._runtime = Runtime(services, extensions)
+        self._model_check = ModelCheck(services)
+        self._chores = _Chores(services, extensions)
+        lease_seconds = services.config.tables.store.lease_seconds
+        self._heartbeat = Heartbeat(services.store, lease_seconds, services.outages)
+        self._health.can_write = lambda: self._heartbeat.can_write
+        self._health.listens = self._runtime.listeners.holds
+
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        """Serve every platform while the block runs, and then let turns finish."""
+        runtime, worker, listeners = self._runtime, self._runtime.worker, self._runtime.listeners
+        await self._model_check.announce(self._default_model)
+        await self._extensions.prepare()
+        async with AsyncExitStack() as stack:
+            if is_structured():
+                stack.enter_context(self._events.listening(log_turn))
+            await stack.enter_async_context(runtime.connected())
+            await stack.enter_async_context(self._port())
+            if self._listen:
+                await listeners.offer_roles()
+                await stack.enter_async_context(alongside(listeners.run()))
+            else:
+                worker.close("listen")
+            await stack.enter_async_context(
+                alongside(runtime.work(), self._chores.run(), self._restore())
+            )
+            try:
+                await stack.enter_async_context(self._heartbeat.beating())
+            finally:  # the worker must be able to leave, even if the start is cut short here
+                stack.callback(self._store.stop_waiting)
+            self._health.is_serving = True
+            yield
+            self._health.is_serving = False
+            worker.close("listen", "turn")
+            listeners.close()
+            await worker.drain(self._config.tables.limits.shutdown_seconds)
+
+    def _port(self) -> AbstractAsyncContextManager[None]:
+        """Open the port of `[http]`, if any. A worker shares the config, so it has its own key."""
+        http, webhooks = self._config.tables.http, self._webhooks() if self._listen else None
+        if webhooks and not http:
+            fix = 'needs a port. Add [http] with listen = "127.0.0.1:8080".'
+            raise self._config.error("http", f"{', '.join(webhooks)} {fix}")
+        if not http or not (address := http.listen if self._listen else http.worker_listen):
+            return nullcontext()
+        from trunkline.bot.app.http import application, serving_http
+
+        app = application(self._extensions.features.values(), webhooks)
+        key = "http.listen" if self._listen else "http.worker_listen"
+        return serving_http(app, address, self._config, key)
+
+    def _webhooks(self) -> dict[str, Route]:
+        """Gather the paths to which platforms post.
+
+        If adapters offer the same path, the first gets it. Each needs at least one of its own.
+        """
+        routes: dict[str, Route] = {}
+        for name, inbox in self._runtime.inboxes.items():
+            offered = inbox.platform.adapter.routes(inbox)
+            if offered and offered.keys() <= routes.keys():
+                raise self._config.error(f"adapters.{name}", f"another one has {min(offered)}.")
+            routes = {**offered, **routes}
+        return routes
+
+    async def _restore(self) -> None:
+        """Store again what the start stored, whenever the store may have come back without it."""
+        rejoined, backoff = self._runtime.worker.rejoined, Backoff(longest=5)
+        while True:
+            await rejoined.wait()
+            rejoined.clear()
+            try:
+                if self._listen:
+                    await self._runtime.listeners.offer_roles()
+                await self._extensions.prepare()
+                await self._definitions.store_again()
+            except (StoreError, Conflict) as error:
+                self._outages(error)
+                rejoined.set()
+                await backoff.wait()
+
+
+class _Chores:
+    """Tidies the store: old sessions, abandoned reservations, and items that were set aside."""
+
+    def __init__(self, services: Services, extensions: Extensions) -> None:
+        self._store = services.store
+        self._budgets = services.budgets
+        self._session_editor = services.session_editor
+        self._retention_days = services.config.tables.store.retention_days
+        self._hourly = [chore for each in extensions.features.values() for chore in each.chores]
+        self._kinds = extensions.work
+
+    async def run(self) -> None:
+        for tick in count():
+            if tick % _TICKS_AN_HOUR == 0:
+                if days := self._retention_days:
+                    await _attempt(self._session_editor.delete_old(days))
+                for chore in self._hourly:
                     await _attempt(chore())
-        await asyncio.sleep(15 if tick else 1)  # first let the worker free dead leases
-        await _attempt(parts.budgets.settle_abandoned())
-        await _attempt(requeue_readable(parts.store))
+            await asyncio.sleep(_TICK_SECONDS if tick else 1)  # the worker first frees dead leases
+            await _attempt(self._budgets.settle_abandoned())
+            await _attempt(requeue_readable(self._store, self._kinds))
 
 
 async def _attempt(chore: Awaitable[object]) -> None:
-    """Log a chore's failure. The others go on, and it has another try at its next time."""
+    """Do a chore. If it fails, log that: the others go on, and it is tried again next time."""
     try:
         await chore
     except Exception as error:
         logger.error("A chore failed. %s", error, exc_info=not isinstance(error, StoreError))
 
 
-async def announce_model(parts: Services, name: str) -> None:  # transitional
-    await ModelCheck(parts).announce(name)
-
-
-_OTHER_SLOTS = 5000
-"""Commands and sends at once. Each waits on something else for most of its time."""
-
-
-class Runtime:
-    """Serves one pool: everything that is shared, or the conversation of `run` or `chat`."""
-
-    def __init__(
-        self, parts: Services, extensions: Extensions, pool: str = SHARED, *, only: str = ""
-    ) -> None:
-        self._extensions, self._features = extensions, extensions.features
-        tables = parts.config.tables
-        self._parts = parts
-        self._pool = pool
-        self.inboxes = {
-            name: PlatformInbox(parts, platform, pool) for name, platform in parts.platforms.items()
-        }
-        self._listeners = Listeners(self.inboxes, parts.store)
-        features = [*self._features.values(), *unmoved_in_chat(parts, self._features)]
-        self._kinds = [kind for each in features for kind in each.work]
-        turns = Turns(
-            parts,
-            extensions.plugins,
-            context=[each.context for each in features if each.context],
-            on_first_message=[each.on_first_message for each in features if each.on_first_message],
-        )
-        runner, self._drafts = Runner(parts, turns, self._kinds), turns.drafts
-        self.can_pause = runner.can_pause
-        self._serve_turn: Handler = runner.serve_turn
-        outbox = Outbox(parts.platforms, parts.store, parts.kit.redact, parts.outages)
-        queues: dict[Queue, tuple[Handler, int]] = {
-            "outbox": (outbox.serve, _OTHER_SLOTS),
-            "control": (runner.serve_control, _OTHER_SLOTS),
-            "turn": (lambda job: self._serve_turn(job), tables.limits.concurrent_turns),
-            "listen": (self._listeners.serve, _OTHER_SLOTS),
-        }
-        self._worker = Worker(
-            parts.store,
-            queues,
-            pool=pool,
-            only=only,
-            kinds=self._kinds,
-            lease_seconds=tables.store.lease_seconds,
-            complain=parts.outages,
-        )
-        self._heartbeat = Heartbeat(parts.store, tables.store.lease_seconds, parts.outages)
-        parts.health.can_write = lambda: self._heartbeat.can_write
-        parts.health.listens = self._listeners.holds
-
-    async def work(self) -> None:
-        """Serve the inbox and the outbox until cancelled."""
-        async with self._parts.mcp, AsyncExitStack() as stack:
-            stack.enter_context(self._parts.events.listening(self._tell_watchers))
-            for feature in self._features.values():
-                if feature.listener:
-                    stack.enter_context(self._parts.events.listening(feature.listener))
-                if feature.running:
-                    await stack.enter_async_context(feature.running())
-            async with alongside(self._drafts.run()):
-                await self._worker.run()
-
-    def _tell_watchers(self, event: BotEvent) -> None:  # transitional
-        match event:
-            case InSession():
-                self._parts.tell(event.session, event.event)
-            case LogStored(result=None):
-                for hear in self._parts.compact_watchers:
-                    hear(event.session, event.length)
-            case LogStored() if event.result:
-                for watch in self._parts.turn_watchers:
-                    watch(event.session, event.length, event.result)
-
-    async def _prepare(self) -> None:
-        if "schedules" not in self._features:
-            old = import_module("trunkline.bot.features.schedules.configured")
-            await old.start_configured(self._parts)
-        for feature in self._features.values():
-            if feature.prepare:
-                await feature.prepare()
-
-    @asynccontextmanager
-    async def serving(self, *, listen: bool) -> AsyncIterator[None]:
-        """Serve every platform while the block runs, and then let turns finish."""
-        parts = self._parts
-        await announce_model(parts, parts.choices.default_model)
-        await self._prepare()
-        if is_structured():
-            parts.turn_watchers.append(log_turn)
-        async with AsyncExitStack() as stack:
-            connections = (platform.stay_connected() for platform in parts.platforms.values())
-            await stack.enter_async_context(alongside(*connections))
-            await stack.enter_async_context(self._http(listen=listen))
-            if listen:
-                await self._listeners.offer_roles()
-                await stack.enter_async_context(alongside(self._listeners.run()))
-            else:
-                self._worker.close("listen")
-            await stack.enter_async_context(
-                alongside(
-                    self.work(), keep_house(parts, self._extensions), self._restore(listen=listen)
-                )
-            )
-            try:
-                await stack.enter_async_context(self._heartbeat.beating())
-            finally:  # the worker must be able to leave, even if the start is cut short here
-                stack.callback(parts.store.stop_waiting)
-            parts.health.is_serving = True
-            yield
-            parts.health.is_serving = False
-            self._worker.close("listen", "turn")
-            self._listeners.close()
-            await self._worker.drain(parts.config.tables.limits.shutdown_seconds)
-
-    @asynccontextmanager
-    async def standing_in(self) -> AsyncIterator[None]:
-        """Serve while the block runs, and listen to nothing."""
-        connections = (platform.stay_connected() for platform in self._parts.platforms.values())
-        async with alongside(*connections), alongside(self.work()):
-            yield
-            self._worker.close("turn", "control")
-            await self._worker.drain(self._parts.config.tables.limits.shutdown_seconds)
-
-    async def _restore(self, *, listen: bool) -> None:
-        """Store again what the start stored, whenever the store may have come back without it."""
-        backoff = Backoff(longest=5)
-        while True:
-            await self._worker.rejoined.wait()
-            self._worker.rejoined.clear()
-            try:
-                if listen:
-                    await self._listeners.offer_roles()
-                await self._prepare()
-                await self._parts.definitions.store_again()
-            except (StoreError, Conflict) as error:
-                self._parts.outages(error)
-                self._worker.rejoined.set()
-                await backoff.wait()
-
-    def _http(self, *, listen: bool) -> AbstractAsyncContextManager[None]:
-        """A worker has the same config as the others, so it must keep off their address."""
-        parts, routes = self._parts, self._routes() if listen else None
-        http = parts.config.tables.http
-        if routes and not http:
-            fix = 'needs a port. Add [http] with listen = "127.0.0.1:8080".'
-            raise parts.config.error("http", f"{', '.join(routes)} {fix}")
-        if not http or not (address := http.listen if listen else http.worker_listen):
-            return nullcontext()
-        from trunkline.bot.app.http import serving_http
-
-        return serving_http(parts, address, None, routes)
-
-    def _routes(self) -> dict[str, Route]:
-        """Of adapters that offer the same path, the first gets it. Each needs one of its own."""
-        routes: dict[str, Route] = {}
-        for name, inbox in self.inboxes.items():
-            offered = inbox.platform.adapter.routes(inbox)
-            if offered and offered.keys() <= routes.keys():
-                taken = f"another one has {min(offered)}."
-                raise self._parts.config.error(f"adapters.{name}", taken)
-            routes = {**offered, **routes}
-        return routes
-
-    async def settled(self) -> None:
-        """Wait until this pool's conversation has nothing left to do but wait for people."""
-        while True:
-            queued = await self._parts.store.queued(self._pool)
-            waiting = any(not each.item.lane.startswith(EXPIRY_LANE) for each in queued)
-            if not (waiting or self._worker.busy):
-                return
-            await asyncio.sleep(0.02)
-
-
-class Service(Runtime):
+class Service(Runtime):  # transitional
     def __init__(self, parts: Services, pool: str = SHARED, *, only: str = "") -> None:
         super().__init__(parts, parts.extensions[0], pool, only=only)
+
+
+async def announce_model(parts: Services, name: str) -> None:  # transitional
+    await ModelCheck(parts).announce(name)

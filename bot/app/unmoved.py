@@ -7,6 +7,7 @@ from typing import Any
 
 from trunkline.bot.engine.work import WorkKind
 from trunkline.bot.features.feature import Feature
+from trunkline.bot.services.events import InSession
 
 
 def _old(name: str) -> Any:
@@ -40,3 +41,35 @@ def unmoved_in_chat(parts: Any, built: Collection[str]) -> Iterator[Feature]:
     if "shell" not in built:
         shell = _old("shell.serve")
         yield Feature(work=[WorkKind(shell.Script, partial(shell.run_script, parts), pauses=False)])
+
+
+def unmoved(parts: Any, built: Any) -> dict[str, Feature]:
+    from trunkline.bot.app.unmoved_services import unmoved_in_services
+
+    found = [*unmoved_in_chat(parts, built), *unmoved_in_services(parts.config, built)]
+    config = parts.config
+    if "memory" not in built:
+        found.append(Feature(tools={"chat": _old("memory").TOOLS}))
+    if "schedules" not in built:
+        prepare = partial(_old("schedules.configured").start_configured, parts)
+        found.append(Feature(tools={"chat": _old("schedules.tool").TOOLS}, prepare=prepare))
+    if "files" not in built:
+        found.append(Feature(tools={"files": [_old("files").SEND_FILE]}))
+    if "titles" not in built and config.tables.bot.title_model:
+        found.append(Feature(models={"bot.title_model": config.tables.bot.title_model}))
+    if "hooks" not in built:
+        check = partial(_old("hooks.checks").check_hooks, config, parts.bindings, parts.toolkit)
+
+        def routes(app: Any) -> None:
+            app.add_routes(_old("hooks.routes").routes(parts))
+
+        found.append(Feature(check=check, routes=routes))
+    if "shell" not in built and config.tables.store.retention_days:
+        prune = partial(_old("shell.history").prune_histories, config, parts.store)
+        found.append(Feature(chores=[prune]))
+
+    def tell(event: Any) -> None:
+        if isinstance(event, InSession):
+            parts.tell(event.session, event.event)
+
+    return {f"old{n}": each for n, each in enumerate([*found, Feature(listener=tell)])}

@@ -76,11 +76,6 @@ class Config:
         return [SecretStr(each) for server in self.tables.mcp.values() for each in server.secrets()]
 
     @property
-    def program_kinds(self) -> list[str]:
-        """List what the IDs of the features' programs start with, before the colon."""
-        return _program_kinds(self.feature_tables)
-
-    @property
     def chat_history(self) -> Path:
         return self.data_dir / "chat-history"
 
@@ -137,7 +132,7 @@ def read_config(
     folder = path.absolute().parent
     written = _expand(_parse(path), source, "", unset) if found else {}
     tables = read_settings(tables_with(feature_tables), written, source)
-    adapters = _adapters(tables.adapters, source, (*_RESERVED, *_program_kinds(feature_tables)))
+    adapters = _adapters(tables.adapters, source, _reserved(feature_tables))
     tables = _with_ids_spelt(tables, feature_tables, adapters)
 
     def place(relative: str | Path) -> Path:
@@ -179,8 +174,9 @@ def adapters_from_environment() -> dict[str, AdapterSettings]:
     return _adapters(tables, "the environment", _RESERVED)
 
 
-def _program_kinds(feature_tables: Iterable[Table[Any]]) -> list[str]:
-    return [table.program for table in feature_tables if table.program]
+def _reserved(feature_tables: Iterable[Table[Any]]) -> list[str]:
+    """List the names that start the IDs of people on no platform. No adapter may have one."""
+    return [*_RESERVED, *(table.program for table in feature_tables if table.program)]
 
 
 def _from_home(path: str | Path) -> Path:
@@ -320,7 +316,7 @@ def _check_directories(config: Config) -> None:
 def _check_adapter_names(config: Config) -> None:
     """Refuse an ID with a misspelt adapter, which would silently match nobody."""
     absent = PLATFORMS.keys() - {settings.platform for settings in config.adapters.values()}
-    known = {*config.adapters, *absent, *_RESERVED, *config.program_kinds}
+    known = {*config.adapters, *absent, *_reserved(config.feature_tables)}
     listed = config.tables.access.owners
     named = [("access.owners" if o in listed else _OWNERS, o) for o in sorted(config.owners)]
     named += [("bindings.at", binding.at) for binding in config.tables.bindings]

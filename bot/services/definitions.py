@@ -68,7 +68,7 @@ class Definitions:
         try:
             for (kind, name), (path, *_) in self._scan().items():
                 if kind == "agent":
-                    self.agents[name] = self._parse(path, read_text(path))[0]
+                    self.agents[name], self._warnings[name] = self._parse(path, read_text(path))
         except ConfigError:
             self.agents.clear()
         return bool(self.agents)

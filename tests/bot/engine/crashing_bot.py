@@ -16,8 +16,8 @@ from pathlib import Path
 import trunkline.adapters.slack.adapter
 import trunkline.agents.models.remote
 import trunkline.bot.store.redis.store  # noqa: F401
-from trunkline.bot.app.assembly import assemble, load_config, platforms_of
-from trunkline.bot.app.runtime import Service
+from trunkline.bot.app.assembly import load_config, open_bot, platforms_of
+from trunkline.bot.app.runtime import Server
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.writes import Append, Enqueue, Finish, Mark
 
@@ -76,8 +76,8 @@ async def serve(file, when):
     deaths = Path(file).with_name("deaths")
     store = FatalStore(open_store(config.store_url, config.tables.store.prefix), deaths, when)
     async with (
-        assemble(config, platforms_of(config), store=store) as parts,
-        Service(parts).serving(listen=True),
+        open_bot(config, platforms_of(config), store=store) as (services, extensions),
+        Server(services, extensions).serving(),
     ):
         await asyncio.sleep(100)
 
