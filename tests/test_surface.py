@@ -42,6 +42,7 @@ INTERNAL = {
     "LoopbackPlatform": ["route"],
     "ModelInfo": ["sees"],
     "ScriptedModel": ["route"],
+    "SessionId": ["conversation", "root"],
     "Tool": ["spec", "run", "read_only", "idempotent", "default", "permission", "subjects"],
     "ToolSpec": ["weight"],
 }
