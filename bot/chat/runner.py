@@ -51,8 +51,10 @@ RECORDS = (_STRANGERS,)
 MAX_CRASHES = 5
 """An item is given up once this many processes have died, or lost their lease, while on it."""
 AT_ONCE_AFTER_CRASHES = {3: 8, 4: 1}
-"""Turns that have been through so many crashes run in ever smaller groups. One that causes them
-has been through them all, so it has its last try with no neighbour that is near its own."""
+"""How many turns may run at once, of those that have been through that many crashes.
+
+The groups shrink, so that the turn which causes the crashes takes no other's last attempt with it.
+"""
 _MAX_CONFLICTS = 8
 
 _SEE_LOG = "so I have given up on it. An owner can find the cause in the log."
@@ -193,9 +195,8 @@ class Runner:
         private = isinstance(payload, CommandLine) and payload.private
         post = replace(plain(str(error)[:1500]), private=private)
         result = Result(status="failed", reason=str(error))
-        job.add(
-            *self._sessions.store_result(origin, getattr(payload, "session", None) or "", result)
-        )
+        session = getattr(payload, "session", None) or ""
+        job.add(*self._sessions.store_result(origin, session, result))
         aside = isinstance(payload, CommandLine | Refusal)  # a turn's replaces its preview
         await job.finish(*reply(origin, job.lease.item.key, post, aside=aside))
         self._events.emit(InSession(origin.conversation, result))
@@ -256,12 +257,11 @@ class _Commands:
         )
         post, result = outcome_of(await command.run(call))
         post = replace(post, private=line.private)
-        if post.text:  # with none, it has only moved to a lane of its own
-            job.add(*self.audit(origin, line, "done"))
         job.add(*self._sessions.store_result(origin, call.position.key("session") or "", result))
-        await job.finish(
-            *(reply(origin, job.lease.item.key, post, aside=True) if post.text else ())
-        )
+        if not post.text:  # a card shows its outcome, or it has moved to a lane of its own
+            return await job.finish()
+        job.add(*self.audit(origin, line, "done"))
+        await job.finish(*reply(origin, job.lease.item.key, post, aside=True))
 
     def audit(self, origin: Origin, line: CommandLine, outcome: str) -> list[Append]:
         """Give the audit row for a use of a command that needs more than a member."""
@@ -298,6 +298,5 @@ class _Repairs:
         await self._finish(job, origin, f"Deleted {session}{with_them}.")
 
     async def _finish(self, job: Job, origin: Origin, text: str) -> None:
-        await job.finish(
-            *self._sessions.store_result(origin, "", Result(status="completed", text=text))
-        )
+        result = Result(status="completed", text=text)
+        await job.finish(*self._sessions.store_result(origin, "", result))

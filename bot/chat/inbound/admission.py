@@ -92,7 +92,7 @@ class Admission:
         """
         if isinstance(payload, Message) and len(payload.text) > MAX_TEXT:
             raise BadCommand(TOO_LONG)
-        work = Work(origin, self.redacted(payload))
+        work = Work(origin, self._redacted(payload))
         rate, arrival = self._count(work), self._place_in_line(work)
         if not isinstance(payload, Message):
             arrival = replace(arrival, cap=None)  # a full queue must not keep a repair out
@@ -118,13 +118,10 @@ class Admission:
 
         Past a limit, or if it is `refused` with a sentence, a refusal is queued in its place.
         """
-        work = Work(origin, self.redacted(payload))
-        rate, streak = self._count(work, message.sent_at), origin.conversation
-        counts: list[Write] = [
-            _BOT_TURNS.add(streak, 1, MAX_BOT_TURNS)
-            if message.from_bot
-            else _BOT_TURNS.drop(streak)
-        ]
+        work = Work(origin, self._redacted(payload))
+        rate = self._count(work, message.sent_at)
+        streak = _BOT_TURNS.add(origin.conversation, 1, MAX_BOT_TURNS)
+        counts: list[Write] = [streak if message.from_bot else _BOT_TURNS.drop(origin.conversation)]
         if self._per_minute and not origin.operator:
             counts.append(rate)
         unread = [*also, *(rewind_cursor(origin, payload) if isinstance(payload, Message) else ())]
@@ -153,7 +150,7 @@ class Admission:
 
         It is withdrawn if it is gone, no longer `addressed` to the bot, or of another kind.
         """
-        now = now and self.redacted(now)
+        now = now and self._redacted(now)
         for item, work in await self._waiting(conversation):
             old = work.payload
             new: Message | CommandLine | None = None
@@ -181,7 +178,7 @@ class Admission:
                 return not new
         return False
 
-    def redacted(self, payload: P) -> P:
+    def _redacted(self, payload: P) -> P:
         """Take the bot's secrets out of a message or a command, before it is stored."""
         if isinstance(payload, CommandLine):
             return replace(payload, arguments=self._redact(payload.arguments))
@@ -213,10 +210,8 @@ class Admission:
         origin, arrival = work.origin, self._place_in_line(work)
         if isinstance(part := work.payload, Message) and part.album:
             also, arrival = (store_part(origin, part), *also), queue_up(work, GATHER_SECONDS)
-        is_private = (
-            origin.operator or origin.delivery.user or (origin.place and origin.place.direct)
-        )
-        if arrival.item.queue == "turn" and not is_private:
+        is_own = origin.operator or origin.delivery.user or (origin.place and origin.place.direct)
+        if arrival.item.queue == "turn" and not is_own:
             if_room = replace(arrival, cap=CROWDED)
             obstacle = await self._try(origin, *also, if_room)
             if obstacle != if_room or await self._waiting_of(origin) >= OWN_SHARE:
@@ -229,9 +224,8 @@ class Admission:
         try:
             await self._store.commit([unseen, SEEN.put(origin.key, origin.conversation), *writes])
         except Conflict as conflict:
-            return (
-                None if conflict.write == unseen else conflict.write
-            )  # a repeat is stored already
+            if conflict.write != unseen:  # a repeated delivery is stored already
+                return conflict.write
         return None
 
     async def _waiting(self, conversation: str) -> list[tuple[Item, Work]]:
