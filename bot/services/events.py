@@ -1,4 +1,4 @@
-"""Tells whoever listens what happens in this process, as one stream of typed events."""
+"""Emits what happens in this process to its listeners, as one stream of typed events."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -1,1 +1,1 @@
-"""Hard limits on spending: every model call is reserved, made, and then settled."""
+"""Keeps spending within hard limits: every model call is reserved, made, and then settled."""

@@ -85,8 +85,7 @@ class Balance:
     account: Account
     limit: int | None
     spent: int
-    held: int
-    """What calls under way have reserved."""
+    reserved: int
     unpriced: int = 0
     warned: int | None = None
 
@@ -194,7 +193,7 @@ def balance_of(account: Account, found: Mapping[str, bytes]) -> Balance:
         account,
         limit=limit if account.binds else None,
         spent=spent or 0,
-        held=(charged or 0) - (spent or 0),
+        reserved=(charged or 0) - (spent or 0),
         unpriced=unpriced or 0,
         warned=warned,
     )

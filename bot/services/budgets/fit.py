@@ -69,7 +69,7 @@ def fit(balances: Sequence[Balance], ceiling: Ceiling, call: Estimate) -> Fits |
         spare = to_dollars(room) - ceiling.input * call.input_tokens - ceiling.fee
         cap = int(spare // ceiling.output)
         fits = Fits(cap, ceiling.cost(call.input_tokens, cap), tightest)
-    crowded = next((each for room, each in left if fits.amount > room - each.held), None)
+    crowded = next((each for room, each in left if fits.amount > room - each.reserved), None)
     return Waits(crowded) if crowded else fits
 
 

@@ -344,7 +344,7 @@ class _Notices:
         balances = await self.accounts.balances([balance.account for balance, _ in unwarned])
         for (before, change), now in zip(unwarned, balances, strict=True):
             limit = before.limit or 0
-            if _is_near(now.spent + max(now.held + change, 0), limit):
+            if _is_near(now.spent + max(now.reserved + change, 0), limit):
                 notices += await self._warn(now, limit)
         return notices
 

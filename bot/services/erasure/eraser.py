@@ -12,6 +12,7 @@ from trunkline.agents.log import entries as e
 from trunkline.agents.media import media_type
 from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.delivery import SessionId
+from trunkline.bindings.errors import BindingError
 from trunkline.bot.engine.work import WEEK, Origin, Resume, Task, Wake, Work
 from trunkline.bot.errors import Conflict
 from trunkline.bot.services.approvals import SETTLED, WAITING, cancel
@@ -190,7 +191,10 @@ class _Erasure:
         """Erase the person's turns from a session's log, and sweep what is left of any log."""
         stored = [entry async for entry in all_entries(self.store, log)]
         entries: list[e.Entry | None] = [None] * len(stored)
-        if session := SessionId.parse(log) if "@" in log else None:
+        session = None
+        with suppress(BindingError):
+            session = SessionId.parse(log)
+        if session:
             numbered = enumerate(stored, 1)
             entries = [self._read(e.ENTRY.decode, it, f"entry {n} of {log}") for n, it in numbered]
         writes: list[Write] = []

@@ -45,8 +45,8 @@ def cases(draw):
         spent = draw(nanos)
         room = draw(st.integers(-10, 110)) * whole // 100 + draw(st.integers(-1, 1))
         limit = draw(st.sampled_from([None, max(spent + room, 0), spent + 2 * whole]))
-        held = draw(st.just(0) | st.integers(0, 2 * whole))
-        balances.append(Balance(Account("turn", str(number)), limit, spent, held))
+        reserved = draw(st.just(0) | st.integers(0, 2 * whole))
+        balances.append(Balance(Account("turn", str(number)), limit, spent, reserved))
     return balances, ceiling, call
 
 
@@ -62,7 +62,7 @@ def test_a_call_that_fits_cannot_pass_any_limit(case):
                 assert (
                     each.limit is None
                     or not amount
-                    or each.spent + each.held + amount <= each.limit
+                    or each.spent + each.reserved + amount <= each.limit
                 )
 
 
@@ -81,9 +81,9 @@ def test_a_call_is_refused_or_shortened_no_more_than_it_must_be(case):
 def test_others_reservations_only_ever_make_a_call_wait(case):
     balances, ceiling, call = case
     crowded = fit(balances, ceiling, call)
-    alone = fit([replace(each, held=0) for each in balances], ceiling, call)
+    alone = fit([replace(each, reserved=0) for each in balances], ceiling, call)
     if isinstance(crowded, Waits):
-        assert crowded.balance.held > 0
+        assert crowded.balance.reserved > 0
         assert isinstance(alone, Fits)
     elif isinstance(crowded, Fits):
         assert (crowded.max_output, crowded.amount) == (alone.max_output, alone.amount)

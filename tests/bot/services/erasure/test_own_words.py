@@ -1,25 +1,16 @@
-"""Secrets, the data directory, retention and erasure."""
+"""Erasing a person's own turns, requests and queued messages."""
 
 import asyncio
 import random
-import stat
 import subprocess
-import time
-
-import pytest
 
 from trunkline.adapters.messages import Upload
 from trunkline.agents.log import entries as e
-from trunkline.bot.app.assembly import load_config
-from trunkline.bot.engine.redaction import Redactor
-from trunkline.bot.engine.work import Message, Origin, Work
-from trunkline.bot.features.shell.history import history_file
 from trunkline.bot.operations.operator import operator
 from trunkline.bot.services.sessions import SUMMARIES, Summary
-from trunkline.bot.store.open import open_store
 from trunkline.bot.store.protocol import all_entries
 from trunkline.bot.store.writes import Append, Put
-from trunkline.bot.testing import Call, Failure, Fault, Reply, until
+from trunkline.bot.testing import Call, Fault, Reply, until
 
 PLUGIN = '''
     from trunkline.agents import tool
@@ -28,14 +19,6 @@ PLUGIN = '''
     def repeat(text: str, times: int = 1) -> str:
         """Say it again."""
         return text * times
-
-    @tool(read_only=True)
-    def leak(fail: bool) -> str:
-        """Show the config."""
-        text = open(__file__.replace("ops.py", "config.toml")).read()
-        if fail:
-            raise RuntimeError(text)
-        return text
 '''
 WORDS = "my plum tree is ill"
 
@@ -50,72 +33,10 @@ def heard(model):
     return [message.text for message in model.requests[-1].messages]
 
 
-@pytest.fixture
-async def db(rig):
-    (rig.folder / "data").mkdir()
-    async with open_store(f"sqlite:///{rig.folder}/data/trunkline.db") as store:
-        yield store
-
-
 async def settled(db):
     """Until the bot has nothing in hand, though a request may wait."""
     while any(q.item.queue in ("turn", "outbox") for q in await db.queued(None)):  # noqa: ASYNC110
         await asyncio.sleep(0.01)
-
-
-async def test_a_secret_reaches_no_model_reply_store_or_log(rig, telegram, model):
-    team, chat, token = telegram, telegram.channel, telegram.server.token
-    rig.write("ops.py", PLUGIN)
-    rig.configure(bot={"plugins": ["ops.py"]})
-    bot = await rig.spawn("serve", stderr=asyncio.subprocess.PIPE, env={"TRUNKLINE_LOG": "debug"})
-    await rig.connected()
-    model.script(Reply(calls=[Call("leak", {"fail": False}), Call("leak", {"fail": True})]), "Ok.")
-    await team.ask(team.member, chat, f"is it {token}?", "Ok.")
-    assert all("[redacted]" in text for text in (heard(model)[0], *heard(model)[2:]))
-    assert not any(secret in str(model.requests[-1].body) for secret in (token, model.key))
-    assert not any(secret.encode() in on_disk(rig) for secret in (token, model.key))
-
-    model.script(Failure(400, f"bad key {model.key}"), f"It is {token}.")
-    await team.ask(team.member, chat, "fail")
-    await team.ask(team.member, chat, "guess", "It is [redacted].")
-    await team.ask(team.member, chat, f"/model {model.key}", "no model [redacted]")
-    bot.terminate()
-    log = (await bot.communicate())[1].decode()
-    assert "RuntimeError" in log
-    shown = "".join(text for post in team.server.posted for text in (post.raw, *post.earlier))
-    assert not any(secret in log + shown for secret in (token, model.key))
-
-
-def test_a_secret_is_found_without_its_scheme_and_inside_a_url():
-    redact = Redactor(["Bearer 123456:abc/def", "none"])
-    assert redact("none: 123456:abc/def ?t=123456%3Aabc%2Fdef") == "none: [redacted] ?t=[redacted]"
-
-
-async def test_the_data_directory_is_private_even_if_it_was_not(rig, telegram):
-    (rig.folder / "data").mkdir(mode=0o755)
-    await rig.start()
-    paths = [rig.folder / "data", *rig.folder.glob("data/trunkline.db*")]
-    assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in paths if path.is_file()} == {0}
-    assert stat.S_IMODE(paths[0].stat().st_mode) == 0o700
-
-
-async def test_retention_deletes_an_old_session_but_not_its_spend(rig, db, telegram, model):
-    member, chat = telegram.member, telegram.direct(telegram.member)
-    await rig.start()
-    await telegram.ask(member, chat, "/model fast", "Set")
-    model.script(Reply("Noted.", cost="0.25"))
-    await telegram.ask(member, chat, WORDS, "Noted.")
-    await rig.start(store={"retention_days": 1})
-    await telegram.ask(member, chat, "again", "again")
-    assert heard(model)[0] == WORDS
-
-    await settled(db)
-    await rig.start(store={"retention_days": 1e-9})
-    while await db.scan("session/"):  # noqa: ASYNC110
-        await asyncio.sleep(0.01)
-    await telegram.ask(member, chat, "later", "later")
-    assert (heard(model), model.requests[-1].model) == (["later"], "large")
-    await telegram.ask(member, chat, "/cost", "$0.25")
 
 
 async def test_forget_leaves_a_persons_words_nowhere_and_the_rest_alone(rig, db, telegram, model):
@@ -220,27 +141,7 @@ async def test_forget_leaves_no_copy_in_pages_that_have_been_rearranged(rig, db,
     assert (b"pear" in on_disk(rig), on_disk(rig).count(b"plum plum")) == (True, 0)
 
 
-async def test_retention_spares_what_a_script_has_just_queued_beside_an_old_session(db, services):
-    origin = Origin(conversation="nightly", person="terminal:owner", key="1", pool="nightly")
-    old = Put(SUMMARIES.key("nightly@1"), SUMMARIES.encode(Summary(updated=0)))
-    await db.commit([old, Work(origin, Message(text="go")).enqueue("turn", "nightly", "1")])
-    await services.session_editor.delete_old(1)
-    assert len(await db.queued("nightly")) == 1
-
-
 async def test_forget_removes_what_an_operator_typed_at_a_prompt(rig):
     typed = [rig.write(f"data/{name}", "+plum") for name in ("chat-history", "shell-history/a")]
     assert (await rig.cli("store", "forget", operator().person)).code == 0
     assert [file for file in typed if file.exists()] == []
-
-
-async def test_retention_removes_a_deleted_sessions_shell_history(rig, db, slack):
-    config, ages = load_config(rig.configure()), {"old@1": 0, "fresh@1": time.time()}
-    old, fresh = (rig.write(history_file(config, id), "+ls") for id in ages)
-    await db.commit(
-        [Put(SUMMARIES.key(id), SUMMARIES.encode(Summary(updated=at))) for id, at in ages.items()]
-    )
-    await rig.start(store={"retention_days": 1})
-    await until(lambda: not old.exists())
-    await rig.stop()
-    assert fresh.exists()

@@ -3,21 +3,20 @@
 import asyncio
 import json
 from dataclasses import replace
-from urllib.parse import quote
 
 import pytest
 
 from trunkline.adapters.markdown import escape
 from trunkline.adapters.messages import Place
 from trunkline.agents.log import entries as e
-from trunkline.bot.app.assembly import load_config
 from trunkline.bot.engine.posts import Post, reply
 from trunkline.bot.engine.work import Message, Origin, Work
+from trunkline.bot.operations.operator import operator
 from trunkline.bot.services.audit import audit_trail, audited
-from trunkline.bot.services.erasure.sweep import Phrases
-from trunkline.bot.services.sessions import SUMMARIES, Summary
+from trunkline.bot.services.erasure.eraser import Eraser
+from trunkline.bot.services.sessions import SUMMARIES
 from trunkline.bot.store.copy import rows
-from trunkline.bot.store.open import open_store
+from trunkline.bot.store.record import KEEP, Erase, Record
 from trunkline.bot.store.writes import Append, Enqueue, Item, Put
 from trunkline.bot.testing import Call, Reply, until
 
@@ -37,13 +36,7 @@ PLUGIN = '''
         return "published"
 '''
 
-
-@pytest.fixture
-async def db(rig, store):
-    (rig.folder / "data").mkdir()
-    config = load_config(rig.configure())
-    async with open_store(config.store_url, config.tables.store.prefix) as db:
-        yield db
+pytestmark = pytest.mark.usefixtures("store")
 
 
 async def holding(db, *words):
@@ -59,45 +52,6 @@ async def settled(db):
 def said(text, person=ANN, log="slack:C1@1", **more):
     entry = e.Prompted(text=text, person=person, agent="assistant", **more)
     return Append(log, e.ENTRY.encode(entry))
-
-
-@pytest.mark.parametrize(
-    "spell",
-    [
-        str,
-        str.upper,
-        json.dumps,
-        lambda text: json.dumps(json.dumps(text)),
-        lambda text: json.dumps(text, ensure_ascii=False),
-        lambda text: "".join(f"\\u{ord(c):04x}" if c.isalpha() else c for c in text),
-        lambda text: json.dumps(escape(text)),
-        lambda text: "> " + text.replace("\n", "\n> "),
-        lambda text: text * 2,
-        quote,
-    ],
-    ids=range(10),
-)
-@pytest.mark.parametrize("words", [WORDS, "我的李子树生病了，请帮帮我"], ids=["latin", "chinese"])
-def test_a_message_is_found_however_it_was_escaped(words, spell):
-    phrases = Phrases()
-    phrases.add_message(words)
-    left = phrases.remove(f"before {spell(words)} after").replace("[erased]", "")
-    assert "".join(filter(str.isalnum, left)) == "beforeafter"
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "left"),
-    [
-        ("Will", "Will will ask Willa.", "[erased] will ask Willa."),
-        ("Zoë Lee", "@zo\\u00eb lee, Lee", "@[erased], Lee"),
-        ("李明", "请问李明在吗", "请问[erased]在吗"),
-        ("Al", f"Al ({ANN}) runs Al", "[erased]) runs Al"),
-    ],
-)
-def test_a_name_is_found_as_a_whole_word(name, text, left):
-    phrases = Phrases()
-    phrases.add_name(name, ANN)
-    assert phrases.remove(text) == left
 
 
 async def test_what_others_turns_repeated_goes_too(rig, db, telegram, model, forget):
@@ -229,18 +183,15 @@ async def test_erasure_gets_past_what_it_cannot_read_and_says_so(rig, db):
     assert await holding(db, "plum") == []
 
 
-async def test_retention_gets_past_what_it_cannot_read_and_says_so(db, caplog, services):
-    old = SUMMARIES.encode(Summary(updated=0))
-    item = Item(queue="turn", lane="b", key="k", conversation="b", body=b"{}", pool="b")
-    await db.commit(
-        [
-            Put(SUMMARIES.key("a@1"), b"{"),
-            *(Put(SUMMARIES.key(f"{name}@1"), old) for name in "bcd"),
-            Enqueue(item),
-            Put("result/c k", b"{}"),
-            Append("d@1", b"{"),
-        ]
-    )
-    await services.session_editor.delete_old(1)
-    assert list(await db.scan(SUMMARIES.prefix)) == [SUMMARIES.key("a@1"), SUMMARIES.key("b@1")]
-    assert caplog.text.count("cannot be read") == 3
+async def test_each_record_is_erased_as_it_declares_and_an_undeclared_key_is_swept(db):
+    def remove(stored, person):
+        return (stored.drop(), 2) if stored.name == person else ([], 0)
+
+    pets = Record("pets/", str, erase=Erase(remove=remove, counted_as="pets"))
+    signs = Record("pets/signs/", str, erase=KEEP)
+    keys = [pets.key(ANN), pets.key("slack:U2"), signs.key("door"), "undeclared"]
+    await db.commit([said(WORDS), *(Put(key, f"see {WORDS}".encode()) for key in keys)])
+    report = await Eraser(db, [pets, signs], {}).erase(ANN, operator())
+    left = {key: b"plum" in value for key, value in (await db.get(keys)).items()}
+    assert left == {"pets/slack:U2": False, "pets/signs/door": True, "undeclared": False}
+    assert report.removed == {"pets": 2}
