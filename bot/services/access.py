@@ -4,7 +4,7 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
@@ -13,7 +13,6 @@ from trunkline.adapters.messages import Place, Profile, Standing
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.errors import Unavailable
 from trunkline.bindings.roles import Role, reaches
-from trunkline.bot.config.tables import API_PERSON, Tables
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.tasks import KeyedLocks
 from trunkline.bot.engine.work import Origin
@@ -226,11 +225,6 @@ class Access:
                 self._profiles.popitem(last=False)
             return profile
 
-    async def role_under(self, grant: str | None, origin: Origin) -> tuple[Role | None, str]:
-        found = await self.role_with_grant(origin.person, grant, origin)  # transitional
-        assert found
-        return found
-
 
 def _is_listed(place: Place, allow: Collection[str] | None) -> bool:
     """Say whether the group itself is let in, under its ID or the one it had before it moved."""
@@ -243,17 +237,3 @@ def _adapter(person: str) -> str:
 
 def _user(person: str) -> str:
     return DeliveryId.parse(person).channel  # a person is written as a channel is
-
-
-# transitional: all that follows
-def stand_in(person: str, beside: Origin) -> Origin:
-    adapter = _adapter(person)
-    if beside.adapter == adapter and beside.place and not beside.place.direct:
-        return replace(beside, person=person, name="", operator=False)
-    return Origin(conversation="", person=person, key="", adapter=adapter, place=_ANYWHERE)
-
-
-def program_roles(tables: Tables) -> dict[str, Role]:
-    hooks = {f"hook:{name}": hook.role for name, hook in tables.hooks.items()}
-    schedules = {f"schedule:{name}": each.role for name, each in tables.schedules.items()}
-    return {API_PERSON: tables.http.role if tables.http else "member", **hooks, **schedules}

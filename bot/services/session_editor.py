@@ -224,14 +224,3 @@ def _readable(decode: Callable[[bytes], T], data: bytes, name: str) -> T | None:
     except ValueError:  # its text would quote what is stored
         logger.warning("%s cannot be read by this version, so it is not deleted.", name)
         return None
-
-
-# transitional: all that follows
-async def revert(
-    parts: Any, job: Job, origin: Origin, session: str, entries: Sequence[e.Entry], to: int
-) -> None:
-    await parts.session_editor.revert(job, origin, session, entries, to)
-
-
-async def delete(parts: Any, job: Job, origin: Origin, session: str) -> int:
-    return int(await parts.session_editor.delete(job, origin, session))

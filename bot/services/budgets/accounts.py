@@ -217,29 +217,3 @@ def _limit(from_chat: Iterable[str | None], configured: Decimal | None) -> int |
 
 # transitional: all that follows
 LIMITS, OFF = "limit/", b"off"
-
-
-def _old(tables: Tables) -> Accounts:
-    hooks = [
-        Program(id=f"hook:{name}", role=hook.role, table="", budget=hook.budget)
-        for name, hook in tables.hooks.items()
-    ]
-    return Accounts(None, tables, {each.id: each for each in hooks})  # type: ignore[arg-type]
-
-
-def hook_accounts(tables: Tables) -> dict[str, Account]:
-    return {program.id: account for program, account in _old(tables).of_programs()}
-
-
-def accounts_for(origin: Origin, session: str | None, tables: Tables) -> list[Account]:
-    return _old(tables).for_call(origin, session)
-
-
-def limit_keys(name: str, whose: str = "") -> list[str]:
-    return [_LIMITS.key(each) for each in _limit_names(name, whose)]
-
-
-def limit_in(
-    found: Mapping[str, bytes], keys: Sequence[str], configured: Decimal | None
-) -> int | None:
-    return _limit([found[key].decode() for key in keys if key in found], configured)

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 
@@ -21,7 +21,6 @@ from trunkline.bot.errors import Conflict
 from trunkline.bot.services.access import Program
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.budgets.accounts import (
-    _COVERS,
     CHARGED,
     SPENT,
     Accounts,
@@ -49,7 +48,6 @@ _SLACK_SECONDS = 1
 _ABANDONED_SECONDS = 5
 """How often calls that wait look for reservations that a dead worker has left."""
 WARN_PERCENT = 80
-COVERS = _COVERS  # transitional
 _RESETS = {
     "--max-cost": "with the next run",
     "turn": "with the next message",
@@ -75,7 +73,6 @@ class Budgets:
         """Set by `trunkline run`, so that its --max-cost covers every call of the process."""
         self.lines = KeyedLocks()
         """Of the calls that wait for one thing, only the first keeps looking."""
-        self.watchers: list[Callable[[Call, Usage], None]] = []  # transitional
         self._next_look: float = 0
 
     def reports_cost(self, model: ModelInfo) -> bool:  # transitional
@@ -134,8 +131,6 @@ class BudgetMeter:
             self._job.add(*call.price.learn_from(usage, probe=bool(stored.probe)))
         self._has_settled = True
         self._budgets.events.emit(CallSettled(stored.call, settled))
-        for hear in self._budgets.watchers:  # transitional
-            hear(stored.call, settled)
         if settled.cost:
             for balance in call.balances:
                 self._notices.settled(balance, to_nanos(settled.cost) - stored.amount)
