@@ -37,7 +37,6 @@ from trunkline.bot.config.tables import Tables, split_address
 from trunkline.bot.engine.heartbeat import is_served
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.errors import StoreError
-from trunkline.bot.features.schedules.configured import start_configured
 from trunkline.bot.services.binding_reader import BINDINGS, read_binding
 from trunkline.bot.services.budgets.accounts import LIMITS, OFF
 from trunkline.bot.services.budgets.meter import no_price, reports_cost
@@ -153,7 +152,7 @@ async def check_parts(config: Config, platforms: Sequence[Platform], use: InUse)
             agents = parts.kit.agents
             use.models += [a.model for a in agents.values() if isinstance(a.model, str)]
             use.kit = parts.kit
-            await start_configured(parts)
+            await parts.extensions[0].prepare()
             for name, inbox in Service(parts).inboxes.items():
                 if inbox.platform.adapter.routes(inbox) and not config.tables.http:
                     fix = 'it needs a port. Add [http] with listen = "127.0.0.1:8080".'

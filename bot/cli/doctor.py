@@ -58,9 +58,11 @@ class Checkup:
     async def findings(self) -> list[Finding]:
         config, tables = self.config, self.config.tables
         named = [tables.bot.model or self.catalog.default(), *self.catalog.entries]
-        named += filter(None, [tables.bot.title_model, *(b.model for b in tables.bindings)])
+        named += filter(
+            None, [vars(tables.bot).get("title_model"), *(b.model for b in tables.bindings)]
+        )
         use = core.InUse(named, has_budget=any(limit is not None for _, limit in tables.budgets))
-        use.has_budget |= any(hook.budget is not None for hook in tables.hooks.values())
+        use.has_budget |= any(hook.budget is not None for hook in vars(tables)["hooks"].values())
         async with self.catalog, asyncio.TaskGroup() as group:
             own = group.create_task(self._own(use))
             others = await self._all(self._others(use))
@@ -156,8 +158,8 @@ def _menu(config: Config) -> list[MenuEntry]:
 def _targets(config: Config) -> dict[str, DeliveryId]:
     """The places that the config has the bot post in, by the key that names each."""
     tables = config.tables
-    named = {f"schedules.{name}.to": each.to for name, each in tables.schedules.items()}
-    named |= {f"hooks.{name}.to": each.to for name, each in tables.hooks.items()}
+    named = {f"schedules.{name}.to": each.to for name, each in vars(tables)["schedules"].items()}
+    named |= {f"hooks.{name}.to": each.to for name, each in vars(tables)["hooks"].items()}
     named["approvals.to"] = tables.approvals.to or ""
     return {key: DeliveryId.parse(to) for key, to in named.items() if to}
 

@@ -30,7 +30,7 @@ TERMINAL = "terminal"
 Unset = Callable[[str, str], str]
 """Takes a key and the unset variable that it names, and returns a stand-in for the value."""
 
-_RESERVED = (TERMINAL, "hook", "schedule", API_PERSON)
+_RESERVED = (TERMINAL, API_PERSON)
 _OWNERS = "TRUNKLINE_OWNERS"
 _OUR_FILES = re.compile(r"trunkline\.db|workspace|[a-z]+-history|conversations\.lock")
 """How the names of all that we put in the data folder start."""
@@ -287,8 +287,6 @@ def _with_ids_spelt(
             "access": tables.access.model_copy(update={"owners": owners}),
             "approvals": spelt(tables.approvals, "to"),
             "bindings": tuple(spelt(each, "at") for each in tables.bindings),
-            "hooks": {name: spelt(each, "to") for name, each in tables.hooks.items()},
-            "schedules": {name: spelt(each, "to") for name, each in tables.schedules.items()},
         }
     )
 

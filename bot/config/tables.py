@@ -33,8 +33,6 @@ from trunkline.bindings.errors import nearest
 from trunkline.bindings.levels import Position
 from trunkline.bindings.roles import Role
 from trunkline.bindings.settings import S, Secret, Settings, Word
-from trunkline.bot.features.hooks.settings import HookSettings
-from trunkline.bot.features.schedules.settings import ScheduleSettings
 
 T = TypeVar("T")
 
@@ -90,8 +88,6 @@ class BotTable(Settings):
     """The agent where no binding names one. `trunkline run` has `build` instead."""
     model: str | None = None
     """The model where no binding or agent file names one. Default: by the keys that are set."""
-    title_model: str | None = None
-    """The model that titles sessions. Without it, their first words do."""
     data_dir: Folder | None = None
     """Holds the SQLite store and the terminal's history. Give it a folder of its own. Default:
     `~/.local/share/trunkline` on Linux."""
@@ -237,8 +233,6 @@ class Tables(Settings):
     web: WebSettings = Field(default_factory=WebSettings)
     mcp: dict[str, McpSettings] = Field(default_factory=dict)
     toolservers: dict[str, ToolserverSettings] = Field(default_factory=dict)
-    hooks: dict[str, HookSettings] = Field(default_factory=dict)
-    schedules: dict[str, ScheduleSettings] = Field(default_factory=dict)
     http: HttpSettings | None = None
 
     @field_validator("bindings", mode="before")

@@ -16,8 +16,6 @@ from trunkline.agents.messages import Media
 from trunkline.agents.models.protocol import Thinking
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bot.engine.job import Job
-from trunkline.bot.features.hooks.notification import Notification
-from trunkline.bot.features.schedules.firing import Firing
 from trunkline.bot.features.shell.script import Script
 from trunkline.bot.store.writes import SHARED, Enqueue, Item, Queue
 
@@ -161,15 +159,6 @@ class Expiry:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Title:
-    """A session needs a title from a model."""
-
-    kind: Literal["title"] = "title"
-    session: str
-    text: str
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
 class Revert:
     """Takes a session back for an operator: to an index, or else by so many messages."""
 
@@ -200,10 +189,7 @@ class Payload(Protocol):
 
 
 What = (
-    (Message | CommandLine | Refusal)
-    | (Task | Resume | Wake | Expiry | Title)
-    | (Revert | Delete | Script)
-    | (Notification | Firing)
+    (Message | CommandLine | Refusal) | (Task | Resume | Wake | Expiry) | (Revert | Delete | Script)
 )
 _ANY_PAYLOAD = Annotated[
     Annotated[What, Field(discriminator="kind")] | FeaturePayload, Field(union_mode="left_to_right")

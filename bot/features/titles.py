@@ -1,81 +1,103 @@
-"""Sessions' titles: their first words, until `bot.title_model` has written a better one."""
+"""Gives each session a title: its first words, until `bot.title_model` has written a better one."""
 
 import logging
+from dataclasses import dataclass
+from typing import Literal
 
-from trunkline.agents.agent import Agent
 from trunkline.agents.attempts import call_model
-from trunkline.agents.log.journal import Journal, MemoryLog
 from trunkline.agents.messages import UserMessage
 from trunkline.agents.meter import LimitReached
-from trunkline.agents.models.catalog import ready
 from trunkline.agents.models.errors import ModelError
 from trunkline.agents.models.protocol import Request
 from trunkline.agents.result import Result
 from trunkline.agents.tokens import Size, weigh_text
-from trunkline.agents.turn import Assignment, Turn
 from trunkline.bindings.kinds import MODEL
-from trunkline.bot.chat.turns.host import Hosts, Workplace
+from trunkline.bot.chat.turns.host import Hosts
+from trunkline.bot.config.tables import Table
 from trunkline.bot.engine.job import Job, Stopped
-from trunkline.bot.engine.work import Origin, Title, Work
+from trunkline.bot.engine.work import Origin, Work, WorkKind
+from trunkline.bot.features.feature import Feature
+from trunkline.bot.services.events import InSession
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions import TITLES
-from trunkline.bot.store.writes import Put, Write
+from trunkline.bot.store.record import SWEEP, Record
 
 logger = logging.getLogger(__name__)
+
+TITLE_MODEL = Table.optional(
+    "bot.title_model", str, "The model that titles sessions. Without it, their first words do."
+)
+TABLES = (TITLE_MODEL,)
+TITLES = Record("title/", str, erase=SWEEP, per_session=True)
 
 MAX_TITLE = 60
 _ASK = "Write a title of at most six words for a conversation that opens like this. Only the title."
 
 
-def entitle(parts: Services, origin: Origin, session: str, text: str) -> list[Write]:
-    writes: list[Write] = [_put(session, text)]
-    if parts.config.tables.bot.title_model:
-        work = Work(origin, Title(session=session, text=text[:2000]))
-        writes.append(work.enqueue("turn", TITLES + session, session))
-    return writes
-
-
-async def write_title(parts: Services, job: Job, origin: Origin, title: Title) -> None:
-    host = Hosts(parts)._host(job, origin, title.session, Workplace())
-    request = Request(
-        system=_ASK, messages=[UserMessage(title.text)], max_output=400, thinking="none"
+def feature(services: Services) -> Feature:
+    titles = Titles(services)
+    return Feature(
+        on_first_message=titles.begin,
+        work=[WorkKind(Title, titles.write)],
+        records=[TITLES],
+        session_labels={"title": TITLES},
+        models={TITLE_MODEL.key: titles.model} if titles.model else {},
     )
-    size = Size(uncounted=weigh_text(_ASK) + weigh_text(title.text))
-    name = parts.config.tables.bot.title_model
-    try:
-        async with job.until_stopped():
-            if name:
-                # The config chose this model, so the person's role has no say in it.
-                first, *fallbacks = parts.catalog.chain(parts.choices.canonical(MODEL, name))
-                models = [await ready(first), *fallbacks]
-                here = parts.executors[None]
-                turn = Turn(
-                    journal=await Journal.open(MemoryLog(id=title.session)),
-                    seat=Assignment(
-                        agent=Agent(name="title"), models=models, executor=here, cwd=Workplace().cwd
-                    ),
-                    kit=parts.kit,
-                    host=host,
-                    meter=host.meter,
-                    person=origin.person,
-                )
-                _, response = await call_model(turn, request, lambda _: size, "title")
-                parts.tell(TITLES + title.session, Result(status="completed", usage=turn.usage))
-                written = response.message.text.strip(' \n"#*.')
-                if not written or response.stop != "done":
-                    raise ModelError("The model wrote no whole title.")
-                job.add(_put(title.session, written))
-    except (ModelError, LimitReached, Stopped) as error:
-        logger.info("%s keeps its first words as its title. %s", title.session, error)
-    await job.finish()
 
 
-def first_words(text: str) -> str:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Title:
+    """Asks the model for a title for a session that opened with `text`."""
+
+    kind: Literal["title"] = "title"
+    session: str
+    text: str
+
+
+class Titles:
+    def __init__(self, services: Services) -> None:
+        self.model = TITLE_MODEL.of(services.config)
+        self._bindings = services.bindings
+        self._events = services.events
+        self._hosts = Hosts(services)
+
+    def begin(self, job: Job, origin: Origin, session: str, text: str) -> str:
+        """Title a new session with its first words, and queue the work of finding a better one."""
+        words = _first_words(text)
+        job.add(TITLES.put(session, words))
+        if self.model:  # in a lane of its own, so that the conversation does not wait for it
+            work = Work(origin, Title(session=session, text=text[:2000]))
+            job.add(work.enqueue("turn", TITLES.key(session), session))
+        return words
+
+    async def write(self, job: Job, origin: Origin, title: Title) -> None:
+        """Replace the first words with the model's title. If that fails, they stay."""
+        try:
+            async with job.until_stopped():
+                if self.model:  # the config may have lost it since the work was queued
+                    written = await self._ask(self.model, job, origin, title)
+                    job.add(TITLES.put(title.session, _first_words(written)))
+        except (ModelError, LimitReached, Stopped) as error:
+            logger.info("%s keeps its first words as its title. %s", title.session, error)
+        await job.finish()
+
+    async def _ask(self, model: str, job: Job, origin: Origin, title: Title) -> str:
+        model = self._bindings.canonical(MODEL, model)
+        turn = await self._hosts.side_turn(job, origin, title.session, agent="title", model=model)
+        request = Request(
+            system=_ASK, messages=[UserMessage(title.text)], max_output=400, thinking="none"
+        )
+        size = Size(uncounted=weigh_text(_ASK) + weigh_text(title.text))
+        _, response = await call_model(turn, request, lambda _: size, "title")
+        result = Result(status="completed", usage=turn.usage)
+        self._events.emit(InSession(TITLES.key(title.session), result))
+        written = response.message.text.strip(' \n"#*.')
+        if not written or response.stop != "done":
+            raise ModelError("The model wrote no whole title.")
+        return written
+
+
+def _first_words(text: str) -> str:
     words = " ".join(text[:400].split())
     if len(words) > MAX_TITLE:
         words = f"{words[:MAX_TITLE].rpartition(' ')[0] or words[: MAX_TITLE - 1]}…"
     return words
-
-
-def _put(session: str, text: str) -> Put:
-    return Put(TITLES + session, first_words(text).encode(errors="replace"))

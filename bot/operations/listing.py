@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from trunkline.bindings.delivery import SessionId
 from trunkline.bot.engine.redaction import conceal, conceal_json
-from trunkline.bot.engine.work import WORK, CommandLine, Title, What
+from trunkline.bot.engine.work import WORK, CommandLine, What
 from trunkline.bot.operations.invoking import key_of
 from trunkline.bot.services.budgets.accounts import session_account
 from trunkline.bot.services.budgets.money import to_dollars
@@ -19,7 +19,6 @@ from trunkline.bot.services.sessions import (
     SETUPS,
     SUMMARIES,
     SUMMARY,
-    TITLES,
     SessionStatus,
     Summary,
 )
@@ -105,7 +104,7 @@ async def _rows(parts: Services, summaries: Mapping[str, Summary]) -> list[Row]:
     keys: set[str] = set()
     for id in summaries:
         conversation, account = id.partition("@")[0], session_account(id)
-        keys |= {TITLES + id, SETUPS + id, PAUSED + conversation, RESTARTS + conversation}
+        keys |= {"title/" + id, SETUPS + id, PAUSED + conversation, RESTARTS + conversation}
         keys |= {account.spent, account.unpriced}
     found = await parts.store.get(list(keys))
     zone = parts.config.tables.bot.zone
@@ -116,7 +115,7 @@ async def _rows(parts: Services, summaries: Mapping[str, Summary]) -> list[Row]:
             agent=summary.agent,
             revision=_revision(id, summary, found),
             model=summary.model,
-            title=conceal(found.get(TITLES + id, b"").decode(), parts.kit.redact),
+            title=conceal(found.get("title/" + id, b"").decode(), parts.kit.redact),
             tokens=summary.tokens,
             cost=_cost(id, found),
             updated=datetime.fromtimestamp(int(summary.updated), zone),
@@ -156,7 +155,7 @@ async def _queued(parts: Services, session: SessionId) -> list[QueuedWork]:
             continue
         work = WORK.decode(each.item.body)
         target = getattr(work.what, "session", None) or current
-        if isinstance(work.what, Title) or not is_within(target, id):
+        if work.payload.kind == "title" or not is_within(target, id):
             continue
         words = " ".join(conceal(_words(work.what), parts.kit.redact).split())
         queued.append(

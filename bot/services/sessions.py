@@ -238,7 +238,6 @@ class StoredLog:
 
 
 # transitional: all that follows
-TITLES = Both[str]("title/", str, erase=Erase(), per_session=True)
 SUMMARY, SETUP, KEPT = SUMMARIES, SETUPS, RESULTS
 
 
@@ -248,17 +247,4 @@ def result_key(conversation: str, key: str = "") -> str:
 
 def keep(origin: Origin, session: str, result: Result | None) -> list[Write]:
     sessions = Sessions(None)  # type: ignore[arg-type]
-    sessions.on_result.append(tell_schedule)
     return sessions.store_result(origin, session, result)
-
-
-def tell_schedule(origin: Origin, result: Result) -> list[Write]:
-    """A run counts once, by its own turn, however many background tasks wake it later."""
-    if not origin.trigger.startswith("schedule:"):
-        return []
-    if origin.wakes or result.status not in ("completed", "failed"):
-        return []
-    from trunkline.bot.features.schedules.book import queue_step
-
-    id, run = origin.trigger.removeprefix("schedule:"), origin.key.rpartition("/")[2]
-    return [queue_step(origin, id, "failed" if result.status == "failed" else "completed", run)]

@@ -1,1 +1,47 @@
-"""Webhooks: a notification opens a thread, and an agent answers in it."""
+"""Receives webhooks. Each notification is posted in a chat, and an agent answers in its thread."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from trunkline.bot.engine.work import WorkKind
+from trunkline.bot.features.feature import Feature
+from trunkline.bot.features.hooks.notification import SEEN, Notification
+from trunkline.bot.features.hooks.posting import RECORDS, Poster
+from trunkline.bot.features.hooks.settings import HOOK, HOOKS, check_hooks
+from trunkline.bot.services.access import Program
+from trunkline.bot.services.services import Services
+
+if TYPE_CHECKING:
+    from aiohttp import web
+
+TABLES = (HOOKS,)
+
+
+def feature(services: Services) -> Feature:
+    hooks, poster = HOOKS.of(services.config), Poster(services)
+    store, redact = services.store, services.redact
+
+    def routes(app: "web.Application") -> None:
+        from trunkline.bot.features.hooks.receiving import Receiver  # it imports aiohttp
+
+        receive = Receiver(hooks, store, redact).receive
+        app.router.add_post("/hooks/{name}", receive)
+        app.router.add_post("/hooks/{name}/", receive)
+
+    return Feature(
+        work=[WorkKind(Notification, poster.serve)],
+        records=[SEEN, *RECORDS],
+        programs=[
+            Program(
+                id=HOOK + name,
+                role=hook.role,
+                table=f"hooks.{name}",
+                to=hook.to,
+                budget=hook.budget,
+            )
+            for name, hook in hooks.items()
+        ],
+        context=poster.unread,
+        check=partial(check_hooks, services.config, services.bindings, services.toolkit),
+        routes=routes,
+    )

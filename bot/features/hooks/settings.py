@@ -1,16 +1,25 @@
-"""A `[hooks.NAME]` table."""
+"""Defines the table `[hooks.NAME]`, and checks it against the rest of the bot."""
 
+import re
 from decimal import Decimal
 from typing import Literal
 
 from pydantic import Field, field_validator
 
-from trunkline.bindings.delivery import DeliveryId, platform_id
-from trunkline.bindings.roles import Role
+from trunkline.adapters.platforms import platform_info
+from trunkline.agents.toolbox import check_tool_names
+from trunkline.agents.turn import Toolkit
+from trunkline.bindings.delivery import DeliveryId
+from trunkline.bindings.errors import BindingError, nearest
+from trunkline.bindings.kinds import AGENT
+from trunkline.bindings.roles import Role, reaches
 from trunkline.bindings.settings import Secret, Settings, Word
+from trunkline.bot.config.load import Config
+from trunkline.bot.config.tables import Table
+from trunkline.bot.services.binding_reader import BindingReader
 
 HOOK = "hook:"
-"""With its name after it, the person that a hook is."""
+"""Starts the ID of a hook's program, `hook:NAME`."""
 
 Format = Literal["alertmanager", "github", "json"]
 
@@ -47,5 +56,34 @@ class HookSettings(Settings):
         if not to.adapter or to.channel.startswith("#"):
             raise ValueError("it should be an adapter and a channel's ID, such as slack:C01")
         adapter = to.adapter.lower()
-        user = to.user and platform_id(adapter, to.user)
-        return str(DeliveryId(adapter, platform_id(adapter, to.channel), to.thread, user))
+        spell = platform_info(adapter).spell
+        return str(DeliveryId(adapter, spell(to.channel), to.thread, to.user and spell(to.user)))
+
+
+HOOKS = Table("hooks", dict[str, HookSettings], program="hook")
+
+
+def check_hooks(config: Config, bindings: BindingReader, toolkit: Toolkit) -> None:
+    """Find at the start the mistakes that would otherwise show in the middle of an incident."""
+    for name, hook in HOOKS.of(config).items():
+        key = f"hooks.{name}"
+        if not re.fullmatch(r"[a-z0-9_-]{1,40}", name):
+            raise config.error(key, "name it with up to 40 small letters, digits, _ and -.")
+        if not config.tables.http:
+            fix = f'/hooks/{name} needs a port. Add [http] with listen = "127.0.0.1:8080".'
+            raise config.error(key, fix)
+        adapter = DeliveryId.parse(hook.to).adapter
+        if config.adapters and adapter not in config.adapters:
+            hint = nearest(adapter, config.adapters)
+            raise config.error(f"{key}.to", f"there is no adapter {adapter}. {hint}")
+        servers = [server.lower() for server in config.tables.mcp]
+        check_tool_names(hook.tools or (), toolkit, f"{config.source}: {key}.tools", servers)
+        if not hook.agent:
+            continue
+        try:
+            needed = bindings.role(AGENT, bindings.canonical(AGENT, hook.agent))
+        except BindingError as error:
+            raise config.error(f"{key}.agent", str(error)) from None
+        if not reaches(hook.role, needed) and HOOK + name not in config.owners:
+            fix = f'the agent {hook.agent} needs the role {needed}. Set role = "{needed}".'
+            raise config.error(f"{key}.role", fix)

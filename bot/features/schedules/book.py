@@ -1,22 +1,22 @@
-"""A person's schedules, which are one record, and the timers that follow from it."""
+"""Stores each person's schedules in one record, their book, and keeps a timer queued for each."""
 
 import logging
+import time
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
-from pydantic import ValidationError
-
-from trunkline.agents.log.codec import Codec
+from trunkline.bot.config.zones import local_time
 from trunkline.bot.engine.work import Origin, Work
-from trunkline.bot.features.schedules.firing import Firing, Step
-from trunkline.bot.features.schedules.settings import SCHEDULE
-from trunkline.bot.features.schedules.timing import Timing, local
+from trunkline.bot.features.schedules.timing import Timing
 from trunkline.bot.store.protocol import Records, all_records
-from trunkline.bot.store.writes import Drop, Enqueue, Expect, Put, Withdraw, Write
+from trunkline.bot.store.record import Erase, Record, Stored
+from trunkline.bot.store.writes import Enqueue, Withdraw, Write
 
 logger = logging.getLogger(__name__)
 
-SCHEDULES = "schedules/"
+SCHEDULE = "schedule:"
+"""Starts a scheduled turn's `Origin.trigger`, and the ID of a configured schedule's program."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -31,7 +31,7 @@ class Schedule:
     failures: int = 0
     """How many runs in a row have failed."""
     paused: str = ""
-    """Why, if it is."""
+    """Why it is paused, if it is."""
 
     @property
     def configured(self) -> bool:
@@ -39,34 +39,48 @@ class Schedule:
 
     @property
     def run(self) -> str:
-        """The name of the run that its timer is for."""
+        """Name the run that its timer is for."""
         return f"{self.due:.0f}"
 
     @property
     def author(self) -> str:
         return "the config" if self.configured else self.origin.name
 
+    @property
+    def gist(self) -> str:
+        text = " ".join(self.prompt.split())
+        return text if len(text) <= 300 else f"{text[:300]}…"
+
     def describe(self) -> str:
-        """When it runs, in words."""
+        """Say when it runs."""
         if self.paused:
             return f"{self.timing.describe()}, paused because {self.paused}"
         if self.timing.cron and self.due:
-            return f"{self.timing.describe()}, next on {local(self.due, self.timing.zone)}"
+            return f"{self.timing.describe()}, next on {local_time(self.due, self.timing.zone)}"
         return self.timing.describe()
 
 
-_SCHEDULES = Codec[tuple[Schedule, ...]](tuple[Schedule, ...])
+Schedules = tuple[Schedule, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Book:
-    """One person's schedules, as they were read."""
+    """Holds one person's schedules as they were read, and gives the writes that change them."""
 
-    person: str
-    stored: bytes | None
-    schedules: tuple[Schedule, ...] = ()
-    is_readable: bool = True
-    """A record that this version cannot read has no `schedules`, and so troubles nobody else."""
+    stored: Stored[Schedules]
+
+    @property
+    def person(self) -> str:
+        return self.stored.name
+
+    @property
+    def schedules(self) -> Schedules:
+        """Return none if this version cannot read them, so that they trouble nobody else."""
+        return self.stored.value or ()
+
+    @property
+    def is_readable(self) -> bool:
+        return self.stored.value is not None or not self.stored.data
 
     def find(self, id: str) -> Schedule | None:
         return next((each for each in self.schedules if each.id == id), None)
@@ -79,46 +93,72 @@ class Book:
         return self.rewrite([each for each in self.schedules if each.id != id], now)
 
     def rewrite(self, schedules: Sequence[Schedule], now: float) -> list[Write]:
-        """The record and its timers change in one commit, so each `due` has exactly one."""
-        key = SCHEDULES + self.person
-        record = Put(key, _SCHEDULES.encode(tuple(schedules))) if schedules else Drop(key)
+        """Change the record and its timers in one commit, so that each `due` has exactly one."""
         old, new = _timers(self.schedules, now), _timers(schedules, now)
         return [
-            Expect(key, self.stored),
-            record,
+            *(self.stored.put(tuple(schedules)) if schedules else self.stored.drop()),
             *(Withdraw("control", lane, lane) for lane in old if lane not in new),
             *(timer for lane, timer in new.items() if lane not in old),
         ]
 
 
+def _erase(stored: Stored[Schedules], person: str) -> tuple[list[Write], int]:
+    """Remove the book and its timers, if it is this person's."""
+    book = Book(stored)
+    return (
+        (book.rewrite([], time.time()), len(book.schedules)) if book.person == person else ([], 0)
+    )
+
+
+BOOKS = Record("schedules/", Schedules, erase=Erase(remove=_erase, counted_as="schedules"))
+"""By person."""
+
+
 async def book_of(records: Records, person: str) -> Book:
-    return _read(person, (await records.get([SCHEDULES + person])).get(SCHEDULES + person))
+    key = BOOKS.key(person)
+    return _decode(person, (await records.get([key])).get(key))
 
 
 async def all_books(records: Records) -> AsyncIterator[Book]:
-    async for person, stored in all_records(records, SCHEDULES):
-        yield _read(person, stored)
+    async for person, data in all_records(records, BOOKS.prefix):
+        yield _decode(person, data)
 
 
-def _read(person: str, stored: bytes | None) -> Book:
+def _decode(person: str, data: bytes | None) -> Book:
+    """Keep the bytes of a book that cannot be read, so that it can still be replaced."""
     try:
-        return Book(person, stored, _SCHEDULES.decode(stored) if stored else ())
-    except ValidationError:
+        return Book(Stored(BOOKS, person, BOOKS.decode(data) if data else None, data))
+    except ValueError:
         logger.warning("This version cannot read the schedules of %s.", person)
-        return Book(person, stored, is_readable=False)
+        return Book(Stored(BOOKS, person, None, data))
 
 
-def queue_step(origin: Origin, id: str, step: Step, run: str, delay: float = 0) -> Enqueue:
-    """It waits in a conversation of its own, so that it never counts as a chat's open work."""
-    lane = f"{SCHEDULE}{id}/{step}/{run}"
+Stage = Literal["due", "announced", "completed", "failed"]
+"""How far a run has come: its time came, its heading was queued, or its turn ended."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Firing:
+    """Reports that a run has reached a stage. A timer is one of these with a delay."""
+
+    kind: Literal["firing"] = "firing"
+    schedule: str
+    step: Stage = "due"
+    run: str = ""
+    """Tells one run from the others."""
+
+
+def queue_firing(origin: Origin, id: str, stage: Stage, run: str, delay: float = 0) -> Enqueue:
+    """Queue one in a conversation of its own, so that it never counts as a chat's open work."""
+    lane = f"{SCHEDULE}{id}/{stage}/{run}"
     own = Origin(conversation=SCHEDULE + id, person=origin.person, key=lane, pool=origin.pool)
-    work = Work(own, Firing(schedule=id, step=step, run=run))
+    work = Work(own, Firing(schedule=id, step=stage, run=run))
     return work.enqueue("control", lane, lane, delay=delay)
 
 
 def _timers(schedules: Sequence[Schedule], now: float) -> dict[str, Enqueue]:
     timers = (
-        queue_step(each.origin, each.id, "due", each.run, max(each.due - now, 0))
+        queue_firing(each.origin, each.id, "due", each.run, max(each.due - now, 0))
         for each in schedules
         if each.due
     )

@@ -1,13 +1,14 @@
-"""When a schedule runs: reading what people write, and finding the next time. Pure."""
+"""Reads the times and zones that people write, and finds when a schedule runs next."""
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime
 from itertools import pairwise
 from typing import TYPE_CHECKING
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import available_timezones
 
 from trunkline.bindings.errors import nearest
+from trunkline.bot.config.zones import time_with_zone, zone_named
 from trunkline.bot.errors import BadCommand
 
 if TYPE_CHECKING:
@@ -38,14 +39,14 @@ class BadTiming(BadCommand, ValueError):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Timing:
-    """A cron expression, or else one moment."""
+    """Says when a schedule runs: by a cron expression, or else at one moment."""
 
     zone: str
     cron: str = ""
     at: float = 0
 
     def after(self, moment: float) -> float | None:
-        """The first time that is later than `moment`."""
+        """Return the first time that is later than `moment`, if there is one."""
         if not self.cron:
             return self.at if self.at > moment else None
         # In an hour that the clocks repeat, cronsim can give a time from the first pass.
@@ -54,16 +55,16 @@ class Timing:
 
     def describe(self) -> str:
         if not self.cron:
-            return f"once, on {show(self.at, self.zone)}"
+            return f"once, on {time_with_zone(self.at, self.zone)}"
         words = self._times(0).explain()
         return f"{words[0].lower()}{words[1:]} ({self.zone})"
 
     def _times(self, moment: float) -> "CronSim":
-        return _cron(self.cron, datetime.fromtimestamp(moment, _zone(self.zone)))
+        return _cron(self.cron, datetime.fromtimestamp(moment, zone_named(self.zone)))
 
 
 def read_zone(name: str) -> str:
-    """A zone's name in its one spelling. It reads the disk."""
+    """Return a zone's name in its proper spelling. This reads the disk."""
     if name.strip().upper() == "UTC":
         return "UTC"
     zones = {zone.lower(): zone for zone in available_timezones()}
@@ -80,15 +81,15 @@ def read_timing(text: str, zone: str) -> Timing:
     day, hour, rest, offset = moment.groups("")
     try:
         at = datetime.fromisoformat(f"{day} {hour:0>2}{rest}{offset.upper()}")
-        at = at if offset else at.replace(tzinfo=_zone(zone))
-        show(at.timestamp(), zone)  # near the year 1 or 9999, it may be out of range
+        at = at if offset else at.replace(tzinfo=zone_named(zone))
+        time_with_zone(at.timestamp(), zone)  # near the year 1 or 9999, it may be out of range
     except (ValueError, OverflowError):
         raise BadTiming(f"There is no such date and time as {text}.") from None
     return Timing(zone=zone, at=at.timestamp())
 
 
 def read_cron(text: str) -> str:
-    """Phones make dashes of hyphens."""
+    """Check a cron expression, and return it as five fields. Phones turn hyphens into dashes."""
     fields = re.sub("[\u2010-\u2015]", "-", _SHORTHANDS.get(text.strip().lower(), text)).split()
     if len(fields) != 5 or len(text) > _MAX_LENGTH:
         raise BadTiming(f"That is not a time that I can read. {_FORMS}")
@@ -100,18 +101,6 @@ def read_cron(text: str) -> str:
     if next(times, None) is None:
         raise BadTiming(f'No day fits "{cron}".')
     return cron
-
-
-def show(moment: float, zone: str) -> str:
-    return f"{local(moment, zone)} ({zone})"
-
-
-def local(moment: float, zone: str) -> str:
-    return f"{datetime.fromtimestamp(moment, _zone(zone)):%a %Y-%m-%d %H:%M}"
-
-
-def _zone(name: str) -> tzinfo:
-    return UTC if name == "UTC" else ZoneInfo(name)
 
 
 def _cron(cron: str, start: datetime) -> "CronSim":

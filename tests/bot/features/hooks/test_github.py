@@ -6,7 +6,7 @@ import json
 import pytest
 
 from trunkline.adapters.markdown import to_slack
-from trunkline.bot.features.hooks.reading import Request, read
+from trunkline.bot.features.hooks.receiving import Webhook, read
 from trunkline.bot.features.hooks.settings import HookSettings
 
 REPOSITORY = {"repository": {"full_name": "acme/shop"}}
@@ -64,7 +64,7 @@ STEPS = [{"name": "Set up", "conclusion": "success"}, {"name": "Lint", "conclusi
 def notification(event, payload):
     hook = HookSettings(to="slack:C01", secret="s", format="github")
     body, headers = json.dumps(payload | REPOSITORY).encode(), {"X-GitHub-Event": event}
-    return read(Request(hook="a", settings=hook, body=body, headers=headers, query={}), str)
+    return read(Webhook(hook="a", settings=hook, body=body, headers=headers, query={}), str)
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from trunkline.adapters.markdown import to_discord
-from trunkline.bot.features.hooks.formats.report import BadPayload
-from trunkline.bot.features.hooks.reading import Request, read
+from trunkline.bot.features.hooks.notification import BadPayload
+from trunkline.bot.features.hooks.receiving import Webhook, read
 from trunkline.bot.features.hooks.settings import HookSettings
 
 ALERTS = ["labels", "annotations", "summary", "status", "truncatedAlerts", "generatorURL"]
@@ -35,7 +35,7 @@ def test_any_payload_fits_the_smallest_message(fields, alerts, event):
         hook = HookSettings(to="slack:C01", secret="s", format=format)
         headers = {"X-GitHub-Event": event}
         try:
-            what = read(Request(hook="a", settings=hook, body=body, headers=headers, query={}), str)
+            what = read(Webhook(hook="a", settings=hook, body=body, headers=headers, query={}), str)
         except BadPayload:
             assert (format, alerts) == ("alertmanager", [])
         else:

@@ -1,15 +1,14 @@
-"""A delivery from GitHub."""
+"""Reads a webhook from GitHub."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from trunkline.bot.features.hooks.formats.report import BadPayload, Report, text_at
-from trunkline.bot.features.hooks.notification import Occasion
+from trunkline.bot.features.hooks.notification import BadPayload, Occasion, Report, text_at
 
 
 @dataclass(frozen=True, slots=True)
 class _Event:
-    """Where a kind of event keeps things, as dotted paths. Of several, the first found counts."""
+    """Says where a kind of event keeps things, as dotted paths. The first that is found counts."""
 
     subject: str
     """The key of what it is about, if not the whole payload. Paths without a "/" start there."""
@@ -147,9 +146,9 @@ def _fact(label: str, text: str) -> str:
 
 
 def _trimmed(value: object) -> object:
-    """Without the API's addresses and people's profiles, which are most of a payload.
+    """Remove the API's addresses and people's profiles, which are most of a payload.
 
-    Nor with the `secret` that a scan has found, which is for no model to read.
+    The `secret` that a scan has found goes too, since no model should read it.
     """
     if isinstance(value, list):
         return [_trimmed(each) for each in value]

@@ -1,9 +1,9 @@
-"""A notification of Alertmanager, or of Grafana, which adds a few fields to it."""
+"""Reads a webhook from Alertmanager, or from Grafana, which adds a few fields to its format."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from trunkline.bot.features.hooks.formats.report import BadPayload, Report, text_at
+from trunkline.bot.features.hooks.notification import BadPayload, Report, text_at
 
 _REPEATED = ("alerts", "title", "message", "state")
 """Grafana's last three only say again what is in the alerts."""
@@ -28,7 +28,8 @@ class _Alert:
 
     @property
     def state(self) -> str:
-        """Without its annotations and a firing alert's end, which change at each evaluation."""
+        """Identify the alert, leaving out what changes at each evaluation: its annotations and,
+        while it fires, its end."""
         end = self.fields.get("endsAt") if self.resolved else None
         return repr((sorted(self.labels.items()), self.fields.get("startsAt"), self.resolved, end))
 
@@ -80,7 +81,7 @@ def _title(alerts: Sequence[_Alert], common: Mapping[str, str], *, resolved: boo
 
 
 def _lines(alerts: Sequence[_Alert], common: Mapping[str, str]) -> list[str]:
-    """What they all share, and then a line for each."""
+    """List what the alerts share, and then each alert on a line."""
     shared = _pairs({k: v for k, v in common.items() if k not in ("alertname", "severity")})
     same_words = len({alert.words for alert in alerts}) == 1
     lines = [alerts[0].words if same_words else "", shared]

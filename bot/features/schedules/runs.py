@@ -1,24 +1,33 @@
-"""One run of a schedule: its heading, then its turn, and what comes of a failure."""
+"""Runs a schedule when its timer goes off: posts a heading, starts a turn, and counts failures."""
 
 import logging
 import time
 from dataclasses import dataclass, replace
 
 from trunkline.adapters.errors import OutcomeUnknown, TryLater
+from trunkline.agents.result import Result
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.errors import Unavailable
 from trunkline.bot.chat.inbound.admission import queue_up
+from trunkline.bot.config.zones import time_with_zone
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.outbox import pause_since, posted_as
+from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.posts import digest, plain, reply
-from trunkline.bot.engine.work import WORK, Message, Origin, Work
-from trunkline.bot.features.schedules.book import Book, Schedule, book_of, queue_step
-from trunkline.bot.features.schedules.changes import gist
-from trunkline.bot.features.schedules.firing import Firing
-from trunkline.bot.features.schedules.settings import SCHEDULE
-from trunkline.bot.features.schedules.timing import show
+from trunkline.bot.engine.work import Message, Origin, Work
+from trunkline.bot.features.schedules.book import (
+    SCHEDULE,
+    Book,
+    Firing,
+    Schedule,
+    Stage,
+    book_of,
+    queue_firing,
+)
+from trunkline.bot.services.access import Access
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.services import Services
+from trunkline.bot.store.protocol import Store
 from trunkline.bot.store.writes import Write
 
 logger = logging.getLogger(__name__)
@@ -27,32 +36,53 @@ MAX_FAILURES = 3
 _UNREADABLE_SECONDS = 60
 
 
-async def fire(parts: Services, job: Job, origin: Origin, what: Firing) -> None:
-    """Each step is one commit under the item's lease, so replicas and crashes repeat none."""
-    book = await book_of(parts.store, origin.person)
-    if not book.is_readable:  # the timer is kept for a replica that can read it
-        return await job.postpone(_UNREADABLE_SECONDS, attempted=False)
-    schedule = book.find(what.schedule)
-    if not schedule:
-        return await job.finish()
-    run = _Run(parts, book, schedule, what.run, time.time())
-    match what.step:
-        case "due":
-            await job.finish(*await run.announce())
-        case "announced":
-            if (posted := await run.heading_ids()) is not None:
-                return await job.finish(*await run.start(posted))
-            queued_at = WORK.decode(job.lease.item.body).at
-            await job.postpone(pause_since(queued_at, first=0.05), attempted=False)
-        case "completed":
-            await job.finish(*book.put(replace(schedule, failures=0), run.now))
-        case "failed":
-            await job.finish(*run.fail())
+class Runs:
+    def __init__(self, services: Services) -> None:
+        self._store = services.store
+        self._access = services.access
+        self._platforms = services.platforms
+
+    async def serve(self, job: Job, origin: Origin, firing: Firing) -> None:
+        """Take a run on by one stage. Each is one commit under a lease, so none is repeated."""
+        book = await book_of(self._store, origin.person)
+        if not book.is_readable:  # the timer is kept for a replica that can read it
+            return await job.postpone(_UNREADABLE_SECONDS, attempted=False)
+        schedule = book.find(firing.schedule)
+        if not schedule:
+            return await job.finish()
+        platform = self._platforms.get(schedule.origin.adapter)
+        run = _Run(self._store, self._access, platform, book, schedule, firing.run, time.time())
+        match firing.step:
+            case "due":
+                await job.finish(*await run.announce())
+            case "announced":
+                if (posted := await run.heading_ids()) is not None:
+                    return await job.finish(*await run.start(posted))
+                queued_at = Work.decode(job.lease.item.body).at
+                await job.postpone(pause_since(queued_at, first=0.05), attempted=False)
+            case "completed":
+                await job.finish(*book.put(replace(schedule, failures=0), run.now))
+            case "failed":
+                await job.finish(*run.fail())
+
+
+def report_result(origin: Origin, result: Result) -> list[Write]:
+    """Queue the last stage of a run whose turn has ended. Turns that tasks wake do not count."""
+    is_a_run = origin.trigger.startswith(SCHEDULE) and not origin.wakes
+    if not is_a_run or result.status not in ("completed", "failed"):
+        return []
+    stage: Stage = "failed" if result.status == "failed" else "completed"
+    id, run = origin.trigger.removeprefix(SCHEDULE), origin.key.rpartition("/")[2]
+    return [queue_firing(origin, id, stage, run)]
 
 
 @dataclass(frozen=True, slots=True)
 class _Run:
-    parts: Services
+    """Gives the writes that take one run from a stage to the next."""
+
+    store: Store
+    access: Access
+    platform: Platform | None
     book: Book
     schedule: Schedule
     name: str
@@ -63,11 +93,6 @@ class _Run:
         trigger = SCHEDULE + self.schedule.id
         return replace(self.schedule.origin, key=f"{trigger}/turn/{self.name}", trigger=trigger)
 
-    @property
-    def _heading(self) -> str:
-        """Its key in the outbox."""
-        return digest(self._origin.conversation, f"{self._origin.key}/heading")
-
     async def announce(self) -> list[Write]:
         """Set the next timer, and post the prompt: a reminder is seen even if no turn can run."""
         schedule, origin = self.schedule, self._origin
@@ -76,9 +101,9 @@ class _Run:
         # Counting from now, all the times that were missed come to this one run.
         due = schedule.timing.after(max(self.now, schedule.due))
         try:
-            if not await self.parts.access.has(origin, "member"):
+            if not await self.access.has(origin, "member"):
                 return self._pause(f"{origin.person} no longer has access")
-            if not await self.parts.access.is_present(origin):
+            if not await self.access.is_present(origin):
                 return self._pause(f"{origin.person} is no longer in this chat")
         except Unavailable:
             raise
@@ -91,24 +116,26 @@ class _Run:
         if await self._is_behind():
             logger.warning("%s: skipped a run, since the last is unfinished.", origin.trigger)
             return writes
-        heading = plain(f"Schedule {schedule.id}, by {schedule.author}: {gist(schedule)}")
+        heading = plain(f"Schedule {schedule.id}, by {schedule.author}: {schedule.gist}")
         return [
             *writes,
             *reply(origin, f"{origin.key}/heading", heading),
-            queue_step(origin, schedule.id, "announced", self.name),
+            queue_firing(origin, schedule.id, "announced", self.name),
         ]
 
     async def heading_ids(self) -> list[str] | None:
-        return await posted_as(self.parts.store, self._origin.conversation, self._heading)
+        """Return the IDs of the heading's messages, or None while it is still in the outbox."""
+        conversation, key = self._origin.conversation, f"{self._origin.key}/heading"
+        return await posted_as(self.store, conversation, digest(conversation, key))
 
     async def start(self, posted: list[str]) -> list[Write]:
-        """No model is paid to answer where the heading could not be posted."""
+        """Queue the turn. If the heading could not be posted, no model is paid to answer there."""
         schedule = self.schedule
         if not posted:
             return self.fail()
         context = (
-            f"[It is {show(self.now, schedule.timing.zone)}, and the time has come for this "
-            "message, which was scheduled earlier. Do what it says now.]"
+            f"[It is {time_with_zone(self.now, schedule.timing.zone)}, and the time has come for "
+            "this message, which was scheduled earlier. Do what it says now.]"
         )
         message = Message(text=schedule.prompt, context=context)
         work = Work(await self._under(await self._located(), posted[0]), message)
@@ -118,6 +145,7 @@ class _Run:
         return [*self.book.remove(schedule.id, self.now), turn]
 
     def fail(self) -> list[Write]:
+        """Count a failure, and pause the schedule if it runs only once or keeps failing."""
         failures = self.schedule.failures + 1
         if not self.schedule.timing.cron:
             return self._pause("it could not be posted")
@@ -142,15 +170,16 @@ class _Run:
         ]
 
     async def _is_behind(self) -> bool:
-        store, trigger = self.parts.store, self._origin.trigger
+        """Tell whether an earlier run is still queued."""
+        store, trigger = self.store, self._origin.trigger
         conversation = (await self._located()).conversation
         queued = [*await store.queued(trigger), *await store.queued(conversation)]
         earlier = (f"{trigger}/announced/", f"{trigger}/turn/")
         return any(each.item.key.startswith(earlier) for each in queued)
 
     async def _located(self) -> Origin:
-        """A run for a person belongs to their direct chat: it is private, and they answer there."""
-        origin, platform = self._origin, self.parts.platforms.get(self._origin.adapter)
+        """Move a run for a person to their direct chat, which is private and where they answer."""
+        origin, platform = self._origin, self.platform
         if not (platform and origin.place and origin.person.startswith(SCHEDULE)):
             return origin  # only the config can name a person
         await platform.until_connected()
@@ -167,14 +196,14 @@ class _Run:
         return replace(origin, conversation=str(delivery), place=place)
 
     async def _under(self, origin: Origin, heading: str) -> Origin:
-        """Where only threads are conversations, each run opens its own."""
-        place, platform = origin.place, self.parts.platforms.get(origin.adapter)
+        """Put the turn under its heading: in a new thread, where only threads are conversations."""
+        place, platform = origin.place, self.platform
         assert place
         threads = platform and platform.adapter.traits.opens_threads and platform.scope == "thread"
         if not (platform and threads) or place.thread or place.direct:
             return replace(origin, place=replace(place, message=heading))
         try:  # for a post to a person, only the adapter knows which channel holds it
-            place = await platform.adapter.open_thread(place, heading, gist(self.schedule))
+            place = await platform.adapter.open_thread(place, heading, self.schedule.gist)
         except Exception as error:  # the run matters more than that a reply finds its history
             logger.warning("%s: no thread was opened: %r", origin.trigger, error)
         if not place.thread:

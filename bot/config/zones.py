@@ -1,0 +1,17 @@
+"""Shows a moment in one of the time zones that the config or a person has named."""
+
+from datetime import UTC, datetime, tzinfo
+from zoneinfo import ZoneInfo
+
+
+def zone_named(name: str) -> tzinfo:
+    """Return the zone. UTC works even on a machine that has no database of zones."""
+    return UTC if name == "UTC" else ZoneInfo(name)
+
+
+def local_time(moment: float, zone: str) -> str:
+    return f"{datetime.fromtimestamp(moment, zone_named(zone)):%a %Y-%m-%d %H:%M}"
+
+
+def time_with_zone(moment: float, zone: str) -> str:
+    return f"{local_time(moment, zone)} ({zone})"

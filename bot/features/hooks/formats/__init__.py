@@ -1,1 +1,0 @@
-"""What each kind of sender posts, read into one shape. Pure."""
