@@ -1,1 +1,1 @@
-"""Discord, through discord.py."""
+"""Connects to Discord through discord.py."""

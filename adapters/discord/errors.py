@@ -17,7 +17,7 @@ LIMITED = "Discord is limiting the rate of our calls."
 
 
 class Code(IntEnum):
-    """The error codes of Discord that change what we do next."""
+    """Lists the error codes of Discord that change what we do next."""
 
     UNKNOWN_CHANNEL = 10003
     UNKNOWN_GUILD = 10004
@@ -36,7 +36,7 @@ class Code(IntEnum):
 
 
 class DiscordRefusal(Rejected):
-    """A 4xx, with Discord's code for it."""
+    """Discord refused a call with a 4xx. It keeps Discord's code for the reason."""
 
     def __init__(self, message: str, code: int) -> None:
         super().__init__(message)

@@ -1,15 +1,20 @@
-"""Turns discord.py's messages and interactions into `Incoming`. Pure."""
+"""Turns discord.py's messages and interactions into `Incoming` and `Quoted`. Pure."""
 
 import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
 
 import discord
 
-from trunkline.adapters.discord import words
+from trunkline.adapters.discord.commands import Ticket
 from trunkline.adapters.discord.sdk import Client, Deleted
-from trunkline.adapters.discord.tickets import Ticket
-from trunkline.adapters.messages import Attachment, Incoming, Place
+from trunkline.adapters.messages import Attachment, Incoming, Place, Quoted
+
+Said = discord.Message | discord.MessageSnapshot
+Names = Mapping[str, str]
+"""Names by mention: `@ID` for a person, `@&ID` for a role, `#ID` for a channel."""
 
 SPOKEN = (
     discord.MessageType.default,
@@ -22,44 +27,37 @@ WITHHELD = (
     "own account and not your role. Ask for it again, with that mention.]"
 )
 ADDRESS = re.compile(r"\s*(<@[!&]?[0-9]+>|@everyone\b|@here\b)(?!['\u2019]s)")
-"""How a message opens that is for a person, a role or everyone. "@bob's job" is only about him."""
+"""Matches an opening that addresses a person, a role or everyone. "@bob's job" does not."""
 
-
-def mentioned_user(word: str) -> str | None:
-    mention = re.fullmatch(r"<@!?([0-9]+)>[.,:;!?]*", word.strip())
-    return mention[1] if mention else None
-
-
-def is_said_by_another(message: discord.Message, me: discord.ClientUser) -> bool:
-    return message.author.id != me.id and is_spoken(message)
-
-
-def is_spoken(message: discord.Message) -> bool:
-    """Whether a person or an app wrote a message, which otherwise is a notice of Discord's own."""
-    return message.type in SPOKEN and not message.author.system
-
-
-def is_from_bot(message: discord.Message) -> bool:
-    return message.author.bot or message.webhook_id is not None
+_MARKUP = re.compile(
+    r"""
+      ```.+?``` | `[^`]+`  # Discord shows what is in code as it was typed
+    | <(?P<kind>@[!&]?|\#)(?P<id>[0-9]{1,20})>
+    | <a?(?P<emoji>:\w{1,32}:)[0-9]{1,20}>
+    | <(?P<command>/[-\w ]{1,98}):[0-9]{1,20}>
+    | <t:(?P<time>[0-9]{1,11})(?::[a-zA-Z])?>
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 
 
 def from_message(message: discord.Message, channel: Any, client: Client) -> Incoming:
-    """`channel` is the message's channel in full, which the SDK's cache may have lacked."""
+    """Read a message. `channel` is its channel in full, which the SDK's cache may have lacked."""
     author, me = message.author, client.me
     from_bot = is_from_bot(message)
-    text, named = _without_address(words.written(message), message.guild, me)
+    text, named = _without_address(_written(message), message.guild, me)
     if from_bot:  # a person's embeds are the previews of links, which that person did not write
-        text = f"{text}\n{words.embedded(message)}".strip()
+        text = f"{text}\n{_embedded(message)}".strip()
     opens_post = isinstance(channel, discord.Thread) and message.id == channel.id
     if opens_post and not text.startswith(("/", "!")):
         text = f"{channel.name}\n{text}".strip()  # a forum post's title is often the question
-    earlier = words.referred_to(message, me)
+    earlier = _referred_to(message, me)
     forwarded = (file for each in message.message_snapshots for file in each.attachments)
     place = replace(_place(channel), message=str(message.id), user=str(author.id))
     mentioned = named or bool(earlier and earlier.ours and not from_bot)
     to_colleague = bool(ADDRESS.match(message.content)) or _answers_colleague(message)
     for_others = to_colleague and not (mentioned or place.direct)
-    if not (client.asked.message_content or place.direct or me in message.mentions):
+    if not (client.wanted_intents.message_content or place.direct or me in message.mentions):
         # Its words did not arrive, so there is nothing to answer in a thread that the bot follows.
         role = message.guild and message.guild.self_role
         mentioned = not from_bot and (mentioned or role in message.role_mentions)
@@ -80,7 +78,7 @@ def from_message(message: discord.Message, channel: Any, client: Client) -> Inco
 
 
 def from_deletion(gone: Deleted, channel: Any) -> Incoming:
-    """Discord does not say whose message it was. `channel` is None in a direct chat."""
+    """Read a deletion, whose author Discord does not name. `channel` is None in a direct chat."""
     place = _place(channel) if channel else Place(channel=str(gone.channel_id), direct=True)
     key = str(gone.id)
     return Incoming(
@@ -89,7 +87,7 @@ def from_deletion(gone: Deleted, channel: Any) -> Incoming:
 
 
 def from_interaction(interaction: discord.Interaction[Any]) -> Incoming | None:
-    """A slash command or a click. Other kinds are not for us."""
+    """Read a slash command or a click. Return None for any other kind."""
     data: Any = interaction.data
     click = interaction.type is discord.InteractionType.component
     if click:
@@ -115,7 +113,7 @@ def from_interaction(interaction: discord.Interaction[Any]) -> Incoming | None:
 
 
 def command_line(interaction: discord.Interaction[Any]) -> str:
-    """A slash command as far as it is typed. A space at its end starts the next argument."""
+    """Spell out a slash command as far as it is typed. A final space starts the next argument."""
     data: Any = interaction.data
     arguments = (str(option.get("value", "")).lstrip() for option in data.get("options", ()))
     return f"/{data['name']} {' '.join(arguments)}"
@@ -123,6 +121,24 @@ def command_line(interaction: discord.Interaction[Any]) -> str:
 
 def place_of(interaction: discord.Interaction[Any]) -> Place:
     return replace(_place(interaction.channel), user=str(interaction.user.id))
+
+
+def mentioned_user(word: str) -> str | None:
+    mention = re.fullmatch(r"<@!?([0-9]+)>[.,:;!?]*", word.strip())
+    return mention[1] if mention else None
+
+
+def is_said_by_another(message: discord.Message, me: discord.ClientUser) -> bool:
+    return message.author.id != me.id and is_spoken(message)
+
+
+def is_spoken(message: discord.Message) -> bool:
+    """Whether a person or an app wrote a message, which otherwise is a notice of Discord's own."""
+    return message.type in SPOKEN and not message.author.system
+
+
+def is_from_bot(message: discord.Message) -> bool:
+    return message.author.bot or message.webhook_id is not None
 
 
 def _place(channel: Any) -> Place:
@@ -163,3 +179,100 @@ def _without_address(
 def _attachment(file: discord.Attachment) -> Attachment:
     media_type = (file.content_type or "application/octet-stream").partition(";")[0]
     return Attachment(name=file.filename, media_type=media_type, size=file.size, ref=file.url)
+
+
+# The words of a message, wherever Discord keeps them, with names in place of IDs.
+
+
+def quote(message: discord.Message, me: discord.ClientUser) -> Quoted:
+    """Quote a message, with the names that need no call: those that came with it, or are cached."""
+    text = _lines([_everything(message), *map(_everything, message.message_snapshots)])
+    return Quoted(
+        id=str(message.id),
+        author=message.author.display_name,
+        text=with_names(text, _at_hand(message, text)),
+        ours=message.author.id == me.id,
+    )
+
+
+def _referred_to(message: discord.Message, me: discord.ClientUser) -> Quoted | None:
+    """Quote what a message replies to or forwards. Discord names no author for a forward."""
+    reference = message.reference
+    if reference and message.message_snapshots:
+        text = _lines(map(_everything, message.message_snapshots))
+        text = with_names(text, _at_hand(message, text))
+        return Quoted(id=str(reference.message_id), author="someone (forwarded)", text=text)
+    if reference and isinstance(reference.resolved, discord.Message):
+        return quote(reference.resolved, me)
+    return None
+
+
+def mentions(text: str) -> list[str]:
+    return list(dict.fromkeys(_key(match) for match in _MARKUP.finditer(text) if match["id"]))
+
+
+def with_names(text: str, names: Names) -> str:
+    def shown(match: re.Match[str]) -> str:
+        if match["id"] and (name := names.get(_key(match))):
+            return match["kind"][0] + name
+        if match["time"]:
+            return f"{datetime.fromtimestamp(int(match['time']), UTC):%Y-%m-%d %H:%M:%S} UTC"
+        return match["emoji"] or match["command"] or match[0]
+
+    return _MARKUP.sub(shown, text)
+
+
+def _key(match: re.Match[str]) -> str:
+    return match["kind"].rstrip("!") + match["id"]
+
+
+def _at_hand(message: discord.Message, text: str) -> Names:
+    names = {f"@{user.id}": user.display_name for user in message.mentions}
+    if guild := message.guild:
+        for key in mentions(text):
+            target = int(key.lstrip("@&#"))
+            if named := guild.get_role(target) or guild.get_channel_or_thread(target):
+                names[key] = named.name.removeprefix("@")
+    return names
+
+
+def _everything(message: Said) -> str:
+    files = (f"[file: {file.filename}]" for file in message.attachments)
+    return _lines([_written(message), _embedded(message), *files])
+
+
+def _written(message: Said) -> str:
+    """Return a message's text, stickers and poll. A bot may put its text in components."""
+    lines = [message.content, *_displayed(message.components)]
+    lines += [f"[sticker: {sticker.name}]" for sticker in message.stickers]
+    if isinstance(message, discord.Message) and (poll := message.poll):
+        lines += [f"[poll: {poll.question}]", *(f"- {answer.text}" for answer in poll.answers)]
+    return _lines(lines)
+
+
+def _embedded(message: Said) -> str:
+    """Return the words of a message's embeds, where monitoring tools put their alerts."""
+    return _lines(line for embed in message.embeds for line in _embed(embed))
+
+
+def _embed(embed: discord.Embed) -> list[str | None]:
+    fields = (f"{field.name}: {field.value}" for field in embed.fields)
+    return [
+        embed.author.name,
+        embed.title,
+        embed.url,
+        embed.description,
+        *fields,
+        embed.footer.text,
+    ]
+
+
+def _displayed(components: Iterable[Any]) -> Iterator[str]:
+    for component in components:
+        if isinstance(component, discord.TextDisplay):
+            yield component.content
+        yield from _displayed(getattr(component, "children", ()))
+
+
+def _lines(lines: Iterable[str | None]) -> str:
+    return "\n".join(filter(None, lines))

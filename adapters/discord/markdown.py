@@ -19,12 +19,12 @@ from trunkline.adapters.markdown.split import render
 
 
 def to_discord(markdown: str) -> list[str]:
-    """Renders Discord's Markdown. Code is left as written, so send it with no allowed mentions."""
+    """Render Discord's Markdown. Code is left as written, so send it with no allowed mentions."""
     return render(markdown, DiscordDialect())
 
 
 class DiscordDialect(Dialect):
-    """Discord's Markdown. A backslash hides only what would be read as markup."""
+    """Writes Discord's Markdown. A backslash hides only what would be read as markup."""
 
     limit = 2000
     bullet = "-"

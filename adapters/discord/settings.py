@@ -64,7 +64,7 @@ def _manifest(
 
 
 def _applications(source: ManifestSource) -> list[str]:
-    """Reads the application's ID from each token in the config, or else in the environment."""
+    """Read the application's ID from each token in the config, or else in the environment."""
     from trunkline.adapters.discord.setup import application_of
 
     variable = DiscordSettings.environment["token"]

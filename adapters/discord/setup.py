@@ -1,7 +1,30 @@
-"""The link that adds the bot to a server. It needs neither the SDK nor a connection."""
+"""Writes the invite link, and checks the application for `doctor`. It needs no SDK to import."""
 
+import asyncio
 import base64
+from collections.abc import Awaitable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from trunkline.adapters.errors import PlatformError
+from trunkline.adapters.messages import Finding
+
+if TYPE_CHECKING:
+    import discord
+
+    from trunkline.adapters.discord.commands import Menu
+    from trunkline.adapters.discord.sdk import Client
+
+PAGE = 200
+MOST_GUILDS = 2500
+GREETING_SECONDS = 10
+SCARCE_IDENTIFIES = 100
+WITHOUT_CONTENT = (
+    "Message Content Intent is off, so the bot reads only direct messages and those that mention "
+    "it. It cannot follow a thread, or read earlier messages and alerts. For those, turn the "
+    "intent on, on the Bot page of the Discord Developer Portal, and restart the bot."
+)
+ADMINISTRATOR = 1 << 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,16 +47,134 @@ PERMISSIONS = (
 
 
 def invite_link(application: str) -> str:
-    """It asks for the permissions that we use, and no others."""
+    """Build the link that adds the bot to a server, with only the permissions that it uses."""
     bits = sum(permission.bit for permission in PERMISSIONS)
     query = f"client_id={application}&scope=bot+applications.commands&permissions={bits}"
     return f"https://discord.com/oauth2/authorize?{query}"
 
 
 def application_of(token: str) -> str | None:
-    """The application's ID, which a bot's token starts with. None if it is not such a token."""
+    """Read the application's ID from the start of a bot's token. Return None for other text."""
     try:
         start = base64.urlsafe_b64decode(token.partition(".")[0] + "==")
     except ValueError:
         return None
     return start.decode() if start.isdigit() else None
+
+
+def may_read_content(application: "discord.AppInfo") -> bool:
+    """Whether Message Content Intent is on in the Developer Portal."""
+    flags = application.flags
+    return flags.gateway_message_content or flags.gateway_message_content_limited
+
+
+class Checkup:
+    """Runs `doctor`'s checks. They change nothing, and start no gateway session."""
+
+    def __init__(self, adapter: str, client: "Client", gateway_url: str | None) -> None:
+        self._adapter = adapter
+        self._client = client
+        self._gateway_url = gateway_url
+
+    async def run(self, menu: "Menu") -> list[Finding]:
+        return [
+            *await _or_failure("application", self._application()),
+            *await _or_failure("servers", self._servers()),
+            *await _or_failure("gateway", self._gateway()),
+            *await _or_failure("commands", self._commands(menu)),
+        ]
+
+    async def _application(self) -> list[Finding]:
+        application = await self._client.application_info()
+        if may_read_content(application):
+            findings = [Finding("intents", "ok", "Message Content Intent is on.")]
+        else:
+            findings = [Finding("intents", "warning", WITHOUT_CONTENT)]
+        if application.interactions_endpoint_url:
+            fix = (
+                "Slash commands and clicks go elsewhere. Empty Interactions Endpoint URL on the "
+                "General Information page of the Discord Developer Portal."
+            )
+            findings.append(Finding("interactions", "failed", fix))
+        if application.bot_require_code_grant:
+            fix = (
+                "The invite link will not work. Turn off Requires OAuth2 Code Grant on the Bot "
+                "page of the Discord Developer Portal."
+            )
+            findings.append(Finding("invite link", "warning", fix))
+        return findings
+
+    async def _servers(self) -> list[Finding]:
+        link = invite_link(str(self._client.application_id))
+        guilds = page = await self._client.rest.guilds(PAGE)
+        while len(page) == PAGE and len(guilds) < MOST_GUILDS:
+            page = await self._client.rest.guilds(PAGE, after=page[-1]["id"])
+            guilds = guilds + page
+        if not guilds:
+            return [Finding("servers", "failed", f"The bot is in no server. Add it with {link}")]
+        if len(guilds) >= MOST_GUILDS:
+            fix = f"One connection serves under {MOST_GUILDS:,} servers. Remove the bot from some."
+            return [Finding("servers", "failed", fix)]
+        lacking = [finding for guild in guilds if (finding := _permissions(guild, link))]
+        fine = f"The bot has its permissions in every server that it is in ({len(guilds)})."
+        return lacking or [Finding("servers", "ok", fine)]
+
+    async def _gateway(self) -> list[Finding]:
+        answer = await self._client.rest.gateway()
+        try:
+            async with asyncio.timeout(GREETING_SECONDS):
+                await self._client.rest.await_greeting(self._gateway_url or answer["url"])
+        except Exception as error:  # whatever answers there, it is not the gateway
+            fix = (
+                f"It did not greet us ({type(error).__name__}). "
+                f"Check adapters.{self._adapter}.gateway_url, "
+                "and that any firewall or proxy lets WebSockets through."
+            )
+            return [Finding("gateway", "failed", fix)]
+        left = answer["session_start_limit"]["remaining"]
+        if left >= SCARCE_IDENTIFIES:
+            return [Finding("gateway", "ok", f"It answers, and allows {left} more sessions today.")]
+        fix = (
+            f"Discord allows only {left} more sessions today, so the bot waits before it connects. "
+            "Look for a process with this token that keeps restarting."
+        )
+        return [Finding("gateway", "warning" if left else "failed", fix)]
+
+    async def _commands(self, menu: "Menu") -> list[Finding]:
+        published = await self._client.rest.commands()
+        findings = []
+        if menu.left_out:
+            fix = (
+                f"The menu cannot list {', '.join(menu.left_out)}, which work only when typed. "
+                f"It takes {menu.MOST} names of up to 32 lower-case letters, digits, - and _."
+            )
+            findings.append(Finding("commands", "warning", fix))
+        if others := {each["name"] for each in published} - {each.name for each in menu.listed}:
+            fix = (
+                f"Starting the bot will remove {', '.join(sorted(others))} from the menu. If they "
+                "are another program's, give this bot an application of its own."
+            )
+            findings.append(Finding("commands", "warning", fix))
+        state = "is up to date" if menu.matches(published) else "is published when the bot starts"
+        return findings or [Finding("commands", "ok", f"The menu {state}.")]
+
+
+async def _or_failure(subject: str, check: Awaitable[list[Finding]]) -> list[Finding]:
+    try:
+        return await check
+    except PlatformError as error:
+        return [Finding(subject, "failed", f"{error} Check the network, and try again.")]
+
+
+def _permissions(guild: Any, link: str) -> Finding | None:
+    held = int(guild["permissions"])
+    missing = [permission for permission in PERMISSIONS if not held & permission.bit]
+    if not missing or held & ADMINISTRATOR:
+        return None
+    losses = "; ".join(f"without {each.name} it cannot {each.without}" for each in missing)
+    return Finding(
+        f"server {guild['name']!r} ({guild['id']})",
+        "failed" if any(permission.vital for permission in missing) else "warning",
+        f"The bot's roles lack permissions: {losses}. Unless its channels grant them, "
+        f"add it again with {link}",
+    )

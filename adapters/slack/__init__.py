@@ -1,1 +1,1 @@
-"""Slack, through async slack-bolt: Socket Mode or signed HTTP events."""
+"""Connects to Slack through async slack-bolt, by Socket Mode or signed HTTP events."""

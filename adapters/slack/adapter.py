@@ -1,6 +1,5 @@
-"""The Slack adapter: connecting, and every call to Slack."""
+"""Implements `Adapter` for Slack, by passing each call to the module that has that job."""
 
-import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
@@ -9,12 +8,9 @@ from urllib.parse import urlsplit
 from urllib.request import proxy_bypass
 
 import aiohttp
-from aiohttp import web
-from slack_bolt.async_app import AsyncApp
 from slack_sdk.web.async_client import AsyncWebClient
 
-from trunkline.adapters.errors import MessageGone, PlatformError, Rejected
-from trunkline.adapters.markdown import to_slack
+from trunkline.adapters.errors import PlatformError
 from trunkline.adapters.messages import (
     Attachment,
     Finding,
@@ -28,33 +24,17 @@ from trunkline.adapters.messages import (
 )
 from trunkline.adapters.protocol import Adapter, Inbox, Pace, Route, Traits
 from trunkline.adapters.retrying import StoreRetries
-from trunkline.adapters.slack import files, outgoing
-from trunkline.adapters.slack.channels import NOT_MY_CHAT, Channels, is_person, ts_of
-from trunkline.adapters.slack.errors import NOT_INVITED, SlackRefusal, translated
-from trunkline.adapters.slack.history import (
-    CLOCK_SKEW_SECONDS,
-    last_before,
-    oldest_first,
-    posted_since,
-    read_each,
-)
-from trunkline.adapters.slack.incoming import (
-    MENTION,
-    Identity,
-    read_past,
-    read_profile,
-    read_quoted,
-)
-from trunkline.adapters.slack.names import Names
-from trunkline.adapters.slack.posting import UNREACHABLE, Poster
-from trunkline.adapters.slack.receiving import answer_http, bolt_app, sdk_logger
+from trunkline.adapters.slack.connection import HttpEvents, Receiver, SocketMode, Tokens
+from trunkline.adapters.slack.errors import translated
+from trunkline.adapters.slack.files import Files
+from trunkline.adapters.slack.history import History
+from trunkline.adapters.slack.incoming import MENTION
+from trunkline.adapters.slack.markdown import to_slack
+from trunkline.adapters.slack.outgoing import Poster, StatusDisplay
+from trunkline.adapters.slack.people import Channels, Names
+from trunkline.adapters.slack.sdk import sdk_logger
 from trunkline.adapters.slack.settings import SlackSettings
-from trunkline.adapters.slack.setup import AGENT_SCOPE, EVENTS_PATH
-from trunkline.adapters.slack.signs import Signs
-from trunkline.adapters.slack.socket_mode import SocketMode
-from trunkline.adapters.slack.tokens import Tokens
-
-STARTING_SECONDS = 2  # of the 3 that Slack waits for an answer
+from trunkline.adapters.slack.setup import AGENT_SCOPE, EVENTS_PATH, Checkup
 
 TRAITS = Traits(
     workspace=True,
@@ -70,20 +50,16 @@ TRAITS = Traits(
 
 
 class SlackAdapter(Adapter):
-    """One app in one workspace."""
+    """Connects one Slack app to one workspace."""
 
     traits = TRAITS
-    _session: aiohttp.ClientSession
-    _poster: Poster
-    _signs: Signs
 
     def __init__(self, name: str, settings: SlackSettings, ping_seconds: float = 5) -> None:
         self._name = name
         self._settings = settings
         self._ping_seconds = ping_seconds
-        self._identity: Identity | None = None
         self._socket: SocketMode | None = None
-        self._taking_requests = asyncio.Event()
+        self._http = HttpEvents(name)
         self._client = AsyncWebClient(
             settings.bot_token.get_secret_value(),
             base_url=settings.api_url,
@@ -95,7 +71,7 @@ class SlackAdapter(Adapter):
             self._client.proxy = None
         self._names = Names(name, self._client)
         self._channels = Channels(name, self._client)
-        self._tokens = Tokens(name, settings, self._client)
+        self._tokens = Tokens(name, self._client)
 
     @property
     def hearing(self) -> bool:
@@ -106,149 +82,81 @@ class SlackAdapter(Adapter):
         timeout = aiohttp.ClientTimeout(total=30, sock_connect=10)
         cookies = aiohttp.DummyCookieJar()
         async with aiohttp.ClientSession(timeout=timeout, cookie_jar=cookies) as session:
-            self._session = self._client.session = session
-            self._identity = await self._tokens.identify()
-            agent = AGENT_SCOPE in self._identity.scopes
+            self._client.session = session
+            self._me = await self._tokens.identify()
+            agent = AGENT_SCOPE in self._me.scopes
             self.traits = replace(TRAITS, opens_direct_threads=agent, stop_button=agent)
-            self._poster = Poster(self._name, self._client, session)
-            self._signs = Signs(self._name, self._client, agent=agent)
+            self._files = Files(self._name, self._client, session)
+            self._status = StatusDisplay(self._name, self._client, agent=agent)
+            self._poster = Poster(self._name, self._client, session, self._channels, self._status)
             try:
                 yield
             finally:
-                await self._signs.close()
+                await self._status.close()
 
     async def listen(self, inbox: Inbox) -> None:
         # There is no menu to publish: slash commands are declared in the app's manifest.
+        receiver = Receiver(inbox, self._me, self._channels, self._poster, self._status)
+        app = receiver.bolt_app(self._settings)
         mind_gap = partial(StoreRetries(self._name).until_done, inbox.mind_gap)
         if token := self._settings.app_token:
-            app = self._app(inbox)
             new_url = partial(self._tokens.socket_url, token.get_secret_value())
             self._socket = SocketMode(
                 app, new_url, mind_gap, inbox, self._client.proxy, self._ping_seconds
             )
             await self._socket.run()
         await mind_gap()
-        self._taking_requests.set()
-        try:
-            await asyncio.Event().wait()
-        finally:
-            self._taking_requests.clear()
+        await self._http.run(app)
 
     def routes(self, inbox: Inbox) -> Mapping[str, Route]:
         if self._settings.app_token:
             return {}
-        app: AsyncApp | None = None
+        return dict.fromkeys([EVENTS_PATH, f"{EVENTS_PATH}/{self._name}"], self._http.answer)
 
-        async def events(request: web.Request) -> web.Response:
-            nonlocal app
-            try:
-                async with asyncio.timeout(STARTING_SECONDS):
-                    await self._taking_requests.wait()
-            except TimeoutError:
-                return web.Response(status=503, text="The bot is not listening.")
-            app = app or self._app(inbox)
-            return await answer_http(app, request, self._name)
-
-        return {EVENTS_PATH: events, f"{EVENTS_PATH}/{self._name}": events}
-
-    async def history(self, place: Place, after: str) -> AsyncIterator[Incoming]:
-        with translated(self._name):
-            missed = await oldest_first(self._client, place, after)
-        for message in read_each(missed, lambda each: read_past(each, place.channel, self._me)):
-            # A thread comes with its root, and a channel with the replies that were broadcast.
-            if message and message.place.thread == place.thread:
-                yield message
+    def history(self, place: Place, after: str) -> AsyncIterator[Incoming]:
+        return History(self._name, self._client, self._me).said_after(place, after)
 
     async def earlier(self, place: Place, after: str | None, limit: int) -> list[Quoted]:
-        if place.thread in (None, place.message):
-            return []
-        with translated(self._name):
-            posted = await last_before(self._client, place, after, limit)
-        said = read_each(posted, lambda each: read_quoted(each, self._me))
-        return await self._names.in_quotes([quoted for quoted in said if quoted.text])
+        said = await History(self._name, self._client, self._me).earlier(place, after, limit)
+        return await self._names.in_quotes(said)
 
     async def readable(self, place: Place, text: str) -> str:
         return await self._names.in_text(text)
 
     async def check_up(self, menu: Sequence[MenuEntry]) -> list[Finding]:
-        return await self._tokens.check_up(self._me, menu)
+        return await Checkup(self._name, self._settings, self._tokens, self._me).run(menu)
 
     def render(self, markdown: str) -> list[str]:
         return to_slack(markdown)
 
     async def send(self, place: Place, message: Outgoing) -> str:
-        located = await self._channels.locate(place)
-        posted = await self._poster.send(located, message)
-        self._signs.set_title(located, message.title)
-        return self._channels.message_id(place, *posted) if posted else UNREACHABLE
+        return await self._poster.send(place, message)
 
     async def open_thread(self, place: Place, message_id: str, title: str) -> Place:
-        if message_id == UNREACHABLE:
-            return place
-        place, ts = await self._channels.locate(place, message_id), ts_of(message_id)
-        # A thread is made by its first reply.
-        return replace(place, thread=place.thread or ts, message=ts)
+        return await self._poster.open_thread(place, message_id)
 
     async def edit(self, place: Place, message_id: str, message: Outgoing) -> None:
-        if message_id == UNREACHABLE:
-            raise MessageGone("Slack does not keep this kind of message for editing.")
-        place = await self._channels.locate(place, message_id)
-        if is_person(place.channel):
-            raise MessageGone("The direct chat that holds this Slack message is not known.")
-        with translated(self._name):
-            await self._client.chat_update(
-                channel=place.channel, ts=ts_of(message_id), **outgoing.replacement(place, message)
-            )
-        if message.final:
-            self._signs.set_title(place, message.title)
+        await self._poster.edit(place, message_id, message)
 
     async def delete(self, place: Place, message_id: str) -> None:
-        if message_id != UNREACHABLE:
-            place = await self._channels.locate(place, message_id)
-            with suppress(MessageGone), translated(self._name):
-                await self._client.chat_delete(channel=place.channel, ts=ts_of(message_id))
+        await self._poster.delete(place, message_id)
 
     async def find(self, place: Place, message: Outgoing, since: float) -> list[str]:
-        located = await self._channels.locate(place)
-        if (message.private and not located.direct) or is_person(located.channel):
-            return []  # it is ephemeral, and so in no history, or its channel is not known
-        mark, copies = outgoing.metadata(message), []
-        oldest = f"{max(since - CLOCK_SKEW_SECONDS, 0):.6f}"
-        try:
-            with translated(self._name):
-                async for posted in posted_since(self._client, located, oldest):
-                    if posted.get("metadata") == mark and posted.get("user") == self._me.user:
-                        copies.append(
-                            self._channels.message_id(place, located.channel, posted["ts"])
-                        )
-        except SlackRefusal as refusal:
-            if refusal.code not in ("thread_not_found", *NOT_INVITED):
-                raise
-        return copies
+        return await self._poster.find(place, message, since, author=self._me.user)
 
     async def upload(self, place: Place, file: Upload) -> None:
-        place = await self._channels.locate(place)
-        if is_person(place.channel):
-            raise Rejected("To send a person a file, the Slack app needs the scope im:write.")
-        await files.share(self._name, self._session, self._client, place, file)
+        await self._files.upload(await self._channels.locate(place), file)
 
     async def download(self, attachment: Attachment, limit: int) -> bytes:
         with translated(self._name):
-            return await files.fetch(self._session, self._client, attachment, limit)
+            return await self._files.download(attachment, limit)
 
     async def show_working(self, place: Place) -> None:
         with suppress(PlatformError):  # the answer meets the same failure, and reports it
-            await self._signs.show_working(await self._channels.locate(place))
+            await self._status.show_working(await self._channels.locate(place))
 
     async def profile(self, place: Place, user: str) -> Profile:
-        try:
-            with translated(self._name):
-                answer = await self._client.users_info(user=user)
-        except SlackRefusal as refusal:
-            if refusal.code in ("user_not_found", "user_not_visible"):
-                return Profile(user, "none")
-            raise
-        return read_profile(answer["user"], self._me)
+        return await self._names.profile(user, self._me)
 
     async def is_present(self, place: Place, user: str) -> bool:
         return await self._channels.is_present(place, user)
@@ -259,29 +167,3 @@ class SlackAdapter(Adapter):
     def mentioned_user(self, word: str) -> str | None:
         mention = MENTION.fullmatch(word.strip().rstrip(".,:;!?"))
         return mention[1] if mention else None
-
-    def _app(self, inbox: Inbox) -> AsyncApp:
-        return bolt_app(self._settings, self._me, inbox, self._receive, self._signs.show_idle)
-
-    async def _receive(self, inbox: Inbox, message: Incoming) -> None:
-        """Pass a message on. In a chat between other people, only commands that show things run."""
-        place = message.place
-        if place.direct and (place.message or not place.ticket):
-            self._channels.note_own_chat(place.channel)  # only commands come from any other
-        elif place.direct:
-            try:
-                ours = await self._channels.is_own_chat(place.channel)
-            except PlatformError as error:
-                return await self._refuse(place, f"I did not run that. {error} Please try again.")
-            if not (ours or inbox.answers_privately(message.text)):
-                return await self._refuse(place, NOT_MY_CHAT.format(self._me.name))
-            message = replace(message, place=replace(place, direct=ours))
-        await inbox.receive(message)
-
-    async def _refuse(self, place: Place, reason: str) -> None:
-        await self._poster.send(place, Outgoing(key="refusal", text=reason, private=True))
-
-    @property
-    def _me(self) -> Identity:
-        assert self._identity, "connect() comes first"
-        return self._identity

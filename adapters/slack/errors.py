@@ -1,4 +1,4 @@
-"""Slack's and aiohttp's failures as ours. Their own texts quote URLs, which can be secret."""
+"""Turns Slack's and aiohttp's failures into ours, without their texts, which quote secret URLs."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -38,7 +38,7 @@ NOT_INVITED = ("channel_not_found", "not_in_channel")
 
 
 class SlackRefusal(Rejected):
-    """A refusal that keeps Slack's word for it, since some are harmless to some callers."""
+    """Slack refused a call. It keeps Slack's code, since some are harmless to some callers."""
 
     def __init__(self, code: str) -> None:
         fix = " Invite the bot to the channel." if code in NOT_INVITED else ""
@@ -66,7 +66,7 @@ def translated(adapter: str, key: str = "bot_token") -> Iterator[None]:
 
 
 def from_status(status: int, headers: Mapping[str, str]) -> PlatformError:
-    """The meaning of a failure of which only the HTTP status is known."""
+    """Choose the error for a failure of which only the HTTP status is known."""
     if status == 429:
         return _busy("rate limit", headers)
     if 400 <= status < 500:

@@ -1,11 +1,17 @@
-"""Slack's events, slash commands, clicks and users in our own types. Pure."""
+"""Turns Slack's events, slash commands and clicks into `Incoming` and `Quoted`. Pure."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
-from trunkline.adapters.messages import Attachment, Incoming, Place, Profile, Quoted, Standing
-from trunkline.adapters.slack.setup import STOP_EVENT, UMBRELLA
-from trunkline.adapters.slack.text import Payload, attachment, beside_text, is_shared, lines, plain
+from trunkline.adapters.messages import Attachment, Incoming, Place, Quoted
+from trunkline.adapters.slack.commands import command_line
+
+Payload = Mapping[str, Any]
+
+STOP_EVENT = "agent_session_stopped"
 
 BY_ID = "id:"
 """Starts the `ref` of a file whose address must be asked for."""
@@ -21,14 +27,29 @@ NOTICES_FROM = "USLACK"
 """The account under which Slack itself writes, with nothing to mark it as a bot."""
 
 ADDRESS = re.compile(r"\s*<(@[UW]|!subteam\^|!here|!channel|!everyone)[^<>]*>(?!['\u2019]s)")
-"""How a message opens that is for a person, a group or everyone. "@bob's job" is only about him."""
+"""Matches an opening that addresses a person, a group or everyone. "@bob's job" does not."""
 
 MENTION = re.compile(r"<@([UW][A-Z0-9]+)(?:\|[^<>]*)?>")
+REFERENCE = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
+WORD = re.compile(r"[^\W_]+")
+
+INLINE = {
+    "broadcast": "@{range}",
+    "channel": "<#{channel_id}>",
+    "emoji": ":{name}:",
+    "user": "<@{user_id}>",
+    "usergroup": "<!subteam^{usergroup_id}>",
+}
+"""The parts of rich text that carry no words of their own."""
+
+RUN_ON = ("rich_text_section", "rich_text_preformatted", "rich_text_quote")
+PARTS = ("title", "text", "fallback", "fields", "elements", "details", "output", "alt_text")
+"""The keys under which a block keeps what it shows, in reading order."""
 
 
 @dataclass(frozen=True, slots=True)
 class Identity:
-    """Who the bot token says that we are."""
+    """Says who the bot is, according to its token."""
 
     team: str
     user: str
@@ -38,29 +59,76 @@ class Identity:
     org_wide: bool
 
 
-def read(body: Payload, me: Identity) -> Incoming | None:
-    """What a request says to the bot, or None if it is not someone else speaking."""
-    if body.get("type") == "event_callback":
-        event = body["event"]
-        if event["type"] == STOP_EVENT:
-            return _stop(event)
-        if event.get("subtype") in ("message_changed", "message_deleted"):
-            return _change(event, me)
-        return _message(event, me)
-    if body.get("type") == "block_actions":
-        return _click(body)
-    if "command" in body:
-        return _command(body)
-    return None
+def read_event(event: Payload, me: Identity) -> Incoming | None:
+    """Read a `message` or an `app_mention`. Return None unless someone else is speaking."""
+    if event.get("subtype") in ("message_changed", "message_deleted"):
+        return _change(event, me)
+    return _message(event, me)
+
+
+def read_stop(event: Payload) -> Incoming:
+    """Read a click on the stop button that Slack shows beside an agent's status."""
+    return Incoming(
+        key=f"{event['channel']}:stop:{event['event_ts']}",
+        place=_place(event["channel"], event["user"], thread=event.get("thread_ts")),
+        sender=event["user"],
+        text="/stop",
+        mentioned=True,
+        native=True,
+    )
+
+
+def read_command(command: Payload) -> Incoming:
+    return Incoming(
+        key=command["trigger_id"],
+        place=_place(command["channel_id"], command["user_id"], ticket=command["response_url"]),
+        sender=command["user_id"],
+        text=command_line(command["command"], _plain(command.get("text", "")).strip()),
+        mentioned=True,
+        native=True,
+    )
+
+
+def read_click(body: Payload) -> Incoming:
+    action, container = body["actions"][0], body["container"]
+    return Incoming(
+        key=body["trigger_id"],
+        place=_place(
+            container["channel_id"],
+            body["user"]["id"],
+            # A click on an ephemeral message comes without the message, and so without its thread.
+            thread=action["block_id"].removeprefix(BUTTONS_IN),
+            message=None if container.get("is_ephemeral") else container["message_ts"],
+            ticket=body.get("response_url"),
+        ),
+        sender=body["user"]["id"],
+        text=action["value"],
+        mentioned=True,
+        native=True,
+    )
 
 
 def read_past(posted: Payload, channel: str, me: Identity) -> Incoming | None:
-    """A message of a channel's history, as its event would have read when it was new."""
-    event = {**posted, "type": "message", "channel": channel}
+    """Read a message of a channel's history as its event would have read when it was new."""
+    event = {**posted, "channel": channel}
     event.pop("edited", None)
     if event.get("thread_ts") == event["ts"]:  # it has since been given replies
         del event["thread_ts"]
     return _message(event, me)
+
+
+def read_quoted(posted: Payload, me: Identity) -> Quoted:
+    """Quote a message of a history. Its author is an ID, unless the message names one."""
+    parts = [_plain(posted.get("text") or ""), _beside_text(posted), *_file_names(posted)]
+    if shared := _shared(posted):
+        parts.append(f"[shared from {shared.author}] {shared.text}")
+    bot_name = posted.get("username") or (posted.get("bot_profile") or {}).get("name")
+    return Quoted(
+        id=posted["ts"],
+        author=bot_name or posted.get("user") or posted.get("bot_id") or "someone",
+        text=_lines(parts),
+        ours=_is_ours(posted, me),
+    )
 
 
 def is_spoken(posted: Payload) -> bool:
@@ -68,46 +136,8 @@ def is_spoken(posted: Payload) -> bool:
     return posted.get("subtype") in SPOKEN and posted.get("user") != NOTICES_FROM
 
 
-def read_quoted(posted: Payload, me: Identity) -> Quoted:
-    """A message of a history. Its author is an ID, unless the message itself names one."""
-    parts = [plain(posted.get("text") or ""), beside_text(posted), *_file_names(posted)]
-    if shared := _shared(posted):
-        parts.append(f"[shared from {shared.author}] {shared.text}")
-    bot_name = posted.get("username") or (posted.get("bot_profile") or {}).get("name")
-    return Quoted(
-        id=posted["ts"],
-        author=bot_name or posted.get("user") or posted.get("bot_id") or "someone",
-        text=lines(parts),
-        ours=_is_ours(posted, me),
-    )
-
-
-def read_profile(user: Payload, me: Identity) -> Profile:
-    """A `users.info` answer."""
-    return Profile(name_of(user), _standing(user, me))
-
-
-def name_of(user: Payload) -> str:
-    profile = user.get("profile", {})
-    name = profile.get("display_name") or profile.get("real_name") or user.get("name")
-    return str(name or user["id"])
-
-
-def _standing(user: Payload, me: Identity) -> Standing:
-    outsider = ("deleted", "is_bot", "is_restricted", "is_stranger", "is_ultra_restricted")
-    if any(user.get(flag) for flag in outsider):
-        return "none"
-    # In an Enterprise organisation or a shared channel, the flags may be another workspace's.
-    if user.get("team_id") != me.team:
-        teams = (user.get("enterprise_user") or {}).get("teams") or ()
-        return "workspace_member" if me.team in teams else "none"
-    if user.get("is_owner") or user.get("is_primary_owner"):
-        return "workspace_owner"
-    return "workspace_admin" if user.get("is_admin") else "workspace_member"
-
-
 def _message(event: Payload, me: Identity) -> Incoming | None:
-    if event["type"] not in ("message", "app_mention") or not is_spoken(event):
+    if not is_spoken(event):
         return None
     if "edited" in event:  # an app_mention that repeats what message_changed says
         return None
@@ -118,10 +148,8 @@ def _message(event: Payload, me: Identity) -> Incoming | None:
     text = MENTION.sub(r"<@\1>", event.get("text") or "")
     place = _place(channel, sender, thread=event.get("thread_ts"), message=ts)
     from_bot = bool(event.get("bot_id")) or sender == "USLACKBOT"
-    mentioned, beside = f"<@{me.user}>" in text, beside_text(event)
-    if (
-        event.get("subtype") == "document_mention"
-    ):  # Slack wrote its text; the blocks quote a person
+    mentioned, beside = f"<@{me.user}>" in text, _beside_text(event)
+    if event.get("subtype") == "document_mention":  # its text is Slack's; the blocks are a person's
         text, beside = "[written in a canvas]", _unaddressed(beside.removeprefix(">>>"), me)
     elif not (text or from_bot):
         mentioned, beside = f"<@{me.user}>" in beside, _unaddressed(beside, me)
@@ -131,7 +159,7 @@ def _message(event: Payload, me: Identity) -> Incoming | None:
         key=f"{channel}:{ts}",
         place=place,
         sender=sender,
-        text=lines([plain(_unaddressed(text, me)), beside]),
+        text=_lines([_plain(_unaddressed(text, me)), beside]),
         from_bot=from_bot,
         mentioned=mentioned,
         for_others=bool(ADDRESS.match(text)) and not (mentioned or place.direct),
@@ -142,7 +170,7 @@ def _message(event: Payload, me: Identity) -> Incoming | None:
 
 
 def _change(event: Payload, me: Identity) -> Incoming | None:
-    """A person's edit or deletion. Slack reports link previews and reply counts the same way."""
+    """Read a person's edit or deletion. Link previews and reply counts arrive the same way."""
     old, new = event.get("previous_message") or {}, event.get("message") or {}
     # A deleted message that has replies is replaced by a tombstone.
     if event["subtype"] == "message_deleted" or new.get("subtype") == "tombstone":
@@ -163,10 +191,10 @@ def _is_ours(message: Payload, me: Identity) -> bool:
 
 
 def _shared(message: Payload) -> Quoted | None:
-    """The first Slack message that this one forwards or links to."""
-    for card in filter(is_shared, message.get("attachments") or ()):
+    """Quote the first Slack message that this one forwards or links to."""
+    for card in filter(_is_shared, message.get("attachments") or ()):
         # Its footer is Slack's own line about where it was posted.
-        text = lines([attachment({**card, "footer": ""}), *_file_names(card)])
+        text = _lines([_card_text({**card, "footer": ""}), *_file_names(card)])
         author = card.get("author_name") or card.get("author_subname") or "someone"
         return Quoted(id=str(card.get("ts", "")), author=author, text=text)
     return None
@@ -174,55 +202,6 @@ def _shared(message: Payload) -> Quoted | None:
 
 def _file_names(message: Payload) -> list[str]:
     return [f"[file: {_attachment(file).name}]" for file in message.get("files") or ()]
-
-
-def _stop(event: Payload) -> Incoming:
-    """A click on the stop button that Slack shows beside an agent's status."""
-    return Incoming(
-        key=f"{event['channel']}:stop:{event['event_ts']}",
-        place=_place(event["channel"], event["user"], thread=event.get("thread_ts")),
-        sender=event["user"],
-        text="/stop",
-        mentioned=True,
-        native=True,
-    )
-
-
-def _command(body: Payload) -> Incoming:
-    arguments = plain(body.get("text", "")).strip()
-    if body["command"] == f"/{UMBRELLA.name}":
-        text = "/" + (arguments.lstrip("/!") or "help")
-    else:
-        text = f"{body['command']} {arguments}".strip()
-    return Incoming(
-        key=body["trigger_id"],
-        place=_place(body["channel_id"], body["user_id"], ticket=body["response_url"]),
-        sender=body["user_id"],
-        text=text,
-        mentioned=True,
-        native=True,
-    )
-
-
-def _click(body: Payload) -> Incoming | None:
-    action, container = body["actions"][0], body["container"]
-    if not action["block_id"].startswith(BUTTONS_IN):
-        return None
-    return Incoming(
-        key=body["trigger_id"],
-        place=_place(
-            container["channel_id"],
-            body["user"]["id"],
-            # A click on an ephemeral message comes without the message, and so without its thread.
-            thread=action["block_id"].removeprefix(BUTTONS_IN),
-            message=None if container.get("is_ephemeral") else container["message_ts"],
-            ticket=body.get("response_url"),
-        ),
-        sender=body["user"]["id"],
-        text=action["value"],
-        mentioned=True,
-        native=True,
-    )
 
 
 def _place(
@@ -261,3 +240,96 @@ def _unaddressed(text: str, me: Identity) -> str:
     if text.startswith(mention):
         text = text.removeprefix(mention).lstrip(":,")
     return text.removesuffix(mention).strip().replace(mention, f"@{me.name}")
+
+
+# The words of a message, wherever Slack keeps them.
+
+
+def _plain(mrkdwn: str) -> str:
+    """Spell out links and undo escapes. What needs a look-up stays: `<@U01>`, `<#C01>`."""
+    text = REFERENCE.sub(_spelled_out, mrkdwn)
+    # Slack escapes only these three, so `html.unescape` would undo too much.
+    return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+
+
+def _beside_text(message: Payload) -> str:
+    """Return the words of a message's blocks and cards, unless its `text` has them already."""
+    blocks = message.get("blocks") or ()
+    if message.get("text") and not message.get("bot_id"):
+        blocks = [block for block in blocks if block.get("type") != "rich_text"]  # `text` again
+    # A preview is the words of whatever page a link led to.
+    own = [card for card in message.get("attachments") or () if not _is_preview(card)]
+    said = set(WORD.findall(_plain(message.get("text") or "")))
+    shown = [*map(_block, blocks), *map(_card_text, own)]
+    return _lines(part for part in shown if not said.issuperset(WORD.findall(part)))
+
+
+def _card_text(card: Payload) -> str:
+    """Return the words of one of a message's `attachments`, which are cards and not files."""
+    title = card.get("title")
+    if title and card.get("title_link"):
+        title = f"{title} ({card['title_link']})"
+    fields = [
+        ": ".join(str(field[key]) for key in ("title", "value") if field.get(key))
+        for field in card.get("fields") or ()
+    ]
+    marked_up = _lines([card.get("pretext"), title, card.get("text"), *fields, card.get("footer")])
+    shown = _lines([_plain(marked_up), *map(_block, card.get("blocks") or ())])
+    return shown or ("" if card.get("blocks") else _plain(card.get("fallback") or ""))
+
+
+def _is_shared(card: Payload) -> bool:
+    """Whether an attachment is another Slack message, forwarded or linked to."""
+    return bool(card.get("is_share") or card.get("is_msg_unfurl"))
+
+
+def _is_preview(card: Payload) -> bool:
+    return _is_shared(card) or "from_url" in card or "original_url" in card
+
+
+def _lines(parts: Iterable[str | None]) -> str:
+    return "\n".join(part for part in parts if part)
+
+
+def _block(node: Any) -> str:
+    """Return the words of any block. Slack keeps adding kinds, and builds them of the same keys."""
+    match node:
+        case str():
+            return node
+        case list():
+            return _lines(map(_block, node))
+        case {"type": "actions"}:
+            return ""
+        case {"type": "mrkdwn", "text": str(text)}:
+            return _plain(text)
+        case {"type": "link", "url": str(url)}:
+            return _link(url, node.get("text"))
+        case {"type": "table", "rows": list(rows)}:
+            return _lines(" | ".join(map(_block, row)) for row in rows)
+        case {"type": str(kind)} if kind in INLINE:
+            return INLINE[kind].format_map(defaultdict(str, node))
+        case {"type": str(kind), "elements": list(parts)} if kind in RUN_ON:
+            return "".join(map(_block, parts))
+        case dict():
+            return _lines(_block(node.get(key)) for key in PARTS)
+    return ""
+
+
+def _spelled_out(reference: re.Match[str]) -> str:
+    target, label = reference[1], reference[2]
+    if target.startswith("@") or (target.startswith(("#", "!subteam^")) and not label):
+        return f"<{target}>"
+    if target.startswith("#"):
+        return f"#{label}"
+    if target.startswith("!"):
+        return label or f"@{target[1:]}"
+    return _link(target, label)
+
+
+def _link(target: str, label: str | None) -> str:
+    if not label:
+        return target
+    # Slack links whatever looks like an address, such as the file name in `/cwd app.py`.
+    if target in (label, f"http://{label}", f"https://{label}", f"mailto:{label}", f"tel:{label}"):
+        return label
+    return f"{label} ({target})"

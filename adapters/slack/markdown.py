@@ -21,12 +21,12 @@ _SHY = "\N{SOFT HYPHEN}"
 
 
 def to_slack(markdown: str) -> list[str]:
-    """Renders mrkdwn for the `text` field. Send it without `link_names` or `parse`."""
+    """Render mrkdwn for the `text` field. Send it without `link_names` or `parse`."""
     return render(markdown, SlackDialect())
 
 
 class SlackDialect(Dialect):
-    """mrkdwn. Every ping is in angle brackets, and the text's own are always escaped."""
+    """Writes mrkdwn. Every ping is in angle brackets, and the text's own are always escaped."""
 
     limit = 4000
 

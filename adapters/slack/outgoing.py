@@ -1,16 +1,251 @@
-"""Our messages as the arguments of Slack's calls. Pure."""
+"""Posts, edits, deletes and finds the bot's messages, and shows that it is working."""
 
-from collections.abc import Sequence
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import aiohttp
+from slack_sdk.web.async_client import AsyncWebClient
+
+from trunkline.adapters.errors import MessageGone, OutcomeUnknown, PlatformError, Rejected, TryLater
 from trunkline.adapters.messages import Button, Outgoing, Place
+from trunkline.adapters.slack.errors import NOT_INVITED, SlackRefusal, from_status, translated
+from trunkline.adapters.slack.history import CLOCK_SKEW_SECONDS, posted_since
 from trunkline.adapters.slack.incoming import BUTTONS_IN
+from trunkline.adapters.slack.people import Channels, is_person, ts_of
+from trunkline.bindings.backoff import Backoff
+
+logger = logging.getLogger(__name__)
+
+UNREACHABLE = "unreachable"
+"""The ID of an ephemeral message or an answer through a ticket, which no later call can name."""
 
 LABEL_LIMIT = 75
+TITLE_LIMIT = 200
+REACTION = "eyes"
+RENEW_SECONDS = 1800  # Slack drops a status after an hour
+CALL_SECONDS = 3
+RETRIES = 6
+"""How often to repeat a call whose failure would stay visible, such as removing a reaction."""
+
+HARMLESS = ("already_reacted", "no_reaction", "message_not_found", "session_not_found")
 
 
-def content(place: Place, message: Outgoing) -> dict[str, Any]:
-    """What posting, editing and answering through a ticket have in common."""
+class Poster:
+    """Posts to a channel, to one person in it, or through the ticket of a command or a click."""
+
+    def __init__(
+        self,
+        adapter: str,
+        client: AsyncWebClient,
+        session: aiohttp.ClientSession,
+        channels: Channels,
+        status: "StatusDisplay",
+    ) -> None:
+        self._adapter = adapter
+        self._client = client
+        self._session = session
+        self._channels = channels
+        self._status = status
+
+    async def send(self, place: Place, message: Outgoing) -> str:
+        located = await self._channels.locate(place)
+        posted = await self._post(located, message)
+        self._status.set_title(located, message.title)
+        return self._channels.message_id(place, *posted) if posted else UNREACHABLE
+
+    async def open_thread(self, place: Place, message_id: str) -> Place:
+        if message_id == UNREACHABLE:
+            return place
+        place, ts = await self._channels.locate(place, message_id), ts_of(message_id)
+        # A thread is made by its first reply.
+        return replace(place, thread=place.thread or ts, message=ts)
+
+    async def edit(self, place: Place, message_id: str, message: Outgoing) -> None:
+        if message_id == UNREACHABLE:
+            raise MessageGone("Slack does not keep this kind of message for editing.")
+        place = await self._channels.locate(place, message_id)
+        if is_person(place.channel):
+            raise MessageGone("The direct chat that holds this Slack message is not known.")
+        with translated(self._adapter):
+            # Unlike a post, an edit must ask to have `<url|label>` honoured.
+            await self._client.chat_update(
+                channel=place.channel,
+                ts=ts_of(message_id),
+                parse="none",
+                **_content(place, message),
+            )
+        if message.final:
+            self._status.set_title(place, message.title)
+
+    async def delete(self, place: Place, message_id: str) -> None:
+        if message_id != UNREACHABLE:
+            place = await self._channels.locate(place, message_id)
+            with suppress(MessageGone), translated(self._adapter):
+                await self._client.chat_delete(channel=place.channel, ts=ts_of(message_id))
+
+    async def find(self, place: Place, message: Outgoing, since: float, author: str) -> list[str]:
+        located = await self._channels.locate(place)
+        if (message.private and not located.direct) or is_person(located.channel):
+            return []  # it is ephemeral, and so in no history, or its channel is not known
+        mark, copies = _metadata(message), []
+        oldest = f"{max(since - CLOCK_SKEW_SECONDS, 0):.6f}"
+        try:
+            with translated(self._adapter):
+                async for posted in posted_since(self._client, located, oldest):
+                    if posted.get("metadata") == mark and posted.get("user") == author:
+                        copies.append(posted["ts"])
+        except SlackRefusal as refusal:
+            if refusal.code not in ("thread_not_found", *NOT_INVITED):
+                raise
+        return [self._channels.message_id(place, located.channel, ts) for ts in copies]
+
+    async def _post(self, place: Place, message: Outgoing) -> tuple[str, str] | None:
+        """Post a message. Return its channel and `ts`, unless no later call can name it."""
+        arguments = _new_message(place, message)
+        if message.private and place.ticket:
+            try:
+                await self._respond(place.ticket, "ephemeral", arguments)
+                return None
+            except SlackRefusal as refusal:  # a ticket is good five times, for half an hour
+                logger.info("Answering without the ticket. %s", refusal)
+        if message.private and not place.direct:
+            await self._post_ephemeral(place, arguments)
+            return None
+        try:
+            # A ticket is the second choice here, since what it posts cannot be edited or found.
+            with translated(self._adapter):
+                posted = await self._client.chat_postMessage(
+                    channel=place.channel, metadata=_metadata(message), **arguments
+                )
+        except SlackRefusal as refusal:
+            # Slash commands also come from channels that the bot is not in.
+            if refusal.code in NOT_INVITED and place.ticket and not message.private:
+                await self._respond(place.ticket, "in_channel", arguments)
+                return None
+            raise
+        return posted["channel"], posted["ts"]
+
+    async def _respond(self, ticket: str, audience: str, arguments: dict[str, Any]) -> None:
+        # By default, the answer to a click would replace the message that was clicked.
+        body = arguments | {"response_type": audience, "replace_original": False}
+        with translated(self._adapter):
+            async with self._session.post(ticket, json=body, proxy=self._client.proxy) as response:
+                if response.status != 200:
+                    raise from_status(response.status, response.headers)
+
+    async def _post_ephemeral(self, place: Place, arguments: dict[str, Any]) -> None:
+        if not place.user:
+            raise Rejected("A private Slack message needs a person to show it to.")
+        with translated(self._adapter):
+            await self._client.chat_postEphemeral(
+                channel=place.channel, user=place.user, **arguments
+            )
+
+
+class StatusDisplay:
+    """Shows a status or a reaction while the bot works, and gives threads their titles.
+
+    An answer never waits for these calls, nor fails with them. Only an app that is declared as an
+    agent can give a thread a status and a title.
+    """
+
+    def __init__(self, adapter: str, client: AsyncWebClient, *, agent: bool) -> None:
+        self._adapter = adapter
+        self._client = client
+        self._agent = agent
+        self._tasks: dict[asyncio.Task[None], tuple[str, str | None]] = {}
+
+    async def show_working(self, place: Place) -> None:
+        done = asyncio.Event()
+        self._queue(place, partial(self._work, place, done))
+        try:
+            await done.wait()
+        finally:
+            done.set()
+
+    def show_idle(self, place: Place) -> None:
+        """Take down a status that a process may have left behind when it was killed."""
+        if self._agent and place.thread:
+            self._queue(place, partial(self._set_status, place, "active"))
+
+    def set_title(self, place: Place, title: str) -> None:
+        title = " ".join(title.split())[:TITLE_LIMIT]
+        if self._agent and place.thread and title:
+            self._queue(place, partial(self._rename, place, title))
+
+    async def close(self) -> None:
+        """Wait a moment for the statuses and reactions that are still up to be taken down."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CALL_SECONDS):
+                await asyncio.gather(*self._tasks)
+
+    def _queue(self, place: Place, change: Callable[[], Awaitable[object]]) -> None:
+        """Make a thread's changes in order, or one turn's end could clear the next one's status."""
+        spot = (place.channel, place.thread or place.message)
+        before = [task for task, at in self._tasks.items() if at == spot]
+
+        async def run() -> None:
+            if before:
+                await asyncio.wait(before)
+            await change()
+
+        task = asyncio.create_task(run())
+        self._tasks[task] = spot
+        task.add_done_callback(self._tasks.pop)
+
+    async def _work(self, place: Place, done: asyncio.Event) -> None:
+        if not (self._agent and place.thread):
+            return await self._react(place, done)
+        while not done.is_set() and await self._set_status(place, "processing"):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(done.wait(), RENEW_SECONDS)
+        await self._react(place, done)  # if the workspace's plan or a limit refused the status
+        await self._set_status(place, "active")
+
+    async def _react(self, place: Place, done: asyncio.Event) -> None:
+        if place.message and not done.is_set():
+            reaction = {"channel": place.channel, "timestamp": place.message, "name": REACTION}
+            await self._call("reactions.add", 0, **reaction)
+            await done.wait()
+            await self._call("reactions.remove", RETRIES, **reaction)
+
+    async def _rename(self, place: Place, title: str) -> None:
+        thread = {"channel_id": place.channel, "thread_ts": place.thread}
+        if not await self._call("agents.sessions.rename", RETRIES, title=title, **thread):
+            # A quick answer showed no status, so its session is yet to be made.
+            await self._set_status(place, "active", title=title)
+
+    async def _set_status(self, place: Place, status: str, **more: str) -> bool:
+        thread = {"channel_id": place.channel, "thread_ts": place.thread}
+        retries = 0 if status == "processing" else RETRIES
+        return await self._call(
+            "agents.sessions.setStatus", retries, status=status, **thread, **more
+        )
+
+    async def _call(self, method: str, retries: int, /, **arguments: str | None) -> bool:
+        backoff = Backoff(longest=30)
+        while True:
+            try:
+                with translated(self._adapter):
+                    async with asyncio.timeout(CALL_SECONDS):
+                        await self._client.api_call(method, json=arguments)
+                return True
+            except PlatformError as error:
+                if isinstance(error, TryLater | OutcomeUnknown) and backoff.failures < retries:
+                    await backoff.wait(error)
+                    continue
+                if not (isinstance(error, SlackRefusal) and error.code in HARMLESS):
+                    logger.warning("%s failed. %s", method, error)
+                return False
+
+
+def _content(place: Place, message: Outgoing) -> dict[str, Any]:
+    """Build the arguments that posting, editing and answering through a ticket all take."""
     return {
         "text": message.text,
         # With top-level blocks Slack would hide `text`, and a section holds less than a part.
@@ -20,10 +255,10 @@ def content(place: Place, message: Outgoing) -> dict[str, Any]:
     }
 
 
-def new_message(place: Place, message: Outgoing) -> dict[str, Any]:
-    """The arguments that every way of posting takes."""
+def _new_message(place: Place, message: Outgoing) -> dict[str, Any]:
+    """Build the arguments that every way of posting takes."""
     # Unfurling would have Slack fetch any URL that a model writes.
-    arguments = content(place, message) | {"unfurl_links": False, "unfurl_media": False}
+    arguments = _content(place, message) | {"unfurl_links": False, "unfurl_media": False}
     # Slack takes a private message for a thread with no replies yet, and shows it to nobody.
     unseen = message.private and not place.direct and place.thread == place.message
     if place.thread and not unseen:
@@ -31,13 +266,8 @@ def new_message(place: Place, message: Outgoing) -> dict[str, Any]:
     return arguments
 
 
-def replacement(place: Place, message: Outgoing) -> dict[str, Any]:
-    """The arguments of an edit, which unlike a post must ask to have `<url|label>` honoured."""
-    return content(place, message) | {"parse": "none"}
-
-
-def metadata(message: Outgoing) -> dict[str, Any]:
-    """The mark by which a message is found again. Edits leave it in place."""
+def _metadata(message: Outgoing) -> dict[str, Any]:
+    """Build the mark by which `find` knows a message. Edits leave it in place."""
     return {"event_type": "trunkline_message", "event_payload": {"key": message.key}}
 
 

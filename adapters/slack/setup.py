@@ -1,28 +1,24 @@
-"""What a Slack app must declare for the bot to work. Pure, and it needs no SDK."""
+"""Writes the app's manifest, and checks an installed app for `doctor`. It needs no SDK."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from trunkline.adapters.messages import MenuEntry
+from trunkline.adapters.errors import PlatformError
+from trunkline.adapters.messages import Finding, MenuEntry
+from trunkline.adapters.slack.commands import UMBRELLA, declaration, declared
+from trunkline.adapters.slack.incoming import STOP_EVENT, Identity
+from trunkline.adapters.slack.settings import WHERE_TO_FIND, SlackSettings
+
+if TYPE_CHECKING:
+    from trunkline.adapters.slack.connection import Tokens
 
 EVENTS_PATH = "/slack/events"
-"""The first adapter's. Each also has a path of its own, with its name after this one."""
+"""Where Slack posts to the first adapter. Each also has its own path: this one, then its name."""
 
-UMBRELLA = MenuEntry("trunkline", "Run any of the bot's commands", "help")
-"""The slash command that runs any other, for the names that Slack or another app has taken."""
-
-RESERVED = frozenset({
-    "active", "apps", "archive", "away", "call", "collapse", "dm", "dnd", "expand", "feed",
-    "feedback", "help", "huddle", "invite", "join", "kick", "leave", "me", "msg", "mute", "open",
-    "prefs", "pro", "remind", "remove", "rename", "search", "shortcuts", "shrug", "status", "topic",
-    "who",
-})  # fmt: skip
-"""Slack's own commands. One such name can get a whole manifest refused."""
-
-MOST_COMMANDS = 50
-COMMAND_NAME = re.compile(r"[a-z0-9_-]{1,31}")
+APP_IN_TOKEN = re.compile(r"xapp-\d+-(A[A-Z0-9]+)-")
+SIGNING_SECRET = re.compile(r"[0-9a-f]{32}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,16 +50,15 @@ SCOPES = (
     Scope("users:read", "tell members, admins and owners apart"),
 )
 AGENT_SCOPE = "assistant:write"
-"""Only apps that are declared as agents, and so have the pane, hold it."""
+"""The scope that marks an app as an agent, which has the assistant pane."""
 
 EVENTS = ("app_mention", "message.channels", "message.groups", "message.im", "message.mpim")
-STOP_EVENT = "agent_session_stopped"
 
 
 def app_manifest(
     menu: Sequence[MenuEntry], *, public_url: str | None = None, agent: bool = True
 ) -> dict[str, Any]:
-    """The manifest, ready to be written as JSON or YAML.
+    """Build the manifest, ready to be written as JSON or YAML.
 
     It is for Socket Mode, or with the `public_url` of the bot's HTTP server, for HTTP events.
     An `agent` has the assistant pane, but Slack keeps a workspace's guests away from it.
@@ -75,7 +70,7 @@ def app_manifest(
     features: dict[str, Any] = {
         "bot_user": {"display_name": "trunkline", "always_online": True},
         "app_home": {"messages_tab_enabled": True, "messages_tab_read_only_enabled": False},
-        "slash_commands": [_command(entry, url) for entry in (UMBRELLA, *declared(menu))],
+        "slash_commands": [declaration(entry, url) for entry in (UMBRELLA, *declared(menu))],
     }
     scopes, events = [scope.name for scope in SCOPES], list(EVENTS)
     if agent:
@@ -94,19 +89,91 @@ def app_manifest(
     }
 
 
-def declared(menu: Sequence[MenuEntry]) -> list[MenuEntry]:
-    """The commands that get a slash command of their own. The rest go through the umbrella."""
-    taken = RESERVED | {UMBRELLA.name}
-    free = [e for e in menu if e.name not in taken and COMMAND_NAME.fullmatch(e.name)]
-    return free[: MOST_COMMANDS - 1]
+class Checkup:
+    """Checks the tokens and scopes. Slack shows a bot neither its events nor its commands."""
+
+    def __init__(
+        self, adapter: str, settings: SlackSettings, tokens: "Tokens", me: Identity
+    ) -> None:
+        self._adapter = adapter
+        self._settings = settings
+        self._tokens = tokens
+        self._me = me
+
+    async def run(self, menu: Sequence[MenuEntry]) -> list[Finding]:
+        findings = [*self._installation(), *_scopes(self._me.scopes)]
+        if token := self._settings.app_token:
+            findings.append(await self._app_token(token.get_secret_value()))
+        elif secret := self._settings.signing_secret:
+            findings.append(_signing_secret(secret.get_secret_value(), self._adapter))
+        return [*findings, _pane(self._me.scopes), _commands(menu)]
+
+    def _installation(self) -> Iterator[Finding]:
+        if self._settings.bot_token.get_secret_value().startswith("xoxe."):
+            yield Finding(
+                "token rotation",
+                "failed",
+                "The bot token expires within 12 hours, and the bot cannot renew it. Rotation "
+                "cannot be switched off, so make a new app from `trunkline manifest slack`.",
+            )
+        if self._me.org_wide:
+            yield Finding(
+                "installation",
+                "warning",
+                "The app is installed for a whole organisation, so nobody counts as a member of "
+                f"its workspace. Install it in one, or fill in adapters.{self._adapter}.allow.",
+            )
+
+    async def _app_token(self, token: str) -> Finding:
+        me, app = self._me, APP_IN_TOKEN.match(token)
+        try:
+            await self._tokens.socket_url(token)  # not opened, or it would be dealt real events
+            if app and "users:read" in me.scopes and app[1] != await self._tokens.app_id(me):
+                fix = f"Use {WHERE_TO_FIND['app_token']}, in the app of @{me.name}."
+                return Finding("app token", "failed", f"It belongs to another app. {fix}")
+        except PlatformError as error:
+            return Finding("app token", "failed", str(error))
+        return Finding("app token", "ok", "It opens a socket, and Socket Mode is on.")
 
 
-def _command(entry: MenuEntry, url: str | None) -> dict[str, Any]:
-    fields = {
-        "command": f"/{entry.name}",
-        "description": entry.description[:2000] or entry.name,
-        "usage_hint": entry.usage[:1000],
-        "url": url,
-        "should_escape": True,  # or a mention would arrive as a name, with no ID
-    }
-    return {key: value for key, value in fields.items() if value}
+def _scopes(granted: frozenset[str]) -> list[Finding]:
+    if not granted:
+        fix = "Have any proxy pass on the X-OAuth-Scopes header."
+        return [Finding("scopes", "warning", f"Slack's answer does not list them. {fix}")]
+    missing = [
+        Finding(
+            f"scope {scope.name}",
+            "failed" if scope.vital else "warning",
+            f"Without it the bot cannot {scope.purpose}. "
+            "Add it on the app's OAuth & Permissions page, and install the app again.",
+        )
+        for scope in SCOPES
+        if scope.name not in granted
+    ]
+    return missing or [Finding("scopes", "ok", f"All {len(SCOPES)} are granted.")]
+
+
+def _signing_secret(secret: str, adapter: str) -> Finding:
+    if SIGNING_SECRET.fullmatch(secret):
+        proof = (
+            f"Slack proves it when you save the Request URL, https://HOST{EVENTS_PATH}/{adapter}."
+        )
+        return Finding("signing secret", "ok", f"It has the right form. {proof}")
+    fix = f"Use {WHERE_TO_FIND['signing_secret']}."
+    return Finding("signing secret", "warning", f"It is not 32 hexadecimal digits. {fix}")
+
+
+def _pane(granted: frozenset[str]) -> Finding:
+    off = "It is off. To have it, switch on Agents in the app's settings, and install it again."
+    return Finding("assistant pane", "ok", "It is on." if AGENT_SCOPE in granted else off)
+
+
+def _commands(menu: Sequence[MenuEntry]) -> Finding:
+    own = declared(menu)
+    detail = (
+        "Slack does not show which the app declares. After adding one, "
+        "paste `trunkline manifest slack` on the App Manifest page."
+    )
+    if others := [entry.name for entry in menu if entry not in own]:
+        detail += f" These run as /{UMBRELLA.name} NAME: {', '.join(others)}."
+    return Finding("slash commands", "ok", detail)

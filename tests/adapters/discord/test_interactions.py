@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from trunkline.adapters.discord.tickets import Ticket
+from trunkline.adapters.discord.commands import Ticket
 from trunkline.adapters.errors import MessageGone, OutcomeUnknown, Rejected
 from trunkline.adapters.messages import Button, MenuEntry, Place
 from trunkline.bot.testing.platform import Fault

@@ -1,0 +1,327 @@
+"""Receives Slack's requests, by socket or by HTTP, and stores each before acknowledging it."""
+
+import asyncio
+import logging
+import re
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import NoReturn
+
+from aiohttp import web
+from slack_bolt import BoltResponse
+from slack_bolt.adapter.aiohttp import to_aiohttp_response
+from slack_bolt.async_app import AsyncAck, AsyncApp, AsyncBoltRequest
+from slack_bolt.authorization import AuthorizeResult
+from slack_bolt.error import BoltUnhandledRequestError
+from slack_sdk.web.async_client import AsyncWebClient
+
+from trunkline.adapters.errors import (
+    Misconfigured,
+    OutcomeUnknown,
+    PlatformError,
+    Rejected,
+    TryLater,
+)
+from trunkline.adapters.messages import Incoming, Outgoing, Place
+from trunkline.adapters.protocol import Inbox
+from trunkline.adapters.retrying import STORE_SECONDS, report
+from trunkline.adapters.slack.errors import translated
+from trunkline.adapters.slack.incoming import (
+    BUTTONS_IN,
+    STOP_EVENT,
+    Identity,
+    Payload,
+    read_click,
+    read_command,
+    read_event,
+    read_stop,
+)
+from trunkline.adapters.slack.outgoing import Poster, StatusDisplay
+from trunkline.adapters.slack.people import NOT_MY_CHAT, Channels
+from trunkline.adapters.slack.sdk import Socket, sdk_logger
+from trunkline.adapters.slack.settings import WHERE_TO_FIND, SlackSettings
+from trunkline.bindings.backoff import Backoff
+from trunkline.bindings.errors import Unavailable
+
+logger = logging.getLogger(__name__)
+
+STARTING_SECONDS = 2  # of the 3 that Slack waits for an answer
+LONGEST_PAUSE = 30.0
+
+
+class Tokens:
+    """Asks Slack whose the tokens are, and trades the app token for a socket's URL."""
+
+    def __init__(self, adapter: str, client: AsyncWebClient) -> None:
+        self._adapter = adapter
+        self._client = client
+
+    async def identify(self) -> Identity:
+        try:
+            with translated(self._adapter):
+                me = await self._client.auth_test()
+        except OutcomeUnknown as error:
+            raise TryLater(str(error)) from None
+        except Rejected as error:
+            raise Misconfigured(
+                f"{error} Check api_url and bot_token in adapters.{self._adapter}."
+            ) from None
+        if not me["bot_id"]:
+            raise Misconfigured(
+                f"Slack says that adapters.{self._adapter}.bot_token is a person's token. "
+                f"Use {WHERE_TO_FIND['bot_token']}."
+            )
+        return Identity(
+            team=me["team_id"],
+            user=me["user_id"],
+            bot=me["bot_id"],
+            name=me["user"],
+            scopes=frozenset(re.findall(r"[^,\s]+", me.headers.get("x-oauth-scopes", ""))),
+            org_wide=bool(me["is_enterprise_install"]),
+        )
+
+    async def socket_url(self, app_token: str) -> str:
+        with translated(self._adapter, "app_token"):
+            opened = await self._client.apps_connections_open(app_token=app_token)
+        # Slack gives a socket all the same, on which nothing would ever arrive.
+        if "Socket Mode is not turned on" in str(opened["response_metadata"]):
+            raise Misconfigured(
+                f"The Slack app of adapters.{self._adapter} has Socket Mode switched off. "
+                "Switch it on, on the app's Socket Mode page."
+            )
+        return str(opened["url"])
+
+    async def app_id(self, me: Identity) -> str:
+        with translated(self._adapter):
+            return str((await self._client.bots_info(bot=me.bot))["bot"]["app_id"])
+
+
+class Receiver:
+    """Stores events, slash commands and clicks in the inbox, through Bolt's listeners."""
+
+    def __init__(
+        self, inbox: Inbox, me: Identity, channels: Channels, poster: Poster, status: StatusDisplay
+    ) -> None:
+        self._inbox = inbox
+        self._me = me
+        self._channels = channels
+        self._poster = poster
+        self._status = status
+        self._outage: str | None = None
+        """The cause of the present outage, so that it is logged once."""
+
+    def bolt_app(self, settings: SlackSettings) -> AsyncApp:
+        """Build the app. It acknowledges a request only if its listener returns."""
+        me, secret, bolt_logger = self._me, settings.signing_secret, sdk_logger()
+
+        async def authorize() -> AuthorizeResult:
+            return AuthorizeResult(enterprise_id=None, team_id=me.team, bot_user_id=me.user)
+
+        app = AsyncApp(
+            name=bolt_logger.name,  # Bolt overwrites the level of the logger with the app's name
+            logger=bolt_logger,
+            signing_secret=secret.get_secret_value() if secret else "",
+            process_before_response=True,  # by default, Bolt acknowledges an event first
+            # Given a token instead, Bolt would call auth.test on a request, and if that failed,
+            # acknowledge the request without running a listener.
+            authorize=authorize,
+            raise_error_for_unhandled_request=True,
+            ignoring_self_events_enabled=False,  # `read_event` drops ours, as history needs too
+            attaching_conversation_kwargs_enabled=False,  # all replies go through the outbox
+        )
+        app.error(self._on_error)
+
+        @app.event("message")
+        @app.event("app_mention")
+        async def on_message(event: Payload) -> None:
+            if message := read_event(event, me):
+                await self._store(message)
+
+        @app.event(STOP_EVENT)
+        async def on_stop(event: Payload) -> None:
+            await self._store(stop := read_stop(event))
+            self._status.show_idle(stop.place)
+
+        @app.command(re.compile(".*"))
+        async def on_command(command: Payload, ack: AsyncAck) -> None:
+            await self._store(read_command(command))
+            await ack()
+
+        @app.action({"block_id": re.compile(f"^{BUTTONS_IN}")})
+        async def on_click(body: Payload, ack: AsyncAck) -> None:
+            await self._store(read_click(body))
+            await ack()
+
+        @app.middleware  # Slack does not send this notice as an event, so no listener can match it
+        async def on_rate_limit(body: Payload, next_: Callable[[], Awaitable[None]]) -> None:
+            if body.get("type") == "app_rate_limited":
+                logger.warning("Slack is dropping events, of which it sends only 30,000 an hour")
+                await self._inbox.mind_gap()
+            await next_()
+
+        return app
+
+    async def _on_error(self, error: Exception) -> BoltResponse:
+        if isinstance(error, BoltUnhandledRequestError):
+            return BoltResponse(status=200)  # there is nothing to store, and Slack would retry
+        if self._outage != repr(error):
+            self._outage = repr(error)
+            report("Slack's requests are not acknowledged until they can be stored.", error)
+        return BoltResponse(status=500)
+
+    async def _store(self, message: Incoming) -> None:
+        async with asyncio.timeout(STORE_SECONDS):
+            await self._pass_on(message)
+        self._outage = None
+
+    async def _pass_on(self, message: Incoming) -> None:
+        """Give the inbox a message. In other people's chats, only private commands may run."""
+        place = message.place
+        if place.direct and (place.message or not place.ticket):
+            self._channels.note_own_chat(place.channel)  # only commands come from any other
+        elif place.direct:
+            try:
+                ours = await self._channels.is_own_chat(place.channel)
+            except PlatformError as error:
+                return await self._refuse(place, f"I did not run that. {error} Please try again.")
+            if not (ours or self._inbox.answers_privately(message.text)):
+                return await self._refuse(place, NOT_MY_CHAT.format(self._me.name))
+            message = replace(message, place=replace(place, direct=ours))
+        await self._inbox.receive(message)
+
+    async def _refuse(self, place: Place, reason: str) -> None:
+        await self._poster.send(place, Outgoing(key="refusal", text=reason, private=True))
+
+
+class HttpEvents:
+    """Hands Slack's signed HTTP requests to the Bolt app, while the adapter is listening."""
+
+    def __init__(self, adapter: str) -> None:
+        self._adapter = adapter
+        self._listening = asyncio.Event()
+
+    async def run(self, app: AsyncApp) -> None:
+        """Take requests until cancelled."""
+        self._app = app
+        self._listening.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            self._listening.clear()
+
+    async def answer(self, request: web.Request) -> web.Response:
+        try:
+            await asyncio.wait_for(self._listening.wait(), STARTING_SECONDS)
+        except TimeoutError:
+            return web.Response(status=503, text="The bot is not listening.")
+        body = await request.read()
+        try:
+            parsed = AsyncBoltRequest(body=body.decode(), headers=dict(request.headers))
+        except Exception as error:  # Bolt reads the body before the signature, trusting its shape
+            logger.info("A request to the Slack route is malformed (%s)", type(error).__name__)
+            return web.Response(status=400, text="This is not a request from Slack.")
+        response = await self._app.async_dispatch(parsed)
+        if response.status == 401:
+            logger.warning(
+                "A request to the Slack route has a wrong or stale signature. If Slack sent it, "
+                "check adapters.%s.signing_secret and this machine's clock.",
+                self._adapter,
+            )
+        return await to_aiohttp_response(response)
+
+
+class SocketMode:
+    """Keeps a socket open. There are two for the moment in which a new one relieves the old."""
+
+    def __init__(
+        self,
+        app: AsyncApp,
+        new_url: Callable[[], Awaitable[str]],
+        mind_gap: Callable[[], Awaitable[None]],
+        inbox: Inbox,
+        proxy: str | None,
+        ping_seconds: float,
+    ) -> None:
+        self._app = app
+        self._new_url = new_url
+        self._mind_gap = mind_gap
+        self._inbox = inbox
+        self._proxy = proxy
+        self._ping_seconds = ping_seconds
+        self._open: list[Socket] = []
+        self._connected_before = False
+        self._most_reported = 1
+
+    @property
+    def hearing(self) -> bool:
+        return any(socket.hearing for socket in self._open)
+
+    async def run(self) -> NoReturn:
+        """Receive until cancelled. Raises only `Misconfigured`."""
+        backoff = Backoff(LONGEST_PAUSE)
+        try:
+            while True:
+                started = time.monotonic()
+                try:
+                    await self._use_socket()
+                except Misconfigured:
+                    raise
+                except PlatformError as error:
+                    logger.warning("%s Connecting again.", error)
+                    await backoff.wait(error)
+                    continue
+                if time.monotonic() - started > LONGEST_PAUSE:
+                    backoff.reset()
+                else:
+                    await backoff.wait()
+        finally:
+            await asyncio.gather(*(socket.close() for socket in self._open))
+
+    async def _use_socket(self) -> None:
+        """Use a new socket until it ends, or until Slack asks for the next."""
+        old = self._open[0] if self._open else None
+        # Slack may still count the socket that this one replaces.
+        greeted = partial(self._count_sockets, replaced=int(self._connected_before))
+        url = await self._new_url()
+        new = Socket(self._app, url, self._proxy, self._ping_seconds, greeted)
+        self._open.append(new)
+        try:
+            await new.open()
+        except TryLater:
+            await self._close(new)
+            raise
+        logger.info("Connected to Slack in Socket Mode")
+        self._connected_before = True
+        if not (old and await old.is_connected()):
+            await self._mind_gap()
+        new.admitting.set()
+        if old:
+            await old.finish()
+            await self._close(old)
+        await new.ended.wait()
+        if not new.refreshing:
+            logger.info("Slack's socket closed or fell silent. Connecting again.")
+            await self._close(new)
+
+    async def _count_sockets(self, total: int, *, replaced: int) -> None:
+        """Warn if the app has more sockets than we have replicas: each event goes to only one."""
+        sockets = total - replaced
+        if sockets <= self._most_reported:
+            return
+        with suppress(Unavailable):  # it is only a hint, and the next socket gives another chance
+            if sockets > (ours := await self._inbox.count_replicas()):
+                self._most_reported = sockets
+                logger.warning(
+                    "The Slack app has %d open sockets, and this bot only %d. Unless a replica "
+                    "has just died, another program uses the app and takes part of the messages. "
+                    "Stop it, or give it an app of its own.",
+                    sockets,
+                    ours,
+                )
+
+    async def _close(self, socket: Socket) -> None:
+        await socket.close()
+        self._open.remove(socket)  # only now, so that `run` completes a cancelled close

@@ -1,0 +1,135 @@
+"""Holds all that relies on parts of the Slack SDK and Bolt that are not public.
+
+pyproject.toml pins slack-sdk to one minor version for this file's sake, and
+tests/adapters/test_borrowed_insides.py fails if a release drops what it relies on.
+"""
+
+import asyncio
+import logging
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from slack_bolt.async_app import AsyncApp, AsyncBoltRequest
+from slack_sdk.socket_mode.aiohttp import SocketModeClient
+from slack_sdk.socket_mode.request import SocketModeRequest
+
+from trunkline.adapters.errors import TryLater
+
+ACK_SECONDS = 3
+MOST_WAITING = 1000
+ROUTINE = ("warning", "refresh_requested")
+"""The reasons with which Slack asks for a new socket every few hours."""
+
+
+class Socket(SocketModeClient):
+    """Runs the SDK's Socket Mode client for a single connection.
+
+    Bolt's own handler is not used, because the client's defaults lose or repeat work. Each
+    override says which default it replaces.
+    """
+
+    def __init__(
+        self,
+        app: AsyncApp,
+        url: str,
+        proxy: str | None,
+        ping_seconds: float,
+        on_hello: Callable[[int], Awaitable[None]],
+    ) -> None:
+        super().__init__(app_token="", logger=app.logger, ping_interval=ping_seconds)
+        self.wss_uri = url
+        self.proxy = proxy
+        self.admitting = asyncio.Event()
+        """Until it is set, requests wait in the SDK's queue."""
+        self.ended = asyncio.Event()
+        self.refreshing = False
+        self._app = app
+        self._on_hello = on_hello
+        self._requests: set[asyncio.Task[object]] = set()
+        self.socket_mode_request_listeners.append(self._answer)
+
+    @property
+    def hearing(self) -> bool:
+        """Whether it is open. aiohttp closes it when a ping goes unanswered."""
+        socket = self.current_session
+        return bool(socket is not None and self.admitting.is_set() and not socket.closed)
+
+    async def open(self) -> None:
+        try:
+            async with asyncio.timeout(2 * self.ping_interval):
+                await self.connect()  # type: ignore[no-untyped-call]
+        except TimeoutError:
+            raise TryLater("Slack's socket did not open.") from None
+
+    async def finish(self) -> None:
+        """Give the requests in hand the time that Slack allows them."""
+        if self._requests:
+            await asyncio.wait(self._requests, timeout=ACK_SECONDS)
+
+    async def close(self) -> None:
+        """Cancel the requests in hand, which the SDK leaves running. Slack sends them again."""
+        self.socket_mode_request_listeners.clear()
+        for request in self._requests:
+            request.cancel()
+        await super().close()  # type: ignore[no-untyped-call]
+        await asyncio.gather(*self._requests, return_exceptions=True)
+
+    async def disconnect(self) -> None:
+        """Close within a second. The SDK would wait for a silent peer to answer."""
+        with suppress(TimeoutError):  # aiohttp drops the connection when it is interrupted
+            async with asyncio.timeout(1):
+                await super().disconnect()  # type: ignore[no-untyped-call]
+
+    async def connect_to_new_endpoint(self, force: bool = False) -> None:
+        """End, where the SDK would retry a spent URL or a revoked token for ever.
+
+        It calls this when the socket is closed or silent, or Slack asks for a new one.
+        """
+        self.ended.set()
+
+    async def enqueue_message(self, message: str) -> None:
+        """Bound the queue while it waits. What is dropped is not acknowledged, so comes again."""
+        if self.admitting.is_set() or self.message_queue.qsize() < MOST_WAITING:
+            await super().enqueue_message(message)
+
+    async def process_message(self) -> None:
+        """Wait until the gap is stored, or a new message would move the cursor past it."""
+        await self.admitting.wait()
+        await super().process_message()  # type: ignore[no-untyped-call]
+
+    async def run_message_listeners(self, message: dict[str, Any], raw_message: str) -> None:
+        """Read why Slack disconnects, which the SDK tells no listener, and its greeting."""
+        if message.get("type") == "disconnect":
+            self.refreshing = message.get("reason") in ROUTINE
+        elif message.get("type") == "hello":
+            self._own_this_task()
+            await self._on_hello(message.get("num_connections", 1))
+        await super().run_message_listeners(message, raw_message)
+
+    def _own_this_task(self) -> None:
+        if task := asyncio.current_task():  # the SDK starts one for each message, and forgets it
+            self._requests.add(task)
+            task.add_done_callback(self._requests.discard)
+
+    async def _answer(self, _client: object, request: SocketModeRequest) -> None:
+        self._own_this_task()
+        parsed = AsyncBoltRequest(mode="socket_mode", body=request.payload)
+        if (await self._app.async_dispatch(parsed)).status == 200:
+            await self.send_socket_mode_response({"envelope_id": request.envelope_id})
+
+
+def sdk_logger() -> logging.Logger:
+    """Return the SDK's logger. Below WARNING it would quote whole payloads, with their tickets."""
+    logger = logging.getLogger(__name__)
+    logger.setLevel(logging.WARNING)
+    logger.addFilter(_tidy)
+    return logger
+
+
+def _tidy(record: logging.LogRecord) -> bool:
+    """Hide a socket's secret URL, and drop Bolt's false alarm that SLACK_BOT_TOKEN is ignored."""
+    record.msg = re.sub(r"ticket=[^&'\s]+", "ticket=...", record.getMessage())
+    record.args = record.exc_info = None
+    return "SLACK_BOT_TOKEN env variable" not in record.msg
