@@ -22,7 +22,10 @@ class McpServers:
     def __init__(self, servers: Mapping[str, McpSettings], cwd: Path) -> None:
         self._settings = dict(servers)
         self._cwd = cwd
-        self._status: dict[str, str | None] = dict.fromkeys(servers, "Still connecting")
+        self._reset()
+
+    def _reset(self) -> None:
+        self._status: dict[str, str | None] = dict.fromkeys(self._settings, "Still connecting")
         self._offered: dict[str, Sequence[Tool]] = {}
         self._tools: Sequence[Tool] = ()
         self._tried = asyncio.Event()
@@ -30,6 +33,7 @@ class McpServers:
         self._task: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
+        self._reset()  # it may have been entered before
         if self._settings:
             self._task = asyncio.create_task(self._run(), name="mcp")
         return self

@@ -1,4 +1,4 @@
-"""The `trunkline` command."""
+"""Turns the flags of the `trunkline` command into operations, and prints what they give."""
 
 from trunkline.bot.cli.app import main
 

@@ -1,13 +1,34 @@
-"""`trunkline bindings` and its flags. Each command imports what it needs only when it is run."""
+"""Declares `trunkline manifest`, `bindings` and `store`. Each imports its code only when run."""
 
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperGroup
 
 from trunkline.bot.operations.console import Config, Json
 
+
+class _Manifests(TyperGroup):
+    """Asks the platforms for their commands at first use, since they are slow to import."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        del self.commands
+
+    @cached_property
+    def commands(self) -> Any:  # type: ignore[override]
+        from trunkline.bot.cli.manifest import platform_commands
+
+        return typer.main.get_group(platform_commands()).commands
+
+
+manifest = typer.Typer(
+    cls=_Manifests, help="Print what a platform needs to add the bot.", no_args_is_help=True
+)
+bindings = typer.Typer(help="Show and change bindings.", no_args_is_help=True)
 store = typer.Typer(help="Look after the store.", no_args_is_help=True)
 
 
@@ -18,10 +39,9 @@ def forget(
     json: Json = False,
 ) -> None:
     """Erase what a person wrote, and what was made from it."""
-    from trunkline.bot.cli import bindings as admin
-    from trunkline.bot.operations import operator
+    from trunkline.bot.cli.storage import erase_person
 
-    operator.administer(config, lambda parts: admin.forget_person(parts, person, json))
+    erase_person(config, person, json)
 
 
 @store.command()
@@ -52,12 +72,9 @@ def backup(
 def undelivered(config: Config = None, json: Json = False) -> None:
     """Show the messages that no platform has taken."""
     from trunkline.bot.cli.storage import show_undelivered
-    from trunkline.bot.operations import operator
 
-    operator.administer(config, lambda parts: show_undelivered(parts, json))
+    show_undelivered(config, json)
 
-
-bindings = typer.Typer(help="Show and change bindings.", no_args_is_help=True)
 
 At = Annotated[str, Argument(metavar="AT", help="`global`, a delivery ID or a session ID.")]
 Kind = Annotated[
@@ -72,19 +89,17 @@ ForAgent = Annotated[
 @bindings.command("list")
 def list_bindings(config: Config = None, json: Json = False) -> None:
     """List every binding, from the config and from chat."""
-    from trunkline.bot.cli import bindings as admin
-    from trunkline.bot.operations import operator
+    from trunkline.bot.cli.bindings import show_all
 
-    operator.administer(config, lambda parts: admin.list_bindings(parts, json))
+    show_all(config, json)
 
 
 @bindings.command()
 def explain(at: At, config: Config = None, json: Json = False) -> None:
     """Show what is in force somewhere, and what it hides."""
-    from trunkline.bot.cli import bindings as admin
-    from trunkline.bot.operations import operator
+    from trunkline.bot.cli.bindings import explain_at
 
-    operator.administer(config, lambda parts: admin.explain_bindings(parts, at, json))
+    explain_at(config, at, json)
 
 
 @bindings.command("set")
@@ -100,14 +115,11 @@ def set_binding(
     json: Json = False,
 ) -> None:
     """Bind a value at the level that AT names."""
-    from trunkline.bot.cli import bindings as admin
-    from trunkline.bot.operations import operator
+    from trunkline.bot.cli.bindings import bind
 
     if not value and lock is None:
         raise typer.BadParameter("give a VALUE, --lock or --unlock.")
-    operator.administer(
-        config, lambda parts: admin.set_binding(parts, at, kind, value, lock, for_agent, json)
-    )
+    bind(config, at, kind, value, lock=lock, for_agent=for_agent, as_json=json)
 
 
 @bindings.command()
@@ -115,4 +127,6 @@ def clear(
     at: At, kind: Kind, for_agent: ForAgent = None, config: Config = None, json: Json = False
 ) -> None:
     """Remove the binding at the level that AT names."""
-    set_binding(at, kind, "reset", None, for_agent, config, json)
+    from trunkline.bot.cli.bindings import bind
+
+    bind(config, at, kind, "reset", lock=None, for_agent=for_agent, as_json=json)

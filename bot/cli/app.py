@@ -1,33 +1,55 @@
-"""The commands and their flags. Each imports what it needs only when it is run."""
+"""Declares the `trunkline` command, its top-level commands and their flags.
+
+`--help` and tab completion read every declaration, so each command imports its code only when run.
+"""
 
 import gc
 import io
 import os
 import sys
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Literal, NoReturn
+from typing import TYPE_CHECKING, Annotated, Literal, NoReturn, TypeVar
 
 import typer
 from typer import Argument, Option
 
-from trunkline.bot.cli.admin_flags import bindings, store
-from trunkline.bot.cli.completion import rejoin_bash_words
+from trunkline.bot import features
+from trunkline.bot.app.features import FEATURES
+from trunkline.bot.cli.admin_flags import bindings, manifest, store
+from trunkline.bot.cli.completion import complete_session, rejoin_bash_words
 from trunkline.bot.cli.session_flags import session
-from trunkline.bot.cli.setup.app import doctor, init, manifest
-from trunkline.bot.features.shell.cli import shell
-from trunkline.bot.operations.console import Config, Json
+from trunkline.bot.operations.console import Config, Console, Json, ServeInline
+
+if TYPE_CHECKING:
+    from trunkline.bot.services.services import Services
+
+T = TypeVar("T")
 
 WRONG_USAGE = 3
 """Not the usual 2, which from `run` means that the agent never called `exit`."""
-NOT_RUN = 255
-"""From `shell`, whose other codes are its script's."""
+
+
+class _Console(Console):
+    def open(
+        self, file: Path | None, build: "Callable[[Services, ServeInline], T]"
+    ) -> AbstractAsyncContextManager[T]:
+        from trunkline.bot.cli.opening import open_for_feature
+
+        return open_for_feature(file, build)
+
+    def complete_session(self, context: typer.Context, incomplete: str) -> list[str]:
+        return complete_session(context, incomplete)
+
 
 app = typer.Typer(
     help="A chat-ops bot that a whole team can share.",
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "obj": _Console()},
 )
 
 Model = Annotated[str | None, Option(metavar="NAME", help="Set this session's model.")]
@@ -144,13 +166,11 @@ def usage(
     csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
 ) -> None:
     """Show what models have cost."""
-    from trunkline.bot.cli import reports
-    from trunkline.bot.operations import operator
+    from trunkline.bot.cli.reports import show_usage
 
     if json and csv:
         raise typer.BadParameter("give only one of --json and --csv.")
-    form = "json" if json else "csv" if csv else "table"
-    operator.administer(config, lambda parts: reports.report(parts, by, since, form))
+    show_usage(config, by, since, "json" if json else "csv" if csv else "table")
 
 
 @app.command()
@@ -161,10 +181,9 @@ def audit(
     json: Json = False,
 ) -> None:
     """Show changes, decisions and refusals, newest first."""
-    from trunkline.bot.cli import bindings
-    from trunkline.bot.operations import operator
+    from trunkline.bot.cli.reports import show_audit
 
-    operator.administer(config, lambda parts: bindings.show_audit(parts, since, limit, json))
+    show_audit(config, since, limit, json)
 
 
 @app.command()
@@ -184,9 +203,89 @@ def toolserver(
     toolserver(root, listen, config)
 
 
-app.command()(init)
-app.command()(doctor)
-app.command()(shell)
+@app.command()
+def init(
+    platform: Annotated[
+        list[str] | None, Option(metavar="NAME", help="slack, discord or telegram. Repeatable.")
+    ] = None,
+    owner: Annotated[
+        list[str] | None, Option(metavar="ID", help="Such as telegram:42. Repeatable.")
+    ] = None,
+    allow: Annotated[
+        list[str] | None,
+        Option(metavar="ID", help="A person, channel, group or server to let in. Repeatable."),
+    ] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="PROVIDER/NAME, or a built-in provider.")
+    ] = None,
+    base_url: Annotated[
+        str | None, Option(metavar="URL", help="The address of a provider of your own.")
+    ] = None,
+    budget: Annotated[
+        str | None, Option(metavar="USD", help="The most to spend in a day, or `off`. Default: 20.")
+    ] = None,
+    yes: Annotated[bool, Option("--yes", "-y", help="Ask nothing, and take defaults.")] = False,
+    force: Annotated[bool, Option("--force", help="Replace a config that exists.")] = False,
+    config: Config = None,
+) -> None:
+    """Write a first config, with no secret in it.
+
+    On a terminal it asks for what the flags leave out.
+    """
+    from trunkline.bot.cli.init import Flags, init
+
+    flags = Flags(
+        platforms=" ".join(platform or ()),
+        owners=" ".join(owner or ()),
+        allow=" ".join(allow or ()),
+        model=model or "",
+        base_url=base_url or "",
+        budget=budget or "",
+    )
+    init(config, flags, yes=yes, force=force)
+
+
+@app.command()
+def doctor(
+    spend: Annotated[
+        bool | None,
+        Option(
+            "--spend/--no-spend",
+            help="Make a tiny paid call to every model, or to none. Default: only where the "
+            "provider's free list of models leaves a doubt.",
+        ),
+    ] = None,
+    timeout: Annotated[
+        int, Option(min=1, max=3600, metavar="SECONDS", help="The deadline of each check.")
+    ] = 20,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Check the config and all that it names.
+
+    Each failure comes with its fix, and makes the exit code 1.
+    """
+    from trunkline.bot.cli.doctor import doctor
+
+    raise typer.Exit(doctor(config, seconds=timeout, spend=spend, as_json=json))
+
+
+def _add_feature_commands() -> dict[str, int]:
+    """Add the `COMMANDS` of each listed feature that has a `cli.py`. No other is imported.
+
+    Returns each one's exit code for wrong usage, which that file may set as `WRONG_USAGE`.
+    """
+    codes = {}
+    for name in FEATURES:
+        if Path(features.__path__[0], name, "cli.py").exists():
+            module = import_module(f"{features.__name__}.{name}.cli")
+            for command in module.COMMANDS:
+                app.command(command.__name__)(command)
+                codes[command.__name__] = getattr(module, "WRONG_USAGE", WRONG_USAGE)
+    return codes
+
+
+_USAGE_CODES = _add_feature_commands()
 app.add_typer(manifest, name="manifest")
 app.add_typer(session)
 app.add_typer(bindings, name="bindings")
@@ -205,7 +304,7 @@ def main() -> NoReturn:
         error.message = message.replace("Input should", "it should")
         error.show()  # type: ignore[attr-defined]  # the class that declares it is private
         context = getattr(error, "ctx", None)
-        sys.exit(NOT_RUN if context and context.info_name == "shell" else WRONG_USAGE)
+        sys.exit(_USAGE_CODES.get(context.info_name if context else "", WRONG_USAGE))
     except Exception as error:
         from trunkline.adapters.terminal.text import harmless
         from trunkline.bindings.errors import TrunklineError

@@ -1,4 +1,4 @@
-"""What `doctor` checks of the bot itself: its parts, its store, its port and its people."""
+"""Holds `doctor`'s checks: of the bot, its store, its platforms, its models and its tools."""
 
 import asyncio
 import errno
@@ -6,14 +6,16 @@ import os
 import secrets
 import shutil
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from trunkline.adapters.messages import Finding
+from trunkline.adapters.errors import Misconfigured, PlatformError, Rejected
+from trunkline.adapters.messages import Finding, MenuEntry
+from trunkline.adapters.platforms import platform_info, where_to_find
 from trunkline.agents.executors.local import LocalExecutor
 from trunkline.agents.executors.protocol import Executor
 from trunkline.agents.executors.remote import RemoteExecutor
@@ -29,22 +31,25 @@ from trunkline.agents.models.providers import BUILT_IN
 from trunkline.agents.models.remote import RemoteModel
 from trunkline.agents.tools.tool import ToolError
 from trunkline.agents.turn import Toolkit
-from trunkline.bot.app.assembly import assemble, has_several_workspaces, make_private, rule_warnings
-from trunkline.bot.app.runtime import Service
-from trunkline.bot.cli.setup.ids import ANY_IDS, IDS
+from trunkline.bindings.delivery import DeliveryId
+from trunkline.bot.app.assembly import has_several_workspaces, open_bot, rule_warnings
+from trunkline.bot.app.runtime import Runtime
 from trunkline.bot.config.load import Config
 from trunkline.bot.config.tables import Tables, split_address
 from trunkline.bot.engine.heartbeat import is_served
 from trunkline.bot.engine.platforms import Platform
+from trunkline.bot.engine.work import place_of
 from trunkline.bot.errors import StoreError
-from trunkline.bot.services.binding_reader import BINDINGS, read_binding
-from trunkline.bot.services.budgets.accounts import LIMITS, OFF
+from trunkline.bot.services.binding_reader import stored_bindings
+from trunkline.bot.services.budgets.accounts import has_limit_from_chat
 from trunkline.bot.services.budgets.meter import no_price, reports_cost
 from trunkline.bot.services.budgets.money import show
 from trunkline.bot.store.open import SQLITE, open_store
-from trunkline.bot.store.protocol import Records, all_records
-from trunkline.bot.store.writes import Drop, Put
+from trunkline.bot.store.protocol import Records
+from trunkline.bot.store.record import KEEP, Record
 
+_PROBES = Record("doctor/", bytes, ttl=60, erase=KEEP)
+"""Written and dropped at once, to prove that the store takes writes."""
 _HELLO = Request(system="Answer in one word.", messages=[UserMessage("Hi")], max_output=16)
 """The Responses API takes no lower limit."""
 
@@ -62,7 +67,7 @@ async def check_price(tables: Tables, model: ModelInfo) -> list[Finding]:
 async def check_model(
     tables: Tables, catalog: Catalog, name: str, spend: bool | None
 ) -> list[Finding]:
-    """With `spend` None, it makes a paid call only if the free list settles nothing."""
+    """Check a model. With `spend` None, pay for a call only if the free list settles nothing."""
     if variable := catalog.missing_key(name):
         return [Finding("key", "failed", f"Export a valid {variable}, or choose another model.")]
     model = catalog.get(name)
@@ -114,7 +119,7 @@ async def _call(model: Model, hint: str) -> Finding:
 
 
 async def _local(catalog: Catalog, name: str) -> Finding:
-    """It is not loaded, which takes gigabytes and minutes."""
+    """Check a local model's files without loading it, which takes gigabytes and minutes."""
     better = " For a real model, export ANTHROPIC_API_KEY or OPENAI_API_KEY, or set bot.model."
     better = better if name == STARTER else ""
     try:
@@ -133,45 +138,47 @@ async def _local(catalog: Catalog, name: str) -> Finding:
 
 @dataclass(slots=True)
 class InUse:
-    """What the config says. The checks of the agents' files and of the store add to it."""
+    """Collects what the bot uses: from the config, and then from agents' files and the store."""
 
     models: list[str]
     has_budget: bool
     is_served: bool = False
-    kit: Toolkit | None = None
+    toolkit: Toolkit | None = None
     mcp_tools: dict[str, list[str]] = field(default_factory=dict)
     """The names of the tools of each server that answered."""
 
 
-async def check_parts(config: Config, platforms: Sequence[Platform], use: InUse) -> list[Finding]:
+async def check_assembly(
+    config: Config, platforms: Sequence[Platform], use: InUse
+) -> list[Finding]:
     """Put the bot together as `serve` does, but on a scratch store: the real one may be down, and
     would hide a broken agent file behind its last good revision."""
     with TemporaryDirectory() as scratch:
         store = open_store(f"{SQLITE}{scratch}/scratch.db")
-        async with assemble(config, platforms, store=store) as parts:
-            agents = parts.kit.agents
+        async with open_bot(config, platforms, store=store) as (services, extensions):
+            agents = services.toolkit.agents
             use.models += [a.model for a in agents.values() if isinstance(a.model, str)]
-            use.kit = parts.kit
-            await parts.extensions[0].prepare()
-            for name, inbox in Service(parts).inboxes.items():
+            use.toolkit = services.toolkit
+            await extensions.prepare()
+            for name, inbox in Runtime(services, extensions).inboxes.items():
                 if inbox.platform.adapter.routes(inbox) and not config.tables.http:
                     fix = 'it needs a port. Add [http] with listen = "127.0.0.1:8080".'
                     raise config.error(f"adapters.{name}", fix)
     return [
         Finding("", "ok", f"Read {config.source}. Agents: {', '.join(sorted(agents))}."),
-        *(Finding("agents", "warning", each) for each in parts.definitions.warnings),
+        *(Finding("agents", "warning", each) for each in services.definitions.warnings),
     ]
 
 
 async def check_store(config: Config, use: InUse) -> list[Finding]:
-    key = f"doctor/{secrets.token_hex(8)}"
-    make_private(config)
+    name = secrets.token_hex(8)
+    config.make_data_dir()
     try:
         async with open_store(config.store_url, config.tables.store.prefix) as store:
-            await store.commit([Put(key, b"", 60)])
-            await store.commit([Drop(key)])
+            await store.commit([_PROBES.put(name, b"")])
+            await store.commit([_PROBES.drop(name)])
             use.is_served = await is_served(store)
-            use.has_budget |= any([limit != OFF async for _, limit in all_records(store, LIMITS)])
+            use.has_budget |= await has_limit_from_chat(store)
             use.models += await _bound_models(store)
     except StoreError as error:
         keys = "bot.data_dir" if config.store_url.startswith(SQLITE) else "that Redis is running"
@@ -182,14 +189,41 @@ async def check_store(config: Config, use: InUse) -> list[Finding]:
 
 
 async def _bound_models(store: Records) -> list[str]:
-    """Those that an owner has named from chat. A session's own is left out: it may be long over."""
+    """List the models that owners have bound, but for a session's own: it may be long over."""
     models = []
-    async for slot, value in all_records(store, BINDINGS.prefix):
+    for slot, binding in (await stored_bindings(store)).items():
         key, kind, *_ = slot.split(" ")
-        binding = read_binding(value)
         if kind in ("model", "submodel") and "@" not in key and not binding.listed:
             models.append(binding.value)
     return models
+
+
+async def check_platform(
+    platform: Platform, menu: Sequence[MenuEntry], targets: Mapping[str, DeliveryId]
+) -> list[Finding]:
+    findings = []
+    try:
+        async with platform.adapter.connect():
+            findings.append(Finding("token", "ok", "It is accepted."))
+            findings += await platform.adapter.check_up(menu)
+            for key, to in targets.items():
+                findings += (
+                    await _check_place(platform, key, to) if to.adapter == platform.name else []
+                )
+    except Misconfigured as error:
+        findings.append(Finding("" if findings else "token", "failed", str(error)))
+    except PlatformError as error:
+        fix = f"Check the network, any proxy, and adapters.{platform.name}.api_url."
+        findings.append(Finding("", "failed", f"{error} {fix}"))
+    return findings
+
+
+async def _check_place(platform: Platform, key: str, to: DeliveryId) -> list[Finding]:
+    try:
+        await platform.adapter.check_place(place_of(to))
+    except Rejected as error:
+        return [Finding(key, "warning", f"In {to}, the bot would say: {error}")]
+    return []
 
 
 def check_workspace(folder: Path) -> list[Finding]:
@@ -221,20 +255,19 @@ def check_access(config: Config, platforms: Sequence[Platform]) -> Iterator[Find
         fix = "With several workspaces, only they can use /audit or change the whole bot."
         yield Finding("access.owners", "warning", f"Name at least one. {fix}")
     for platform in platforms:
-        name, kind = platform.name, config.adapters[platform.name].platform
-        ids = IDS.get(kind, ANY_IDS)
+        name = platform.name
+        ids = platform_info(config.adapters[name].platform)
         owners = [o.partition(":")[2] for o in config.owners if o.startswith(f"{name}:")]
-        if not all(map(ids.person.fullmatch, owners)):
-            fix = f"One in access.owners or TRUNKLINE_OWNERS matches nobody. {ids.hint}"
+        if not all(map(ids.person_id.fullmatch, owners)):
+            fix = f"One in access.owners or TRUNKLINE_OWNERS matches nobody. {ids.id_hint}"
             yield Finding(f"{name} owners", "failed", fix)
         elif owners or platform.adapter.traits.workspace:
             yield Finding(f"{name} owners", "ok", ", ".join(sorted(owners)) or "The workspace's.")
         else:
-            fix = f'There is none. Add "{name}:ID" to access.owners. {ids.hint}'
+            fix = f'There is none. Add "{name}:ID" to access.owners. {ids.id_hint}'
             yield Finding(f"{name} owners", "warning", fix)
-        # Telegram's own check-up goes through its list.
-        if kind != "telegram" and not all(map(ids.anything.fullmatch, platform.allow or ())):
-            fix = f"One in adapters.{name}.allow matches nobody. {ids.hint}"
+        if not ids.checks_allow and not all(map(ids.allowed_id.fullmatch, platform.allow or ())):
+            fix = f"One in adapters.{name}.allow matches nobody. {ids.id_hint}"
             yield Finding(f"{name} allow", "failed", fix)
 
 
@@ -284,12 +317,12 @@ async def check_toolserver(name: str, settings: ToolserverSettings) -> list[Find
 
 
 def check_rules(config: Config, use: InUse) -> Iterator[Finding]:
-    for rule, warning in rule_warnings(config, use.kit, use.mcp_tools) if use.kit else ():
+    for rule, warning in rule_warnings(config, use.toolkit, use.mcp_tools) if use.toolkit else ():
         yield Finding(rule, "warning", warning)
 
 
 async def check_mcp(config: Config, name: str, seconds: float, use: InUse) -> list[Finding]:
-    """It keeps its own deadline, after which it can still tell what the server last said."""
+    """List a server's tools. It keeps its own deadline, so as to report the server's last words."""
     import anyio
     from mcp import types
 
@@ -319,3 +352,9 @@ async def check_mcp(config: Config, name: str, seconds: float, use: InUse) -> li
     if not (offered := use.mcp_tools.get(name)):
         return [Finding("", "warning", "It answers, but has no tools. Check its own set-up.")]
     return [Finding("", "ok", f"It answers. Tools: {len(offered)}.")]
+
+
+def export(variable: str) -> str:
+    """Ask for a variable to be exported, and say where its value comes from if that is known."""
+    source = where_to_find(variable)
+    return f"Export {variable}: {source}." if source else f"Export {variable}."

@@ -1,4 +1,4 @@
-"""Tab completion of session IDs. It reads a few keys, and loads no agent or plugin."""
+"""Completes session IDs when Tab is pressed. It reads a few keys, and loads no agent or plugin."""
 
 import os
 import re
@@ -19,7 +19,7 @@ _HEAD = "_TRUNKLINE_COMPLETE_HEAD"
 
 
 def complete_session(context: typer.Context, incomplete: str) -> list[str]:
-    """Give it to an argument as `autocompletion`. With no config or store, it offers nothing."""
+    """List the IDs that start with what was typed. With no config or store, it offers nothing."""
     import asyncio
 
     from trunkline.bindings.errors import TrunklineError
@@ -49,7 +49,7 @@ def complete_session(context: typer.Context, incomplete: str) -> list[str]:
 async def _starting_with(records: "Records", typed: str) -> list[str]:
     from trunkline.bot.services.sessions import SUMMARIES
 
-    prefix = SUMMARIES + typed
+    prefix = SUMMARIES.key(typed)
     keys = list(await records.scan(prefix, limit=MOST))
     if len(keys) == MOST:
         # A shell types what all offers share, so offer the ID that parts from these the soonest.
@@ -62,7 +62,7 @@ async def _starting_with(records: "Records", typed: str) -> list[str]:
 
 
 def rejoin_bash_words() -> None:
-    """Call it before the app runs. Bash splits words at : and @, which most IDs have."""
+    """Join the words that bash has split at : and @, as most IDs have. Call it before the app."""
     if os.environ.get(_ASKED) != "complete_bash":
         return
     pieces = os.environ["COMP_WORDS"].split("\n")[: int(os.environ["COMP_CWORD"]) + 1]

@@ -1,39 +1,106 @@
-"""`trunkline doctor`: reading a config that may be unfinished, and printing what was found."""
+"""Runs `trunkline doctor`: reads a config that may be unfinished, checks it, and reports."""
 
 import asyncio
 import logging
 import os
 import sys
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-from trunkline.adapters.errors import Misconfigured, PlatformError, Rejected
-from trunkline.adapters.messages import Finding, MenuEntry, Place
+from trunkline.adapters.messages import Finding, MenuEntry
+from trunkline.adapters.platforms import any_token_variable
+from trunkline.adapters.settings import UNSET
 from trunkline.agents.models.catalog import Catalog
 from trunkline.agents.models.errors import ModelError
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.errors import ConfigError, TrunklineError
 from trunkline.bot.app.assembly import load_config, platforms_of, read_catalog, redactor
 from trunkline.bot.app.process import log_to_stderr
-from trunkline.bot.chat.commands.declared import all_commands
-from trunkline.bot.chat.declarations.plugins import Plugins, load_plugins
-from trunkline.bot.cli import checks as core
-from trunkline.bot.cli import checks as models
-from trunkline.bot.cli import checks as tools
-from trunkline.bot.cli.setup.variables import STAND_IN, export
+from trunkline.bot.cli import checks
+from trunkline.bot.cli.checks import InUse, export
+from trunkline.bot.cli.opening import build_unopened
 from trunkline.bot.config.load import Config, adapters_from_environment
 from trunkline.bot.engine.platforms import Platform
+from trunkline.bot.features.feature import Feature
 from trunkline.bot.operations.printing import one_line, print_json
+from trunkline.bot.services.access import Program
 
 logger = logging.getLogger(__name__)
 
-
 _CLOSING_SECONDS = 10
 """How long after its deadline an MCP server may take to stop."""
+_WIDEST_SUBJECT = 40
+_APART = ("adapters.", "providers.", "mcp.", "toolservers.", "http.", "web.")
+"""The rest can be checked without these tables, or a feature's. Elsewhere `UNSET` may be a path."""
+_STOPPED = Finding("the rest", "warning", "Not checked. Mend the config first.")
+
+
+def doctor(file: Path | None, *, seconds: float, spend: bool | None, as_json: bool) -> int:
+    """Print what every check finds, and return the exit code."""
+    unset: list[tuple[str, str]] = []
+
+    def note(key: str, variable: str) -> str:
+        unset.append((key, variable))
+        return UNSET
+
+    try:
+        config, keys = load_config(file, note), [key for key, _ in unset]
+        apart = (*_APART, *(f"{table.key}." for table in config.feature_tables))
+        can_go_on = all(key.lower().startswith(apart) for key in keys)
+        found = _examine(config, keys, seconds, spend) if can_go_on else [_STOPPED]
+    except ConfigError as error:
+        lines = str(error).splitlines()
+        # What is wrong with `UNSET` is no news.
+        lines = [line for line in lines if not any(f": {key}: " in line for key, _ in unset)]
+        found = [Finding("config", "failed", line) for line in lines]
+        found.append(_STOPPED)
+    missing = [
+        Finding(key, "failed", f"Its variable is not set. {export(variable)}")
+        for key, variable in unset
+    ]
+    findings = [*missing, *found]
+    _print(findings, as_json)
+    return int(any(finding.outcome == "failed" for finding in findings))
+
+
+def _examine(config: Config, unset: list[str], seconds: float, spend: bool | None) -> list[Finding]:
+    findings = []
+    try:
+        config = replace(config, adapters=config.adapters or adapters_from_environment())
+    except ConfigError as error:
+        findings += [Finding("platforms", "failed", line) for line in str(error).splitlines()]
+    if not (config.adapters or findings):
+        fix = (
+            "There is none, so only `chat` and `run` work. Run `trunkline init`, or export "
+            f"{any_token_variable()}."
+        )
+        findings.append(Finding("platforms", "failed", fix))
+    catalog = read_catalog(config)
+    log_to_stderr(config, service=False)
+    if not os.environ.get("TRUNKLINE_LOG"):  # the findings say it all
+        logging.root.handlers[0].setLevel(logging.CRITICAL)
+    # The SDKs are imported first, so that no deadline is spent on that.
+    if config.tables.mcp:
+        import_module("trunkline.agents.mcp.connection")
+    menu, features = _outline(config)
+    checkup = Checkup(
+        config=config,
+        catalog=catalog,
+        platforms=platforms_of(config),
+        menu=menu,
+        programs=[program for each in features for program in each.programs],
+        feature_models=[model for each in features for model in each.models.values()],
+        unset=unset,
+        seconds=seconds,
+        spend=spend,
+    )
+    findings += asyncio.run(checkup.findings())
+    redact = redactor(config, catalog)
+    return [Finding(redact(f.subject), f.outcome, redact(f.detail)) for f in findings]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,9 +114,14 @@ class Check:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Checkup:
+    """Runs the checks side by side, so that none can hold up or hide another."""
+
     config: Config
     catalog: Catalog
     platforms: Sequence[Platform]
+    menu: Sequence[MenuEntry]
+    programs: Sequence[Program]
+    feature_models: Sequence[str]
     unset: Collection[str]
     """The keys whose variables are not set. Their tables are not tried."""
     seconds: float
@@ -58,73 +130,80 @@ class Checkup:
     async def findings(self) -> list[Finding]:
         config, tables = self.config, self.config.tables
         named = [tables.bot.model or self.catalog.default(), *self.catalog.entries]
-        named += filter(
-            None, [vars(tables.bot).get("title_model"), *(b.model for b in tables.bindings)]
-        )
-        use = core.InUse(named, has_budget=any(limit is not None for _, limit in tables.budgets))
-        use.has_budget |= any(hook.budget is not None for hook in vars(tables)["hooks"].values())
+        named += filter(None, [*self.feature_models, *(b.model for b in tables.bindings)])
+        use = InUse(named, has_budget=any(limit is not None for _, limit in tables.budgets))
+        use.has_budget |= any(program.budget is not None for program in self.programs)
         async with self.catalog, asyncio.TaskGroup() as group:
             own = group.create_task(self._own(use))
             others = await self._all(self._others(use))
-        access = core.check_access(config, self.platforms)
+        access = checks.check_access(config, self.platforms)
         ignored = [Finding("config", "warning", each) for each in config.warnings]
-        return [*own.result(), *ignored, *access, *tools.check_rules(config, use), *others]
+        return [*own.result(), *ignored, *access, *checks.check_rules(config, use), *others]
 
-    async def _own(self, use: core.InUse) -> list[Finding]:
-        """Agents' files and the store name models too, so those two come first."""
+    async def _own(self, use: InUse) -> list[Finding]:
+        """Check the agents' files and the store, and then every model that anything names."""
         config, tables = self.config, self.config.tables
         first = await self._all(
             [
-                Check("config", "", partial(core.check_parts, config, self.platforms, use)),
-                Check("store", "store.url", partial(core.check_store, config, use)),
+                Check("config", "", partial(checks.check_assembly, config, self.platforms, use)),
+                Check("store", "store.url", partial(checks.check_store, config, use)),
             ]
         )
         then = self._models(use)
         if tables.http:
-            port = partial(asyncio.to_thread, core.check_port, tables.http.listen, use)
+            port = partial(asyncio.to_thread, checks.check_port, tables.http.listen, use)
             then.append(Check("http", "http.listen", port))
         return first + await self._all(then)
 
-    def _models(self, use: core.InUse) -> list[Check]:
-        catalog, checks = self.catalog, []
+    def _models(self, use: InUse) -> list[Check]:
+        catalog, planned = self.catalog, []
         known = filter(None, map(catalog.canonical, use.models))
         for info in {m.info.name: m.info for name in known for m in catalog.chain(name)}.values():
             subject, table = f"model {info.name}", f"providers.{info.name.partition('/')[0]}"
             answers = partial(
-                models.check_model, self.config.tables, catalog, info.name, self.spend
+                checks.check_model, self.config.tables, catalog, info.name, self.spend
             )
-            checks.append(Check(subject, table, answers))
+            planned.append(Check(subject, table, answers))
             if use.has_budget:
-                price = partial(models.check_price, self.config.tables, info)
-                checks.append(Check(subject, "", price))
-        return checks
+                price = partial(checks.check_price, self.config.tables, info)
+                planned.append(Check(subject, "", price))
+        return planned
 
-    def _others(self, use: core.InUse) -> list[Check]:
-        config, menu = self.config, _menu(self.config)
-        targets = _targets(config)
-        checks = [
-            Check(each.name, f"adapters.{each.name}", partial(_platform, each, menu, targets))
+    def _others(self, use: InUse) -> list[Check]:
+        config, menu, targets = self.config, self.menu, self._targets()
+        planned = [
+            Check(
+                each.name,
+                f"adapters.{each.name}",
+                partial(checks.check_platform, each, menu, targets),
+            )
             for each in self.platforms
         ]
-        workspace = partial(asyncio.to_thread, core.check_workspace, config.workspace)
-        checks.append(Check("workspace", "bot.workspace", workspace))
-        shared = partial(asyncio.to_thread, core.check_shared, config.shared_dirs)
-        checks.append(Check("shared_dirs", "bot.shared_dirs", shared))
-        checks.append(Check("sandbox", "shell", partial(tools.check_sandbox, config)))
+        workspace = partial(asyncio.to_thread, checks.check_workspace, config.workspace)
+        planned.append(Check("workspace", "bot.workspace", workspace))
+        shared = partial(asyncio.to_thread, checks.check_shared, config.shared_dirs)
+        planned.append(Check("shared_dirs", "bot.shared_dirs", shared))
+        planned.append(Check("sandbox", "shell", partial(checks.check_sandbox, config)))
         for name, settings in config.tables.toolservers.items():
-            answers = partial(tools.check_toolserver, name, settings)
-            checks.append(Check(f"toolserver {name}", f"toolservers.{name}", answers))
+            answers = partial(checks.check_toolserver, name, settings)
+            planned.append(Check(f"toolserver {name}", f"toolservers.{name}", answers))
         for name in config.tables.mcp:
-            answers = partial(tools.check_mcp, config, name, self.seconds, use)
-            checks.append(Check(f"mcp {name}", f"mcp.{name}", answers, _CLOSING_SECONDS))
-        return checks
+            answers = partial(checks.check_mcp, config, name, self.seconds, use)
+            planned.append(Check(f"mcp {name}", f"mcp.{name}", answers, _CLOSING_SECONDS))
+        return planned
 
-    async def _all(self, checks: Sequence[Check]) -> list[Finding]:
+    def _targets(self) -> dict[str, DeliveryId]:
+        """Give the places that the config has the bot post in, by the key that names each."""
+        named = {f"{program.table}.to": program.to for program in self.programs}
+        named["approvals.to"] = self.config.tables.approvals.to or ""
+        return {key: DeliveryId.parse(to) for key, to in named.items() if to}
+
+    async def _all(self, planned: Sequence[Check]) -> list[Finding]:
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(self._one(check)) for check in checks]
+            tasks = [group.create_task(self._one(check)) for check in planned]
         return [
             replace(finding, subject=f"{check.subject} {finding.subject}".strip())
-            for check, task in zip(checks, tasks, strict=True)
+            for check, task in zip(planned, tasks, strict=True)
             for finding in task.result()
         ]
 
@@ -148,112 +227,15 @@ class Checkup:
             return [Finding("", "failed", f"The check met a {type(error).__name__}. {fix}")]
 
 
-def _menu(config: Config) -> list[MenuEntry]:
+def _outline(config: Config) -> tuple[list[MenuEntry], list[Feature]]:
+    """Give the bot's menu of commands and its features, even if a plugin is broken."""
     try:
-        return all_commands(load_plugins(config)).menu
+        services, extensions = build_unopened(config)
     except TrunklineError:  # the check of the config reports it
-        return all_commands(Plugins()).menu
-
-
-def _targets(config: Config) -> dict[str, DeliveryId]:
-    """The places that the config has the bot post in, by the key that names each."""
-    tables = config.tables
-    named = {f"schedules.{name}.to": each.to for name, each in vars(tables)["schedules"].items()}
-    named |= {f"hooks.{name}.to": each.to for name, each in vars(tables)["hooks"].items()}
-    named["approvals.to"] = tables.approvals.to or ""
-    return {key: DeliveryId.parse(to) for key, to in named.items() if to}
-
-
-async def _target(platform: Platform, key: str, to: DeliveryId) -> list[Finding]:
-    place = Place(channel=to.channel, thread=to.thread, user=to.user, direct=bool(to.user))
-    try:
-        await platform.adapter.check_place(place)
-    except Rejected as error:
-        return [Finding(key, "warning", f"In {to}, the bot would say: {error}")]
-    return []
-
-
-async def _platform(
-    platform: Platform, menu: Sequence[MenuEntry], targets: Mapping[str, DeliveryId]
-) -> list[Finding]:
-    findings = []
-    try:
-        async with platform.adapter.connect():
-            findings.append(Finding("token", "ok", "It is accepted."))
-            findings += await platform.adapter.check_up(menu)
-            for key, to in targets.items():
-                findings += await _target(platform, key, to) if to.adapter == platform.name else []
-    except Misconfigured as error:
-        findings.append(Finding("" if findings else "token", "failed", str(error)))
-    except PlatformError as error:
-        fix = f"Check the network, any proxy, and adapters.{platform.name}.api_url."
-        findings.append(Finding("", "failed", f"{error} {fix}"))
-    return findings
-
-
-_WIDEST_SUBJECT = 40
-_APART = ("adapters.", "providers.", "mcp.", "toolservers.", "hooks.", "http.", "web.", "tracing.")
-"""The tables that the rest can be checked without. Elsewhere a stand-in could become a path."""
-_STOPPED = Finding("the rest", "warning", "Not checked. Mend the config first.")
-
-
-def doctor(file: Path | None, *, seconds: float, spend: bool | None, as_json: bool) -> int:
-    """Returns the exit code."""
-    unset: list[tuple[str, str]] = []
-
-    def note(key: str, variable: str) -> str:
-        unset.append((key, variable))
-        return STAND_IN
-
-    try:
-        config, keys = load_config(file, note), [key for key, _ in unset]
-        can_go_on = all(key.lower().startswith(_APART) for key in keys)
-        found = _examine(config, keys, seconds, spend) if can_go_on else [_STOPPED]
-    except ConfigError as error:
-        lines = str(error).splitlines()
-        # What is wrong with a stand-in is no news.
-        lines = [line for line in lines if not any(f": {key}: " in line for key, _ in unset)]
-        found = [Finding("config", "failed", line) for line in lines]
-        found.append(_STOPPED)
-    missing = [
-        Finding(key, "failed", f"Its variable is not set. {export(variable)}")
-        for key, variable in unset
-    ]
-    findings = [*missing, *found]
-    _print(findings, as_json)
-    return int(any(finding.outcome == "failed" for finding in findings))
-
-
-def _examine(config: Config, unset: list[str], seconds: float, spend: bool | None) -> list[Finding]:
-    findings = []
-    try:
-        config = replace(config, adapters=config.adapters or adapters_from_environment())
-    except ConfigError as error:
-        findings += [Finding("platforms", "failed", line) for line in str(error).splitlines()]
-    if not (config.adapters or findings):
-        fix = (
-            "There is none, so only `chat` and `run` work. Run `trunkline init`, or export "
-            "TELEGRAM_BOT_TOKEN, DISCORD_BOT_TOKEN or SLACK_BOT_TOKEN."
-        )
-        findings.append(Finding("platforms", "failed", fix))
-    catalog = read_catalog(config)
-    log_to_stderr(config, service=False)
-    if not os.environ.get("TRUNKLINE_LOG"):  # the findings say it all
-        logging.root.handlers[0].setLevel(logging.CRITICAL)
-    # The SDKs are imported first, so that no deadline is spent on that.
-    if config.tables.mcp:
-        import_module("trunkline.agents.mcp.connection")
-    checkup = Checkup(
-        config=config,
-        catalog=catalog,
-        platforms=platforms_of(config),
-        unset=unset,
-        seconds=seconds,
-        spend=spend,
-    )
-    findings += asyncio.run(checkup.findings())
-    redact = redactor(config, catalog)
-    return [Finding(redact(f.subject), f.outcome, redact(f.detail)) for f in findings]
+        bot = config.tables.bot.model_copy(update={"plugins": ()})
+        tables = config.tables.model_copy(update={"bot": bot})
+        services, extensions = build_unopened(replace(config, tables=tables))
+    return services.commands.menu, list(extensions.features.values())
 
 
 def _print(findings: list[Finding], as_json: bool) -> None:

@@ -1,4 +1,7 @@
-"""`trunkline init`: the text of a first config, and what to do once it is written."""
+"""Runs `trunkline init`: gathers answers, writes a first config, and says what to do next.
+
+No error quotes what was typed, which may be a token pasted in the wrong place.
+"""
 
 import asyncio
 import json
@@ -13,15 +16,12 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from trunkline.adapters.platforms import PLATFORMS
+from trunkline.adapters.platforms import BUILT_IN as PLATFORMS
 from trunkline.agents.models.catalog import STARTER, Catalog
 from trunkline.agents.models.providers import BUILT_IN
 from trunkline.agents.models.settings import ProviderSettings
-from trunkline.bindings.delivery import platform_id
 from trunkline.bindings.errors import ConfigError
-from trunkline.bot.cli.checks import can_be_budgeted
-from trunkline.bot.cli.setup.ids import IDS
-from trunkline.bot.cli.setup.variables import TOKENS, export
+from trunkline.bot.cli.checks import can_be_budgeted, export
 from trunkline.bot.config.load import config_path
 from trunkline.bot.config.tables import Tables
 from trunkline.bot.errors import BadCommand
@@ -37,7 +37,7 @@ _QUOTES = "\"'\u201c\u201d\u2018\u2019"
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Flags:
-    """As typed. An empty one was not given."""
+    """Holds the flags as they were typed. An empty one was not given."""
 
     platforms: str
     owners: str
@@ -60,20 +60,34 @@ class Answers:
     """Whether a budget can cover the model."""
 
 
-def prompt(question: str, default: str = "") -> str:
-    shown = f"{question} [{default}]: " if default else f"{question}: "
-    print(shown, end="", file=sys.stderr, flush=True)
-    if not (line := sys.stdin.buffer.readline()):
-        raise ConfigError("\nNothing was written.")
-    return line.decode(errors="replace").strip() or default
+def init(file: Path | None, flags: Flags, *, yes: bool, force: bool) -> None:
+    path, asking = config_path(file), not yes and bool(sys.stdin) and sys.stdin.isatty()
+    if os.path.lexists(path) and not force:
+        force = asking and _prompt(f"{path} exists. Replace it? (y/n)", "n").lower() in ("y", "yes")
+        if not force:
+            raise ConfigError(f"{path} exists, and is left as it is. --force replaces it.")
+    answers = _gather(flags, asking=asking)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("w" if force else "x", encoding="utf-8") as config:
+            config.writelines(f"{line}\n" for line in _lines(answers))
+    except OSError as error:
+        fix = "Choose another place with --config."
+        raise ConfigError(f"{path} cannot be written: {error.strerror}. {fix}") from None
+    print(f"Wrote {path}. Next:", file=sys.stderr)
+    flag = "" if path == Path("config.toml") else f" --config {shlex.quote(str(path))}"
+    for number, step in enumerate(_steps(answers, flag), 1):
+        print(f"{number:3}. {step}", file=sys.stderr)
 
 
-def gather(flags: Flags, *, asking: bool) -> Answers:
+def _gather(flags: Flags, *, asking: bool) -> Answers:
+    """Take each answer from its flag, else from the person at the terminal, else a default."""
+
     def answer(flag: str, given: str, question: str, default: str, read: Callable[[str], T]) -> T:
         while True:
             asks = asking and not given
             try:
-                return read(prompt(question, default) if asks else given or default)
+                return read(_prompt(question, default) if asks else given or default)
             except ValueError as error:
                 if not asks:
                     raise ConfigError(f"{flag}: {error}") from None
@@ -85,7 +99,7 @@ def gather(flags: Flags, *, asking: bool) -> Answers:
         asked = ((question.format(p.title()), partial(_ids, [p], person)) for p in platforms)
         return [each for words, read in asked for each in answer(flag, "", words, "", read)]
 
-    question = f"Platforms ({', '.join(TOKENS)})"
+    question = f"Platforms ({', '.join(PLATFORMS)})"
     platforms = answer("--platform", flags.platforms, question, _likely(flags), _platforms)
     owners = people("--owner", flags.owners, "Your user ID on {} (Enter to add it later)", True)
     question = "IDs of other people or groups to let in on {} (Enter for the default)"
@@ -113,25 +127,33 @@ def gather(flags: Flags, *, asking: bool) -> Answers:
     )
 
 
+def _prompt(question: str, default: str = "") -> str:
+    shown = f"{question} [{default}]: " if default else f"{question}: "
+    print(shown, end="", file=sys.stderr, flush=True)
+    if not (line := sys.stdin.buffer.readline()):
+        raise ConfigError("\nNothing was written.")
+    return line.decode(errors="replace").strip() or default
+
+
 def _words(typed: str) -> list[str]:
     bare = (word.strip(_QUOTES) for word in typed.replace(",", " ").split())
     return list(dict.fromkeys(filter(None, bare)))
 
 
 def _likely(flags: Flags) -> str:
-    """The platforms that have a token in the environment, or an ID in the flags."""
+    """Name the platforms that have a token in the environment, or an ID in the flags."""
     named = {word.partition(":")[0] for word in _words(f"{flags.owners} {flags.allow}".lower())}
     return ", ".join(
         name
-        for name, keys in TOKENS.items()
-        if name in named or os.environ.get(PLATFORMS[name].environment[keys[0]])
+        for name, platform in PLATFORMS.items()
+        if name in named or os.environ.get(next(iter(platform.token_variables.values())))
     )
 
 
 def _platforms(typed: str) -> list[str]:
     names = _words(typed.lower())
-    if not TOKENS.keys() >= set(names):
-        raise ValueError(f"The platforms are {', '.join(TOKENS)}.")
+    if not PLATFORMS.keys() >= set(names):
+        raise ValueError(f"The platforms are {', '.join(PLATFORMS)}.")
     return names
 
 
@@ -144,9 +166,10 @@ def _ids(platforms: Sequence[str], person: bool, typed: str) -> list[str]:
         if (platform := platform.lower()) not in platforms:
             chosen = " or ".join(platforms) or "a platform"
             raise ValueError(f"Write each ID as PLATFORM:ID, with {chosen} for PLATFORM.")
-        known, bare = IDS[platform], platform_id(platform, bare)
-        if not (known.person if person else known.anything).fullmatch(bare):
-            raise ValueError(known.hint)
+        known = PLATFORMS[platform]
+        bare = known.spell(bare)
+        if not (known.person_id if person else known.allowed_id).fullmatch(bare):
+            raise ValueError(known.id_hint)
         ids.append(f"{platform}:{bare}")
     return ids
 
@@ -193,43 +216,6 @@ def _budget(typed: str) -> Decimal | None:
         raise ValueError("Write US dollars with no comma, such as 20 or 0.50, or off.") from None
 
 
-_MAKE_THE_BOT = {
-    "slack": "Run `trunkline manifest slack`, make an app from it, and install the app.",
-    "discord": "At https://discord.com/developers/applications, make an application. On its Bot "
-    "page, Message Content Intent is optional: without it, the bot reads only mentions and direct "
-    "messages.",
-    "telegram": "Send /newbot to @BotFather. For groups, also /setprivacy: Disable.",
-}
-
-
-def init(file: Path | None, flags: Flags, *, yes: bool, force: bool) -> None:
-    path, asking = config_path(file), not yes and bool(sys.stdin) and sys.stdin.isatty()
-    if os.path.lexists(path) and not force:
-        force = asking and prompt(f"{path} exists. Replace it? (y/n)", "n").lower() in ("y", "yes")
-        if not force:
-            raise ConfigError(f"{path} exists, and is left as it is. --force replaces it.")
-    answers = gather(flags, asking=asking)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("w" if force else "x", encoding="utf-8") as config:
-            config.writelines(f"{line}\n" for line in _lines(answers))
-    except OSError as error:
-        fix = "Choose another place with --config."
-        raise ConfigError(f"{path} cannot be written: {error.strerror}. {fix}") from None
-    print(f"Wrote {path}. Next:", file=sys.stderr)
-    flag = "" if path == Path("config.toml") else f" --config {shlex.quote(str(path))}"
-    for number, step in enumerate(_steps(answers, flag), 1):
-        print(f"{number:3}. {step}", file=sys.stderr)
-
-
-def _toml(value: str | list[str]) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def _own_key(provider: str) -> str:
-    return f"{provider.upper().replace('-', '_')}_API_KEY"
-
-
 def _lines(answers: Answers) -> Iterator[str]:
     yield "# Trunkline's config. ${NAME} reads an environment variable, so it holds no secret."
     yield "# `trunkline doctor` checks it."
@@ -260,9 +246,9 @@ def _lines(answers: Answers) -> Iterator[str]:
 
 def _adapter(platform: str, allow: list[str]) -> Iterator[str]:
     yield f"\n[adapters.{platform}]"
-    for key in TOKENS[platform]:
-        yield f'{key} = "${{{PLATFORMS[platform].environment[key]}}}"'
-    default = "the workspace's full members" if platform == "slack" else "nobody"
+    for key, variable in PLATFORMS[platform].token_variables.items():
+        yield f'{key} = "${{{variable}}}"'
+    default = PLATFORMS[platform].allowed_by_default
     yield f'# Who else may use the bot: IDs of people or groups, or "*". Default: {default}.'
     ids = [each.partition(":")[2] for each in allow if each.startswith(f"{platform}:")]
     yield f"allow = {_toml(ids)}" if ids else "# allow = []"
@@ -283,18 +269,19 @@ def _provider(answers: Answers) -> Iterator[str]:
 
 def _steps(answers: Answers, flag: str) -> Iterator[str]:
     if not answers.platforms:
-        yield f"Add a platform: `trunkline init{flag} --force --platform {'|'.join(TOKENS)}`."
-    for platform in answers.platforms:
-        variables = [PLATFORMS[platform].environment[key] for key in TOKENS[platform]]
-        if unset := [variable for variable in variables if not os.environ.get(variable)]:
-            yield _MAKE_THE_BOT[platform]
+        yield f"Add a platform: `trunkline init{flag} --force --platform {'|'.join(PLATFORMS)}`."
+    for platform in (PLATFORMS[name] for name in answers.platforms):
+        if unset := [
+            each for each in platform.token_variables.values() if not os.environ.get(each)
+        ]:
+            yield platform.create_step
             yield from map(export, unset)
-        if platform == "discord":
-            yield f"Run `trunkline manifest discord{flag}`, and open the link."
+        if platform.invite_step:
+            yield platform.invite_step.format(config=flag)
     yield from _model_steps(answers)
     yield f"Run `trunkline doctor{flag}`, then `trunkline serve{flag}`."
-    owned = {"slack", *(owner.partition(":")[0] for owner in answers.owners)}
-    if not owned.issuperset(answers.platforms):
+    owned = {owner.partition(":")[0] for owner in answers.owners}
+    if not all(name in owned or PLATFORMS[name].workspace for name in answers.platforms):
         yield "Write to the bot. Put the ID that it tells you in access.owners, and restart it."
 
 
@@ -311,3 +298,11 @@ def _model_steps(answers: Answers) -> Iterator[str]:
         yield f"If {provider} needs a key, export {key}, and remove the # before api_key."
     if not answers.priced:
         yield no_price(answers.model)
+
+
+def _toml(value: str | list[str]) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _own_key(provider: str) -> str:
+    return f"{provider.upper().replace('-', '_')}_API_KEY"

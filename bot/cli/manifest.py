@@ -1,63 +1,60 @@
-"""`trunkline manifest`. It connects to nothing, and comes before most tokens exist."""
+"""Runs `trunkline manifest`, which connects to nothing and works before most tokens exist."""
 
-import json
-import os
-import re
 import sys
+from collections.abc import Callable
+from functools import partial
+from inspect import Parameter, Signature, signature
 from pathlib import Path
+from typing import Annotated, get_args
 
-from trunkline.adapters.discord.settings import DiscordSettings
-from trunkline.adapters.discord.setup import application_of, invite_link
-from trunkline.adapters.slack.setup import app_manifest
-from trunkline.bindings.errors import ConfigError
-from trunkline.bot.app.assembly import load_config
-from trunkline.bot.cli.setup.variables import STAND_IN
+import typer
+
+from trunkline.adapters.platforms import BUILT_IN
+from trunkline.adapters.settings import UNSET, Manifest, ManifestSource
+from trunkline.bot.operations.console import Config, Json
 from trunkline.bot.operations.printing import print_json
 
-_TOKEN = DiscordSettings.environment["token"]
+
+def platform_commands() -> typer.Typer:
+    """Make a command for each platform that has a manifest."""
+    commands = typer.Typer(rich_markup_mode=None)
+    for name, platform in BUILT_IN.items():
+        if platform.manifest:
+            commands.command(name, help=platform.manifest.__doc__)(_command(platform.manifest))
+    return commands
 
 
-def print_manifest(file: Path | None, url: str | None, *, pane: bool, as_json: bool) -> None:
-    from trunkline.bot.chat.commands.declared import all_commands  # the invite link needs none
-    from trunkline.bot.chat.declarations.plugins import load_plugins
+def _command(make: Callable[..., Manifest]) -> Callable[..., None]:
+    """Wrap a platform's function in a command that takes its flags, `--config` and `--json`."""
 
-    url = url and url.strip()
-    if url is not None and not re.fullmatch(r"https://[^\s/@?#]+(/[^\s?#]*)?", url, re.IGNORECASE):
-        raise ConfigError("--url: Slack calls only an address such as https://bot.example.com")
-    plugins = load_plugins(load_config(file, lambda key, variable: STAND_IN))
-    manifest = app_manifest(all_commands(plugins).menu, public_url=url, agent=pane)
-    if as_json:
-        return print_json(manifest)
-    print(json.dumps(manifest, indent=2), flush=True)
-    how = "At https://api.slack.com/apps, choose Create New App, then From a manifest."
-    print(f"{how} Paste this as JSON.", file=sys.stderr)
-
-
-def print_invites(file: Path | None, application: int | None, *, as_json: bool) -> None:
-    for each in [str(application)] if application else _applications(file):
-        if as_json:
-            print_json({"application": each, "url": invite_link(each)})
+    def command(config: Config = None, json: Json = False, **flags: object) -> None:
+        manifest = make(_source(config), **flags)
+        if json:
+            for document in manifest.json:
+                print_json(document)
         else:
-            print(invite_link(each), flush=True)
-    if not as_json:
-        print("Open the link, and pick your server.", file=sys.stderr)
+            print(manifest.text, flush=True)
+            print(manifest.next_step, file=sys.stderr)
+
+    _, *own = signature(make).parameters.values()
+    *shared, _ = signature(command).parameters.values()
+    vars(command)["__signature__"] = Signature([*map(_option, own), *shared])
+    return command
 
 
-def _applications(file: Path | None) -> list[str]:
-    """Those of the config's Discord adapters, or else the one of the environment's token."""
-    adapters = load_config(file, lambda key, variable: STAND_IN).adapters
-    tokens = {
-        f"adapters.{name}.token": settings.token.get_secret_value()
-        for name, settings in adapters.items()
-        if isinstance(settings, DiscordSettings)
-    } or {_TOKEN: os.environ.get(_TOKEN, "").strip().removeprefix("Bot ")}
-    applications = []
-    for place, token in tokens.items():
-        if not (application := application_of(token)):
-            problem = "is not set" if token in ("", STAND_IN) else "is not a bot's token"
-            raise ConfigError(
-                f"{place} {problem}. Export the token from the Bot page of the Discord Developer "
-                f"Portal as {_TOKEN}, or give --application ID."
-            )
-        applications.append(application)
-    return applications
+def _option(parameter: Parameter) -> Parameter:
+    kind, flag = get_args(parameter.annotation)
+    option = typer.Option(flag.spelling, help=flag.help, metavar=flag.metavar, min=flag.min)
+    return parameter.replace(
+        kind=Parameter.POSITIONAL_OR_KEYWORD, annotation=Annotated[kind, option]
+    )
+
+
+def _source(file: Path | None) -> ManifestSource:
+    from trunkline.bot.app.assembly import load_config  # help and tab completion do without these
+    from trunkline.bot.cli.opening import build_unopened
+
+    config = partial(load_config, file, lambda key, variable: UNSET)
+    return ManifestSource(
+        adapters=lambda: config().adapters, menu=lambda: build_unopened(config())[0].commands.menu
+    )

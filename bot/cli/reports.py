@@ -1,21 +1,27 @@
-"""`trunkline usage`: the ledger, summed."""
+"""Runs `trunkline usage` and `trunkline audit`."""
 
 import sys
+from contextlib import aclosing
 from dataclasses import asdict, astuple, fields
+from datetime import datetime
+from pathlib import Path
 
-from trunkline.bot.operations.printing import print_csv, print_json, print_table
-from trunkline.bot.operations.since import read_since
-from trunkline.bot.operations.usage import Sum, sum_usage
+from trunkline.bot.cli.opening import blocking, services_of
+from trunkline.bot.operations.printing import one_line, print_csv, print_json, print_table
+from trunkline.bot.operations.usage import Sum, UsageReport, read_since
+from trunkline.bot.services.audit import audit_trail
 from trunkline.bot.services.budgets.money import show
-from trunkline.bot.services.services import Services
 
 _BAR = 24
 
 
-async def report(parts: Services, by: str, since: str | None, form: str) -> None:
-    if not await parts.store.is_served():  # joining ends the leases of a `run` that was killed
-        await parts.store.leave(await parts.store.join(1))
-    rows, total = await sum_usage(parts, by, read_since(since, parts.config.tables.bot.zone))
+@blocking
+async def show_usage(file: Path | None, by: str, since: str | None, form: str) -> None:
+    async with services_of(file) as services:
+        store, zone = services.store, services.config.tables.bot.zone
+        if not await store.is_served():  # joining ends the leases of a `run` that was killed
+            await store.leave(await store.join(1))
+        rows, total = await UsageReport(services).sums(by, read_since(since, zone))
     if form == "json":
         for name, each in rows:
             print_json({by: name, **asdict(each)})
@@ -45,3 +51,21 @@ def _print_bars(by: str, rows: list[tuple[str, Sum]], total: Sum) -> None:
 
 def _note(text: str) -> None:
     print(text, file=sys.stderr)
+
+
+@blocking
+async def show_audit(
+    file: Path | None, since: str | None, limit: int | None, as_json: bool
+) -> None:
+    async with services_of(file) as services, aclosing(audit_trail(services.store)) as trail:
+        zone, shown = services.config.tables.bot.zone, 0
+        start = read_since(since, zone)
+        async for row in trail:
+            if row.at < start or shown == limit:
+                break
+            shown += 1
+            when = datetime.fromtimestamp(row.at, zone).isoformat(timespec="seconds")
+            if as_json:
+                print_json({**asdict(row), "at": when})
+            else:
+                print(one_line(f"{when} {row.describe()}"))

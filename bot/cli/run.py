@@ -1,4 +1,4 @@
-"""`trunkline run`: one turn through the inbox, for a script."""
+"""Runs `trunkline run`: takes one turn through the inbox for a script, and prints its outcome."""
 
 import asyncio
 import json
@@ -18,53 +18,241 @@ from typing import Literal
 from pydantic import JsonValue
 
 from trunkline.adapters.messages import Attachment
+from trunkline.adapters.platforms import spell_id
 from trunkline.adapters.terminal.text import harmless
-from trunkline.agents.events import Event
 from trunkline.agents.frontmatter import read_text
 from trunkline.agents.log.entries import Ask, Decided, Status
 from trunkline.agents.messages import NO_USAGE, Usage
 from trunkline.agents.models.protocol import Thinking
 from trunkline.agents.result import Result
 from trunkline.agents.schemas import schema_check, unfenced
-from trunkline.bindings.delivery import GLOBAL
+from trunkline.bindings.delivery import GLOBAL, SessionId
 from trunkline.bindings.errors import ConfigError, TrunklineError
 from trunkline.bindings.levels import Position
-from trunkline.bot.app.assembly import assemble
-from trunkline.bot.app.runtime import Service
-from trunkline.bot.app.serve_inline import clear_the_way
-from trunkline.bot.chat.inbound.admission import MAX_TEXT, TOO_LONG, queue_up
+from trunkline.bot.app.assembly import Extensions, open_bot
+from trunkline.bot.app.serve_inline import InlineServer, try_lock
+from trunkline.bot.app.terminal import LocalConversation
+from trunkline.bot.chat.inbound.admission import MAX_TEXT, TOO_LONG, Admission
+from trunkline.bot.cli.opening import EXIT_CODES, configure
 from trunkline.bot.config.load import Config
 from trunkline.bot.engine.job import STOP
 from trunkline.bot.engine.tasks import alongside
-from trunkline.bot.engine.work import WORK, Message, Options, Origin, Work
+from trunkline.bot.engine.work import Message, Options, Origin, Work
 from trunkline.bot.errors import BadCommand
-from trunkline.bot.operations.operator import (
-    alone_in,
-    bind_session,
-    configure,
-    operator,
-    waiting_in,
-)
-from trunkline.bot.operations.printing import print_json
+from trunkline.bot.operations.operator import operator
+from trunkline.bot.operations.printing import discard_stdout, print_json, safe_on_terminal
 from trunkline.bot.services.budgets.money import read_dollars
+from trunkline.bot.services.events import BotEvent, InSession
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.writes import Signal
 
 logger = logging.getLogger(__name__)
 
-
 Form = Literal["json", "plain", "events"]
 
-_CODES: dict[Status, int] = {"failed": 3, "cancelled": 4, "suspended": 5}
+_IMAGE = re.compile(r"!\[[^\]\n]{0,500}\]\((?!<?(?:\w+://|data:))((?:[^()\n]|\(\w*\)){1,4096})\)")
+_TITLE = re.compile(r' "[^"]*"$')
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Flags:
+    prompt: str
+    model: str | None
+    agent: str | None
+    session: str | None
+    thinking: Thinking | None
+    max_cost: str | None
+    schema: Path | None
+    until_exit: bool
+    yes: bool
+    form: Form
+
+
+def run(file: Path | None, flags: Flags) -> int:
+    """Run a turn and print its outcome, whatever goes wrong. Returns the exit code."""
+    outcome = Outcome(flags.form)
+    try:
+        config, options, position = configure(file), _options(flags), _position(flags.session)
+        message, conversation = _message(flags), str(position.delivery)
+        with ExitStack() as stack:
+            if flags.session and not stack.enter_context(try_lock(config, conversation)):
+                raise BadCommand(f"Another run is using {conversation}. Wait for it to end.")
+            origin = replace(operator(conversation), pool=conversation, options=options)
+            asyncio.run(_run(config, flags, origin, position, message, outcome))
+    except TrunklineError as error:
+        outcome.end("failed", str(error))
+    except KeyboardInterrupt:
+        outcome.end("cancelled", "Stopped.")
+    except Exception as error:  # Python's own exit code, 1, would say that the agent had failed
+        logger.exception("The run broke off.")
+        outcome.end("failed", f"The run broke off with {type(error).__name__}.")
+    return outcome.print()
+
+
+async def _run(
+    config: Config,
+    flags: Flags,
+    origin: Origin,
+    position: Position,
+    message: Message | None,
+    outcome: "Outcome",
+) -> None:
+    async with open_bot(config) as (services, extensions):
+        services.budgets.run = origin
+        current = await services.sessions.current(origin.conversation)
+        if position.session not in (None, current):
+            raise BadCommand(f"{origin.conversation} has only the session @{current}.")
+        outcome.session = str(SessionId(origin.delivery, current))
+        turns = _Turns(services, extensions, origin, outcome)
+        with services.events.listening(outcome.listen):
+            await turns.take(message, replace(position, session=current), flags)
+
+
+class _Turns:
+    """Serves a run's conversation until it has only people left to wait for."""
+
+    def __init__(
+        self, services: Services, extensions: Extensions, origin: Origin, outcome: "Outcome"
+    ) -> None:
+        self._store = services.store
+        self._approvals = services.approvals
+        self._admission = Admission(services)
+        self._local = LocalConversation(services, extensions, origin)
+        self._inline = InlineServer(services, extensions)
+        self._origin = origin
+        self._outcome = outcome
+        self._stopping = outcome.stopping
+
+    async def take(self, message: Message | None, position: Position, flags: Flags) -> None:
+        origin, local, outcome = self._origin, self._local, self._outcome
+        outcome.options = await self._options_in_force(message)
+        await local.bind(position, agent=flags.agent, model=flags.model)
+        backlog = [self._inline.serve_backlog(origin.delivery)] if flags.session else []
+        async with alongside(local.runtime.work(), self._stop_on_signal(), *backlog):
+            await self._finish()  # what an earlier run left
+            if message and not self._stopping.is_set():
+                await self._admission.admit(origin, message)
+                await self._finish()
+        outcome.pending = [request.ask for request in await local.waiting()]
+        if self._stopping.is_set():
+            outcome.end("cancelled", "Stopped.")
+
+    async def _options_in_force(self, message: Message | None) -> Options:
+        """Give the turn's options. One that is carried on keeps those that it began with."""
+        origin, waiting = self._origin, await self._local.waiting()
+        if message and not any(request.ask.type == "question" for request in waiting):
+            return origin.options
+        left = await self._store.queued(origin.conversation)
+        if not left:
+            raise BadCommand(f"Nothing is waiting in {origin.conversation}. Give a prompt.")
+        earlier = Work.decode(left[-1].item.body).origin.options
+        for name in ("schema", "until_exit", "thinking"):
+            if getattr(origin.options, name) not in (None, False, getattr(earlier, name)):
+                flag = f"--{name.replace('_', '-')}"
+                raise BadCommand(f"{flag} cannot change for a turn that has begun. Leave it out.")
+        return earlier
+
+    async def _finish(self) -> None:
+        """Wait for the turn and its background tasks. With --yes, approve what they wait for."""
+        while True:
+            await self._local.runtime.settled()
+            waiting = await self._local.waiting()
+            approvals = [request for request in waiting if request.ask.type == "approval"]
+            if any(request.expires < time.time() for request in waiting):
+                await asyncio.sleep(0.02)  # the worker is about to deny it
+            elif approvals and self._origin.options.approve_all and not self._stopping.is_set():
+                await self._store.commit(
+                    await self._approvals.decide(self._origin, approvals[0], approved=True)
+                )
+            else:
+                return
+
+    async def _stop_on_signal(self) -> None:
+        loop, numbers = asyncio.get_running_loop(), (signal.SIGINT, signal.SIGTERM)
+        for number in numbers:
+            loop.add_signal_handler(number, self._stopping.set)
+        await self._stopping.wait()
+        self._store.stop_waiting()
+        for number in numbers:
+            loop.remove_signal_handler(number)  # a second signal does not wait
+        while True:  # a background task may be queued just after the signal
+            await self._store.commit([Signal(self._origin.conversation, STOP, before=sys.maxsize)])
+            await asyncio.sleep(0.1)
+
+
+def _position(typed: str | None) -> Position:
+    name = f"run-{secrets.token_hex(6)}" if typed is None else typed.strip()
+    # An adapter's conversations belong to `serve`, and a subagent's sessions to its parent.
+    plain = name.isprintable() and re.fullmatch(r"[^:@]+(@[0-9]+)?", name)
+    if not plain or name.lower() == GLOBAL:
+        raise BadCommand(
+            "--session takes a plain name, such as nightly, or an ID that a run has printed. "
+            f"{name!r} is neither."
+        )
+    return Position.parse(spell_id(name))
+
+
+def _options(flags: Flags) -> Options:
+    return Options(
+        agent="build",
+        cwd=str(Path.cwd().resolve()),
+        thinking=flags.thinking,
+        approve_all=flags.yes,
+        schema=_schema(flags.schema) if flags.schema else None,
+        until_exit=flags.until_exit,
+        max_cost=None if flags.max_cost is None else read_dollars(flags.max_cost),
+    )
+
+
+def _schema(path: Path) -> dict[str, JsonValue]:
+    text = read_text(path)
+    try:
+        schema = json.loads(text)
+        if not isinstance(schema, dict):
+            raise ConfigError("a schema is a JSON object")
+        schema_check(schema)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path}: it is not JSON: {error}") from None
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    return schema
+
+
+def _message(flags: Flags) -> Message | None:
+    """Join the prompt and stdin. Only the prompt can attach files: stdin may be anybody's text."""
+    piped = ""
+    if sys.stdin and not sys.stdin.isatty():
+        with open(
+            sys.stdin.fileno(), encoding="utf-8-sig", errors="replace", closefd=False
+        ) as stdin:
+            piped = stdin.read(MAX_TEXT + 1)
+    text = "\n\n".join(part for part in (flags.prompt, piped) if part.strip())
+    if len(text) > MAX_TEXT:
+        raise BadCommand(TOO_LONG)
+    if not text:
+        if flags.session:
+            return None
+        raise BadCommand("Give a prompt, as an argument or on stdin.")
+    targets = (_TITLE.sub("", each.strip()) for each in _IMAGE.findall(flags.prompt or piped))
+    paths = dict.fromkeys(target.strip("<>") for target in targets)
+    return Message(text=text.strip(), attachments=tuple(map(_attachment, paths)))
+
+
+def _attachment(written: str) -> Attachment:
+    path = Path(os.path.expanduser(written))  # noqa: PTH111 (pathlib's fails on an unknown ~name)
+    if not os.path.isfile(path):  # noqa: PTH113 (and on a name that is too long)
+        raise BadCommand(f"The prompt shows ![]({written}), and there is no such file.")
+    size = path.stat().st_size
+    return Attachment(name=path.name, media_type="image/*", size=size, ref=str(path.absolute()))
 
 
 @dataclass(slots=True)
 class Outcome:
-    """A run may take several turns, when background tasks wake it. The last one decides."""
+    """Gathers what a run prints. If background tasks wake it for more turns, the last decides."""
 
     form: Form
     options: Options = field(default_factory=Options)
-    """Those of the turn that decides."""
+    """The options of the turn that decides."""
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     session: str | None = None
     pending: list[Ask] = field(default_factory=list)
@@ -72,24 +260,27 @@ class Outcome:
     _usage: Usage = NO_USAGE
     _warnings: list[str] = field(default_factory=list)
 
-    def hear(self, session: str, news: Event | Result) -> None:
-        if isinstance(news, Result):
-            self._usage += news.usage
-            self._warnings += news.warnings
-            if "/" not in session:
-                self._result = news
+    def listen(self, emitted: BotEvent) -> None:
+        if not isinstance(emitted, InSession):
             return
-        if isinstance(news, Decided) and not news.approved:
-            self._warnings.append(f"A waiting call was denied. {news.text}".strip())
+        session, event = emitted.session, emitted.event
+        if isinstance(event, Result):
+            self._usage += event.usage
+            self._warnings += event.warnings
+            if "/" not in session:
+                self._result = event
+            return
+        if isinstance(event, Decided) and not event.approved:
+            self._warnings.append(f"A waiting call was denied. {event.text}".strip())
         if self.form == "events":
             with self._stopping_if_unread():
-                print_json({"kind": news.kind, "session": session, **asdict(news)})
+                print_json({"kind": event.kind, "session": session, **asdict(event)})
 
     def end(self, status: Status, reason: str) -> None:
         self._result = replace(self._result, status=status, reason=reason)
 
     def print(self) -> int:
-        """Returns the exit code."""
+        """Print the result, and return the exit code."""
         result = self._result
         if self.pending and result.status in ("completed", "suspended"):
             result = replace(result, status="suspended", reason=self._how_to_go_on())
@@ -102,21 +293,21 @@ class Outcome:
             if self.form != "plain":
                 kind = {"kind": "result"} if self.form == "events" else {}
                 print_json({**kind, **self._fields(result)})
-            elif text := result.text.encode(errors="replace").decode():
-                print(harmless(text) if sys.stdout.isatty() else text, flush=True)
-        if result.status in _CODES:
-            return _CODES[result.status]
+            elif result.text:
+                print(safe_on_terminal(result.text), flush=True)
+        if result.status in EXIT_CODES:
+            return EXIT_CODES[result.status]
         if result.exit:
             return 0 if result.exit.status == "success" else 1
         return 2 if self.options.until_exit else 0
 
     @contextmanager
     def _stopping_if_unread(self) -> Iterator[None]:
-        """As in `run --events | head`."""
+        """Stop the run once nobody reads its output, as in `run --events | head`."""
         try:
             yield
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            discard_stdout()
             self.stopping.set()
 
     def _fields(self, result: Result) -> dict[str, object]:
@@ -151,186 +342,3 @@ def _json(text: str) -> object:
         return json.loads(text.strip() or "{}")
     except ValueError:
         return None
-
-
-_IMAGE = re.compile(r"!\[[^\]\n]{0,500}\]\((?!<?(?:\w+://|data:))((?:[^()\n]|\(\w*\)){1,4096})\)")
-_TITLE = re.compile(r' "[^"]*"$')
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Flags:
-    prompt: str
-    model: str | None
-    agent: str | None
-    session: str | None
-    thinking: Thinking | None
-    max_cost: str | None
-    schema: Path | None
-    until_exit: bool
-    yes: bool
-    form: Form
-
-
-def run(file: Path | None, flags: Flags) -> int:
-    """Returns the exit code."""
-    outcome = Outcome(flags.form)
-    try:
-        config, options, position = configure(file), _options(flags), _position(flags.session)
-        message, conversation = _message(flags), str(position.delivery)
-        with ExitStack() as stack:
-            if flags.session and not stack.enter_context(alone_in(config, conversation)):
-                raise BadCommand(f"Another run is using {conversation}. Wait for it to end.")
-            origin = replace(operator(conversation), pool=conversation, options=options)
-            asyncio.run(_run(config, flags, origin, position, message, outcome))
-    except TrunklineError as error:
-        outcome.end("failed", str(error))
-    except KeyboardInterrupt:
-        outcome.end("cancelled", "Stopped.")
-    except Exception as error:  # Python's own exit code, 1, would say that the agent had failed
-        logger.exception("The run broke off.")
-        outcome.end("failed", f"The run broke off with {type(error).__name__}.")
-    return outcome.print()
-
-
-async def _run(
-    config: Config,
-    flags: Flags,
-    origin: Origin,
-    position: Position,
-    message: Message | None,
-    outcome: Outcome,
-) -> None:
-    conversation, stopping = origin.conversation, outcome.stopping
-    async with assemble(config) as parts:
-        parts.budgets.run = origin
-        current = await parts.sessions.current(conversation)
-        if position.session not in (None, current):
-            raise BadCommand(f"{conversation} has only the session @{current}.")
-        position, outcome.session = replace(position, session=current), f"{conversation}@{current}"
-        outcome.options = await _options_in_force(parts, origin, message)
-        await bind_session(parts, origin, position, agent=flags.agent, model=flags.model)
-        parts.watchers.append(outcome.hear)
-        service = Service(parts, pool=conversation)
-        queued_before = [clear_the_way(parts, origin.delivery)] if flags.session else []
-        signals = _stop_on_signal(parts, origin, stopping)
-        async with alongside(service.work(), signals, *queued_before):
-            await _finish(parts, service, origin, stopping)  # what an earlier run left
-            if message and not stopping.is_set():
-                await parts.store.commit([queue_up(Work(origin, message))])
-                await _finish(parts, service, origin, stopping)
-        outcome.pending = [request.ask for request in await waiting_in(parts, conversation)]
-        if stopping.is_set():
-            outcome.end("cancelled", "Stopped.")
-
-
-async def _options_in_force(parts: Services, origin: Origin, message: Message | None) -> Options:
-    """A turn that is carried on, by no prompt or by an answer, keeps those that it began with."""
-    waiting = await waiting_in(parts, origin.conversation)
-    if message and not any(request.ask.type == "question" for request in waiting):
-        return origin.options
-    left = await parts.store.queued(origin.conversation)
-    if not left:
-        raise BadCommand(f"Nothing is waiting in {origin.conversation}. Give a prompt.")
-    earlier = WORK.decode(left[-1].item.body).origin.options
-    for name in ("schema", "until_exit", "thinking"):
-        if getattr(origin.options, name) not in (None, False, getattr(earlier, name)):
-            flag = f"--{name.replace('_', '-')}"
-            raise BadCommand(f"{flag} cannot change for a turn that has begun. Leave it out.")
-    return earlier
-
-
-async def _finish(
-    parts: Services, service: Service, origin: Origin, stopping: asyncio.Event
-) -> None:
-    """Wait for the turn and its background tasks. With --yes, approve what they wait for."""
-    while True:
-        await service.settled()
-        waiting = await waiting_in(parts, origin.conversation)
-        approvals = [request for request in waiting if request.ask.type == "approval"]
-        if any(request.expires < time.time() for request in waiting):
-            await asyncio.sleep(0.02)  # the worker is about to deny it
-        elif approvals and origin.options.approve_all and not stopping.is_set():
-            await parts.store.commit(
-                await parts.approvals.decide(origin, approvals[0], approved=True)
-            )
-        else:
-            return
-
-
-async def _stop_on_signal(parts: Services, origin: Origin, stopping: asyncio.Event) -> None:
-    loop, numbers = asyncio.get_running_loop(), (signal.SIGINT, signal.SIGTERM)
-    for number in numbers:
-        loop.add_signal_handler(number, stopping.set)
-    await stopping.wait()
-    parts.store.stop_waiting()
-    for number in numbers:
-        loop.remove_signal_handler(number)  # a second signal does not wait
-    while True:  # a background task may be queued just after the signal
-        await parts.store.commit([Signal(origin.conversation, STOP, before=sys.maxsize)])
-        await asyncio.sleep(0.1)
-
-
-def _position(typed: str | None) -> Position:
-    name = f"run-{secrets.token_hex(6)}" if typed is None else typed.strip()
-    # An adapter's conversations belong to `serve`, and a subagent's sessions to its parent.
-    plain = name.isprintable() and re.fullmatch(r"[^:@]+(@[0-9]+)?", name)
-    if not plain or name.lower() == GLOBAL:
-        raise BadCommand(
-            "--session takes a plain name, such as nightly, or an ID that a run has printed. "
-            f"{name!r} is neither."
-        )
-    return Position.parse(name)
-
-
-def _options(flags: Flags) -> Options:
-    return Options(
-        agent="build",
-        cwd=str(Path.cwd().resolve()),
-        thinking=flags.thinking,
-        approve_all=flags.yes,
-        schema=_schema(flags.schema) if flags.schema else None,
-        until_exit=flags.until_exit,
-        max_cost=None if flags.max_cost is None else read_dollars(flags.max_cost),
-    )
-
-
-def _schema(path: Path) -> dict[str, JsonValue]:
-    text = read_text(path)
-    try:
-        schema = json.loads(text)
-        if not isinstance(schema, dict):
-            raise ConfigError("a schema is a JSON object")
-        schema_check(schema)
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{path}: it is not JSON: {error}") from None
-    except ConfigError as error:
-        raise ConfigError(f"{path}: {error}") from None
-    return schema
-
-
-def _message(flags: Flags) -> Message | None:
-    """Files are taken from the prompt alone: what is piped in beside it may be anybody's text."""
-    piped = ""
-    if sys.stdin and not sys.stdin.isatty():
-        with open(
-            sys.stdin.fileno(), encoding="utf-8-sig", errors="replace", closefd=False
-        ) as stdin:
-            piped = stdin.read(MAX_TEXT + 1)
-    text = "\n\n".join(part for part in (flags.prompt, piped) if part.strip())
-    if len(text) > MAX_TEXT:
-        raise BadCommand(TOO_LONG)
-    if not text:
-        if flags.session:
-            return None
-        raise BadCommand("Give a prompt, as an argument or on stdin.")
-    targets = (_TITLE.sub("", each.strip()) for each in _IMAGE.findall(flags.prompt or piped))
-    paths = dict.fromkeys(target.strip("<>") for target in targets)
-    return Message(text=text.strip(), attachments=tuple(map(_attachment, paths)))
-
-
-def _attachment(written: str) -> Attachment:
-    path = Path(os.path.expanduser(written))  # noqa: PTH111 (pathlib's fails on an unknown ~name)
-    if not os.path.isfile(path):  # noqa: PTH113 (and on a name that is too long)
-        raise BadCommand(f"The prompt shows ![]({written}), and there is no such file.")
-    size = path.stat().st_size
-    return Attachment(name=path.name, media_type="image/*", size=size, ref=str(path.absolute()))

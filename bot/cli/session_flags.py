@@ -1,4 +1,4 @@
-"""The session commands and their flags. Each imports what it needs only when it is run."""
+"""Declares `trunkline session` and its commands. Each imports its code only when run."""
 
 from typing import Annotated, Literal
 
@@ -28,9 +28,7 @@ def new(
     """Create a session. A first invoke creates one too."""
     from trunkline.bot.cli import session_control
 
-    session_control.drive(
-        config, lambda parts: session_control.new(parts, id, agent, env or (), sets or (), json)
-    )
+    session_control.new(config, id, agent, env or (), sets or (), json)
 
 
 @session.command()
@@ -38,7 +36,7 @@ def get(id: Id, config: Config = None, json: Json = False) -> None:
     """Show a session's state. That includes what is queued and what is pending."""
     from trunkline.bot.cli import session_reading
 
-    session_reading.read(config, lambda parts: session_reading.show_session(parts, id, json))
+    session_reading.show_session(config, id, json)
 
 
 @session.command("list")
@@ -57,9 +55,7 @@ def list_sessions(
     """
     from trunkline.bot.cli import session_reading
 
-    session_reading.read(
-        config, lambda parts: session_reading.show_sessions(parts, filters or (), json)
-    )
+    session_reading.show_sessions(config, filters or (), json)
 
 
 @session.command()
@@ -77,9 +73,7 @@ def oplog(
     """
     from trunkline.bot.cli import session_reading
 
-    session_reading.read(
-        config, lambda parts: session_reading.show_oplog(parts, id, start, query, json)
-    )
+    session_reading.show_log(config, id, start, query, json)
 
 
 @session.command()
@@ -105,17 +99,13 @@ def export(
         other = "--otlp" if otlp else "--json"
         raise typer.BadParameter(f"give only one of {other} and --format markdown.")
     if otlp:
-        session_reading.read(
-            config, lambda parts: session_reading.send_trace(parts, id, not no_content, json)
-        )
+        session_reading.send_trace(config, id, not no_content, json)
     elif json or format == "otel":
-        session_reading.read(
-            config, lambda parts: session_reading.show_trace(parts, id, not no_content)
-        )
+        session_reading.show_trace(config, id, not no_content)
     elif no_content:
         raise typer.BadParameter("--no-content needs --format otel.")
     else:
-        session_reading.read(config, lambda parts: session_reading.show_transcript(parts, id))
+        session_reading.show_transcript(config, id)
 
 
 @session.command()
@@ -137,7 +127,7 @@ def invoke(
 
     Exit codes: 0 answered, 1 not sent, 3 failed, 4 cancelled, 5 suspended or not yet finished.
     """
-    from trunkline.bot.cli import session_control, session_live
+    from trunkline.bot.cli import session_live
 
     if lookup and (trigger or key is None):
         raise typer.BadParameter(
@@ -148,15 +138,15 @@ def invoke(
     flags = session_live.Flags(
         key=key, trigger=trigger, lookup=lookup, live=not no_stream, post=post, as_json=json
     )
-    session_control.drive(config, lambda parts: session_live.invoke(parts, id, text or "", flags))
+    raise typer.Exit(session_live.invoke(config, id, text or "", flags))
 
 
 @session.command()
 def stream(id: Id, config: Config = None, json: Json = False) -> None:
     """Follow a session until Ctrl+C. It shows text, tool calls and tool output."""
-    from trunkline.bot.cli import session_live, session_reading
+    from trunkline.bot.cli import session_live
 
-    session_reading.read(config, lambda parts: session_live.stream(parts, id, json))
+    session_live.stream(config, id, json)
 
 
 @session.command()
@@ -169,7 +159,7 @@ def update(
     """Pin a session to a revision of its agent, or unpin it."""
     from trunkline.bot.cli import session_control
 
-    session_control.drive(config, lambda parts: session_control.update(parts, id, revision, json))
+    session_control.update(config, id, revision, json)
 
 
 @session.command()
@@ -177,7 +167,7 @@ def interrupt(id: Id, config: Config = None, json: Json = False) -> None:
     """Pause a session's turn, keeping its queue."""
     from trunkline.bot.cli import session_control
 
-    session_control.drive(config, lambda parts: session_control.interrupt(parts, id, json))
+    session_control.interrupt(config, id, json)
 
 
 @session.command()
@@ -185,7 +175,7 @@ def resume(id: Id, config: Config = None, json: Json = False) -> None:
     """Carry an interrupted session on from where it stood."""
     from trunkline.bot.cli import session_control
 
-    session_control.drive(config, lambda parts: session_control.resume(parts, id, json))
+    session_control.resume(config, id, json)
 
 
 @session.command()
@@ -193,7 +183,7 @@ def simulate_crash(id: Id, config: Config = None, json: Json = False) -> None:
     """Drop the running turn with no clean-up. Recovery then takes it."""
     from trunkline.bot.cli import session_control
 
-    session_control.drive(config, lambda parts: session_control.simulate_crash(parts, id, json))
+    session_control.simulate_crash(config, id, json)
 
 
 @session.command()
@@ -206,9 +196,7 @@ def cancel_invocation(
     """Remove a queued message."""
     from trunkline.bot.cli import session_control
 
-    session_control.drive(
-        config, lambda parts: session_control.cancel_invocation(parts, id, key, json)
-    )
+    session_control.cancel(config, id, key, json)
 
 
 @session.command()
@@ -231,9 +219,7 @@ def revert(
 
     if (to is None) == (invocations is None):
         raise typer.BadParameter("give one of --last-oplog-index and --number-of-invocations.")
-    session_control.drive(
-        config, lambda parts: session_control.revert(parts, id, to, invocations or 1, json)
-    )
+    session_control.revert(config, id, to, invocations or 1, json)
 
 
 @session.command()
@@ -241,4 +227,4 @@ def delete(id: Id, config: Config = None, json: Json = False) -> None:
     """Delete a session and those of its subagents. The next message starts afresh."""
     from trunkline.bot.cli import session_control
 
-    session_control.drive(config, lambda parts: session_control.delete(parts, id, json))
+    session_control.delete(config, id, json)

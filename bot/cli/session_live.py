@@ -1,4 +1,4 @@
-"""`trunkline session invoke`."""
+"""Runs `trunkline session invoke` and `stream`, which print a session's events as they come."""
 
 import asyncio
 import shlex
@@ -6,73 +6,172 @@ import signal
 import sys
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-
-import typer
+from pathlib import Path
 
 from trunkline.adapters.terminal.text import harmless
 from trunkline.agents.events import Event, Retrying, TextDelta
 from trunkline.agents.log import entries as e
-from trunkline.agents.log.entries import Status
+from trunkline.agents.result import Result
 from trunkline.bindings.delivery import SessionId
-from trunkline.bot.app.serve_inline import attending, finished
-from trunkline.bot.engine.redaction import conceal, conceal_json
+from trunkline.bot.app.assembly import Extensions
+from trunkline.bot.app.serve_inline import InlineServer
+from trunkline.bot.cli.opening import EXIT_CODES, blocking, bot_of, services_of
+from trunkline.bot.engine.redaction import Redact, conceal, conceal_json
 from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.engine.work import Message, Origin
 from trunkline.bot.errors import BadCommand
-from trunkline.bot.operations import invoking
-from trunkline.bot.operations.following import Follower, of_message
+from trunkline.bot.operations.live import LiveFeed, event_json, of_message
+from trunkline.bot.operations.logs import LogReader
 from trunkline.bot.operations.operator import operator
-from trunkline.bot.operations.printing import one_line, print_json
-from trunkline.bot.operations.targets import find_session
-from trunkline.bot.operations.views import event_view, result_view
+from trunkline.bot.operations.printing import (
+    one_line,
+    print_json,
+    safe_on_terminal,
+    until_pipe_closes,
+)
+from trunkline.bot.operations.sessions import SessionReader
+from trunkline.bot.operations.submitting import Submitter, collect_key, collecting, result_json
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions import PAUSED
 
 
-async def stream(parts: Services, typed: str, as_json: bool) -> None:
-    session = str(await find_session(parts, typed, must_exist=False))
-    follower, leaving = Follower(parts, session), asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, leaving.set)
-    await follower.start()
-    print(f"Following {session}. Ctrl+C leaves it running.", file=sys.stderr, flush=True)
-    async for name, event in follower.events(leaving.is_set):
-        if as_json:
-            print_json(event_view(name, event, parts.kit.redact))
-        else:
-            _print_readable(parts, name.removeprefix(session), event)
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Flags:
+    key: str | None
+    trigger: bool
+    lookup: bool
+    live: bool
+    post: bool
+    as_json: bool
 
 
-async def print_answer(
-    parts: Services, session: str, events: AsyncIterator[tuple[str, Event]]
+@blocking
+async def invoke(file: Path | None, typed: str, text: str, flags: Flags) -> int:
+    """Send a message, or look up an earlier one, and print its result. Returns the exit code."""
+    async with bot_of(file) as (services, extensions):
+        session = await SessionReader(services).find(typed, must_exist=False)
+        sender = _Sender(services, extensions, session, flags)
+        return await (sender.look_up() if flags.lookup else sender.send(text))
+
+
+@until_pipe_closes()
+@blocking
+async def stream(file: Path | None, typed: str, as_json: bool) -> None:
+    async with services_of(file) as services:
+        session = str(await SessionReader(services).find(typed, must_exist=False))
+        leaving = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, leaving.set)
+        feed = await LogReader(services).follow(session)
+        print(f"Following {session}. Ctrl+C leaves it running.", file=sys.stderr, flush=True)
+        async for name, event in feed.events(leaving.is_set):
+            if as_json:
+                print_json(event_json(name, event, services.redact))
+            else:
+                _print_event(name.removeprefix(session), event, services.redact)
+
+
+class _Sender:
+    """Sends one message to a session, and reports what came of it."""
+
+    def __init__(
+        self, services: Services, extensions: Extensions, session: SessionId, flags: Flags
+    ) -> None:
+        self._store = services.store
+        self._redact = services.redact
+        self._submitter = Submitter(services)
+        self._logs = LogReader(services)
+        self._inline = InlineServer(services, extensions)
+        self._session = session
+        self._flags = flags
+        self._origin = collecting(operator(), session, flags.key)
+        self._key = collect_key(self._origin)
+        self._has_streamed = False
+
+    async def look_up(self) -> int:
+        conversation, key = self._origin.conversation, self._key
+        if not (stored := await self._submitter.look_up(conversation, key)):
+            raise BadCommand(f"Nothing has been sent to {conversation} with the key {key}.")
+        return self._report(stored.result)
+
+    async def send(self, text: str) -> int:
+        session, key, flags = self._session, self._key, self._flags
+        origin = self._submitter.posting(self._origin) if flags.post else self._origin
+        payload = await self._submitter.read(session, text)
+        is_message = isinstance(payload, Message)
+        is_live = is_message and flags.live and not (flags.trigger or flags.as_json)
+        feed = await self._logs.follow(str(session)) if is_live else None
+        is_new = await self._submitter.submit(origin, session, payload)
+        if flags.trigger:
+            print_json({"session": str(session), "key": key}) if flags.as_json else print(key)
+            return 0
+        if is_message and await PAUSED.get(self._store, origin.conversation) is not None:
+            print(f"{session} is interrupted, so this waits for `session resume`.", file=sys.stderr)
+        try:
+            async with self._inline.serving(session.delivery):
+                await self._wait(origin, feed if is_new else None)
+        except asyncio.CancelledError:
+            flag = f"--idempotency-key {shlex.quote(key)}"
+            fetch = f"trunkline session invoke {session} --lookup {flag}"
+            print(f"\nThe message stays queued. For its result: {fetch}", file=sys.stderr)
+            raise
+        stored = await self._submitter.look_up(origin.conversation, key)
+        return self._report(stored.result if stored else None)
+
+    async def _wait(self, origin: Origin, feed: LiveFeed | None) -> None:
+        """Wait until all that came of the message has run, and meanwhile print from `feed`."""
+        session, over = str(self._session), asyncio.Event()
+
+        async def wait() -> None:
+            await self._submitter.result(origin)
+            over.set()
+
+        async with alongside(wait()):
+            if feed:
+                events = of_message(origin.key, session, feed.events(over.is_set))
+                self._has_streamed = await _print_answer(session, events, self._redact)
+            await over.wait()
+
+    def _report(self, result: Result | None) -> int:
+        redact = self._redact
+        notes = [*result.warnings, result.reason] if result else ["It has not finished yet."]
+        for ask in result.pending if result and result.status == "suspended" else ():
+            how = f"/approve {ask.id}" if ask.type == "approval" else f"/answer {ask.id} …"
+            notes.append(f"Waiting: {ask.tool} {ask.arguments[:200]}. To go on, invoke '{how}'.")
+        for note in filter(None, notes):
+            print(harmless(redact(note)), file=sys.stderr)
+        if self._flags.as_json:
+            print_json(result_json(str(self._session), self._key, result, redact))
+        elif result and result.text and not self._has_streamed:
+            print(safe_on_terminal(redact(result.text)))
+        return EXIT_CODES.get(result.status if result else "suspended", 0)
+
+
+async def _print_answer(
+    session: str, events: AsyncIterator[tuple[str, Event]], redact: Redact
 ) -> bool:
-    """The session's own words on stdout and its calls on stderr. Returns whether it had words."""
+    """Print the session's words on stdout and its calls on stderr. Say whether it had words."""
     spoke = False
     async for name, event in events:
         match event:
             case TextDelta(text) if name == session:
                 spoke = True
-                print(shown(text), end="", flush=True)
+                print(safe_on_terminal(text), end="", flush=True)
             case e.Responded(message=message) if name == session and message.text:
                 print(flush=True)
             case Retrying() if name == session:
                 print(flush=True)
                 print(event.reason, file=sys.stderr)
             case e.ToolStarted():
-                print(_call(parts, event)[:200], file=sys.stderr, flush=True)
+                print(_call(event, redact)[:200], file=sys.stderr, flush=True)
     return spoke
 
 
-def shown(text: str) -> str:
-    """Piped output is raw. On a terminal, no control character of a session's may act."""
-    return harmless(text) if sys.stdout.isatty() else text.encode(errors="replace").decode()
-
-
-def _print_readable(parts: Services, child: str, event: Event) -> None:
-    tag, redact = f"[{child[1:]}] " if child else "", parts.kit.redact
+def _print_event(child: str, event: Event, redact: Redact) -> None:
+    tag = f"[{child[1:]}] " if child else ""
     match event:
         case TextDelta(text) if not child:
-            print(shown(text), end="", flush=True)
+            print(safe_on_terminal(text), end="", flush=True)
             return
         case e.Responded(message=message) if message.text:
             lines = (
@@ -83,7 +182,7 @@ def _print_readable(parts: Services, child: str, event: Event) -> None:
         case e.Prompted():
             lines = [f"{tag}> {event.person}: {one_line(conceal(event.text, redact))}"]
         case e.ToolStarted():
-            lines = [f"{tag}$ {_call(parts, event)}"]
+            lines = [f"{tag}$ {_call(event, redact)}"]
         case e.ShellRan(status=int()):
             lines = [f"  | {line}" for line in conceal(event.text, redact).split("\n")]
             lines.append(f"[exit status {event.status}]")
@@ -101,88 +200,8 @@ def _print_readable(parts: Services, child: str, event: Event) -> None:
             lines = ["", f"{tag}[{event.reason}]"]
         case _:
             return
-    print(shown("\n".join(lines)), flush=True)
+    print(safe_on_terminal("\n".join(lines)), flush=True)
 
 
-def _call(parts: Services, started: e.ToolStarted) -> str:
-    return one_line(f"{started.tool} {conceal_json(started.arguments, parts.kit.redact)}")
-
-
-_CODES: dict[Status | None, int] = {"failed": 3, "cancelled": 4, "suspended": 5}
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Flags:
-    key: str | None
-    trigger: bool
-    lookup: bool
-    live: bool
-    post: bool
-    as_json: bool
-
-
-async def invoke(parts: Services, typed: str, text: str, flags: Flags) -> None:
-    if code := await _invoke(parts, typed, text, flags):
-        raise typer.Exit(code)
-
-
-async def _invoke(parts: Services, typed: str, text: str, flags: Flags) -> int:
-    as_json = flags.as_json
-    session = await find_session(parts, typed, must_exist=False)
-    origin = invoking.collecting(operator(), session, flags.key)
-    assert origin.collect
-    key, spoke = origin.collect[0], False
-    if flags.lookup:
-        if not await invoking.look_up(parts, origin.conversation, key):
-            raise BadCommand(f"Nothing has been sent to {origin.conversation} with the key {key}.")
-        return await _report(parts, origin, session, as_json, spoke=False)
-    origin = invoking.posting(parts, origin) if flags.post else origin
-    what = await invoking.read_message(parts, session, text)
-    follower = Follower(parts, str(session))
-    live = flags.live and not (flags.trigger or as_json) and isinstance(what, Message)
-    if live:
-        await follower.start()
-    is_new = await invoking.submit(parts, origin, session, what)
-    if flags.trigger:
-        print_json({"session": str(session), "key": key}) if as_json else print(key)
-        return 0
-    if not is_new:
-        origin = await invoking.first_sent(parts, origin)
-    if await parts.store.get([PAUSED + origin.conversation]) and isinstance(what, Message):
-        print(f"{session} is interrupted, so this waits for `session resume`.", file=sys.stderr)
-    try:
-        async with attending(parts, session.delivery):
-            over = asyncio.Event()
-            async with alongside(_set_when_finished(parts, origin, over)):
-                if live and is_new:
-                    events = of_message(origin.key, str(session), follower.events(over.is_set))
-                    spoke = await print_answer(parts, str(session), events)
-                await over.wait()
-    except asyncio.CancelledError:
-        fetch = f"trunkline session invoke {session} --lookup --idempotency-key {shlex.quote(key)}"
-        print(f"\nThe message stays queued. For its result: {fetch}", file=sys.stderr)
-        raise
-    return await _report(parts, origin, session, as_json, spoke=spoke)
-
-
-async def _set_when_finished(parts: Services, origin: Origin, over: asyncio.Event) -> None:
-    await finished(parts, origin)
-    over.set()
-
-
-async def _report(
-    parts: Services, origin: Origin, session: SessionId, as_json: bool, *, spoke: bool
-) -> int:
-    assert origin.collect
-    result, redact = await invoking.result_of(parts, origin), parts.kit.redact
-    notes = [*result.warnings, result.reason] if result else ["It has not finished yet."]
-    for ask in result.pending if result and result.status == "suspended" else ():
-        how = f"/approve {ask.id}" if ask.type == "approval" else f"/answer {ask.id} …"
-        notes.append(f"Waiting: {ask.tool} {ask.arguments[:200]}. To go on, invoke '{how}'.")
-    for note in filter(None, notes):
-        print(harmless(redact(note)), file=sys.stderr)
-    if as_json:
-        print_json(result_view(str(session), origin.collect[0], result, redact))
-    elif result and result.text and not spoke:
-        print(shown(redact(result.text)))
-    return _CODES.get(result.status if result else "suspended", 0)
+def _call(started: e.ToolStarted, redact: Redact) -> str:
+    return one_line(f"{started.tool} {conceal_json(started.arguments, redact)}")

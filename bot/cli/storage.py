@@ -1,4 +1,4 @@
-"""`trunkline store copy` and `store backup`."""
+"""Runs `trunkline store`: erases a person, shows undelivered replies, copies and backs up."""
 
 import asyncio
 import logging
@@ -6,16 +6,19 @@ import os
 import sys
 import time
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from trunkline.bot.config.load import Config
+from trunkline.adapters.platforms import parse_person
+from trunkline.bot.cli.opening import blocking, bot_of, configure, history_files, services_of
+from trunkline.bot.config.load import TERMINAL, Config
+from trunkline.bot.config.tables import API_PERSON
 from trunkline.bot.errors import BadCommand, StoreError
-from trunkline.bot.operations.operator import configure, operator
+from trunkline.bot.operations.operator import operator
 from trunkline.bot.operations.printing import one_line, print_json, print_table
-from trunkline.bot.operations.undelivered import undelivered
+from trunkline.bot.operations.undelivered import undelivered_replies
 from trunkline.bot.services.audit import audited
-from trunkline.bot.services.services import Services
 from trunkline.bot.store.copy import KINDS, Progress, is_empty, transfer, verify
 from trunkline.bot.store.open import SQLITE, open_store
 from trunkline.bot.store.protocol import BackEnd
@@ -23,23 +26,57 @@ from trunkline.bot.store.protocol import BackEnd
 logger = logging.getLogger(__name__)
 
 
-async def show_undelivered(parts: Services, as_json: bool) -> None:
+@blocking
+async def erase_person(file: Path | None, typed: str, as_json: bool) -> None:
+    async with bot_of(file) as (services, extensions):
+        config, is_api = services.config, typed.strip().lower() == API_PERSON
+        person = API_PERSON if is_api else parse_person(typed, config.adapters)
+        done = await services.eraser.erase(person, operator())
+    if person.startswith(f"{TERMINAL}:"):  # a history's lines have no author, so all of it goes
+        _remove([config.chat_history, *history_files(extensions)])
+    if as_json:
+        print_json({"person": person, **done.as_json()})
+    elif done.sessions or done.queued or any(done.removed.values()):
+        counts = f"Messages: {done.messages}. Sessions: {done.sessions}. Queued: {done.queued}."
+        print(f"Erased what {person} wrote. {counts}")
+        print(*(f"{name.capitalize()}: {count}." for name, count in done.removed.items()))
+    else:
+        print(
+            f"Found nothing to erase of {person}. `trunkline usage --by user` lists people's IDs."
+        )
+    if done.busy:
+        print(f"Run this again once {', '.join(done.busy)} is idle.", file=sys.stderr)
+
+
+def _remove(files: Iterable[Path]) -> None:
+    for file in files:
+        try:
+            file.unlink(missing_ok=True)
+        except OSError as error:
+            fix = "Run this as the user who owns it."
+            raise BadCommand(f"{file} cannot be removed: {error.strerror}. {fix}") from None
+
+
+@blocking
+async def show_undelivered(file: Path | None, as_json: bool) -> None:
     table: list[list[object]] = [["at", "to", "why", "text"]]
-    async for kept in undelivered(parts):
-        at = kept.at.isoformat("T", "seconds")
-        if as_json:
-            print_json(
-                {"at": at, "to": kept.to, "person": kept.person, "why": kept.why, "text": kept.text}
-            )
-        else:
-            table.append([at, kept.to, kept.why, kept.text[:60]])
+    async with services_of(file) as services:
+        zone = services.config.tables.bot.zone
+        async for reply in undelivered_replies(services.store, zone, services.redact):
+            at, to, why = reply.at.isoformat("T", "seconds"), reply.to, reply.why
+            if as_json:
+                print_json(
+                    {"at": at, "to": to, "person": reply.person, "why": why, "text": reply.text}
+                )
+            else:
+                table.append([at, to, why, reply.text[:60]])
     if not as_json:
         print_table(table)
 
 
-def copy_store(config: Path | None, url: str, as_json: bool) -> None:
-    loaded = configure(config)
-    source, target = _source(loaded), open_store(url.strip(), loaded.tables.store.prefix)
+def copy_store(file: Path | None, url: str, as_json: bool) -> None:
+    config = configure(file)
+    source, target = _source(config), open_store(url.strip(), config.tables.store.prefix)
     counts = asyncio.run(_copy(source, target))
     if as_json:
         print_json({"from": source.name, "to": target.name, **counts})

@@ -1,4 +1,4 @@
-"""`trunkline toolserver`."""
+"""Runs `trunkline toolserver`, which serves file tools and bash to a bot on another machine."""
 
 import asyncio
 import os
@@ -10,8 +10,8 @@ from pathlib import Path
 from trunkline.agents.executors.local import LocalExecutor
 from trunkline.agents.executors.server import serve_tools
 from trunkline.bindings.errors import ConfigError
+from trunkline.bot.cli.opening import configure
 from trunkline.bot.config.tables import split_address
-from trunkline.bot.operations.operator import configure
 
 TOKEN = "TRUNKLINE_TOOLSERVER_TOKEN"
 

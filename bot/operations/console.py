@@ -1,11 +1,41 @@
-"""The arguments that several commands take."""
+"""Gives a feature's command line the shared flags, and its way to the bot above it.
 
+`trunkline --help` imports this, so it imports nothing else of the bot's.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Protocol, TypeVar
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
-from trunkline.bot.cli.completion import complete_session
+if TYPE_CHECKING:
+    from trunkline.bindings.delivery import DeliveryId
+    from trunkline.bot.services.services import Services
+
+T = TypeVar("T")
+
+ServeInline = Callable[["DeliveryId"], AbstractAsyncContextManager[None]]
+"""Keeps a conversation served while its block runs: by `serve` if one is alive, or else here."""
+
+
+class Console(Protocol):
+    """Does for a command what only the CLI can. It is the `obj` of every `typer.Context`."""
+
+    def open(
+        self, file: Path | None, build: "Callable[[Services, ServeInline], T]"
+    ) -> AbstractAsyncContextManager[T]:
+        """Open the bot of a config for an operator, and yield what `build` makes from it."""
+
+    def complete_session(self, context: Context, incomplete: str) -> list[str]:
+        """List the session IDs that start with what has been typed."""
+
+
+def _complete_session(context: Context, incomplete: str) -> list[str]:
+    console: Console = context.obj
+    return console.complete_session(context, incomplete)
+
 
 Config = Annotated[
     Path | None,
@@ -17,6 +47,6 @@ Id = Annotated[
     Argument(
         metavar="ID",
         help="A session ID, a delivery ID or a plain name.",
-        autocompletion=complete_session,
+        autocompletion=_complete_session,
     ),
 ]

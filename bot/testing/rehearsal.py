@@ -12,6 +12,7 @@ from typing import Literal, Self
 
 from trunkline.adapters.messages import Incoming, Outgoing, Place, Profile, Standing, Upload
 from trunkline.adapters.protocol import Adapter, Inbox, Traits
+from trunkline.adapters.settings import UNSET
 from trunkline.adapters.telegram.markdown import to_telegram
 from trunkline.agents.models.installed import InstalledProviders
 from trunkline.agents.models.providers import BUILT_IN
@@ -19,7 +20,6 @@ from trunkline.agents.models.settings import ModelSettings, ProviderSettings
 from trunkline.bot.app.assembly import assemble, load_config
 from trunkline.bot.app.bot import Bot
 from trunkline.bot.app.runtime import Service
-from trunkline.bot.cli.setup.variables import STAND_IN
 from trunkline.bot.config.load import Config
 from trunkline.bot.config.tables import StoreTable
 from trunkline.bot.engine.platforms import Platform
@@ -98,7 +98,7 @@ class Rehearsal:
     def _config(self, folder: Path) -> Config:
         """The bot's own, with nothing left that leads to its data or to a paid model."""
         folder = folder.resolve()
-        config = load_config(self._bot._file, lambda key, variable: STAND_IN)
+        config = load_config(self._bot._file, lambda key, variable: UNSET)
         tables, scripted = config.tables, ProviderSettings.model_validate(self.model.settings())
         named = {*BUILT_IN, *InstalledProviders().entries, *tables.providers, "scripted"}
         own = {"model": tables.bot.model or "scripted/model", "title_model": None}

@@ -1,1 +1,26 @@
-"""An operator's own commands, run in a session's sandbox."""
+"""Runs an operator's own commands in a session's sandbox: `trunkline shell`.
+
+`trunkline --help` imports this for the sake of `cli.py`, so the rest is imported only when needed.
+"""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from trunkline.bot.features.feature import Feature
+    from trunkline.bot.services.services import Services
+
+
+def feature(services: "Services") -> "Feature":
+    from trunkline.bot.engine.work import WorkKind
+    from trunkline.bot.features.feature import Feature
+    from trunkline.bot.features.shell.history import Histories
+    from trunkline.bot.features.shell.runner import RECORDS, ScriptRunner
+    from trunkline.bot.features.shell.script import Script
+
+    histories = Histories(services.config, services.store)
+    return Feature(
+        work=[WorkKind(Script, ScriptRunner(services).serve, pauses=False)],
+        records=RECORDS,
+        histories=histories.files,
+        chores=[histories.prune] if services.config.tables.store.retention_days else [],
+    )

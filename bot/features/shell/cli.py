@@ -1,4 +1,4 @@
-"""The command and its flags. It imports what it needs only when it is run."""
+"""Declares `trunkline shell` and its flags. It imports its code only when run."""
 
 from typing import Annotated
 
@@ -7,8 +7,12 @@ from typer import Option
 
 from trunkline.bot.operations.console import Config, Id, Json
 
+WRONG_USAGE = 255
+"""The exit code for wrong flags, since the lower ones are the script's."""
+
 
 def shell(
+    context: typer.Context,
     id: Id,
     script: Annotated[
         str | None, Option("-c", "--command", metavar="SCRIPT", help="Run this, and leave.")
@@ -41,4 +45,7 @@ def shell(
     if timeout is not None and not 0 < timeout <= MAX_TIMEOUT:
         raise typer.BadParameter(f"--timeout takes more than 0 seconds, and {MAX_TIMEOUT} at most.")
     flags = Flags(script=script, cwd=cwd, timeout=timeout, tool=tool, lookup=lookup, as_json=json)
-    raise typer.Exit(run(config, id, flags))
+    raise typer.Exit(run(context.obj, config, id, flags))
+
+
+COMMANDS = (shell,)

@@ -1,10 +1,17 @@
-"""What `trunkline shell` stores in the inbox."""
+"""Defines a script, which is the shell's work in the inbox, and how one ended."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
-STOPPING = "stop-script/"
-"""A record for each script that is to stop. A signal would stop background tasks too."""
+from trunkline.agents.executors.scripts import Executed
+from trunkline.agents.log.codec import Codec
+from trunkline.agents.result import Result
+
+TIMED_OUT = 124
+INCOMPLETE = 125
+"""It ran, or may have, and its outcome or a part of its output is lost."""
+STOPPED = 130
+NOT_RUN = 255
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -21,4 +28,27 @@ class Script:
     is_followed: bool = False
     """Whether it is one of several, at a prompt or from a pipe."""
     hint: Literal["place", "commands", "paths", "tools"] | None = None
-    """Makes it the prompt's own question about `command`: nothing of the operator's is run."""
+    """If set, it is the prompt's own question about `command`, and runs nothing that was typed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    status: int
+    note: str = ""
+    """What the operator should know beyond the script's own output."""
+    executed: Executed = field(default_factory=Executed)
+    is_stranded: bool = False
+    """Whether it was refused because its directory is gone."""
+
+    def as_result(self) -> Result:
+        return Result(status="completed", reason=self.note, output=_ENDING.encode(self).decode())
+
+    @classmethod
+    def of(cls, result: Result) -> "Ending":
+        """Read a stored result. One with no output was refused or cancelled before it ran."""
+        if isinstance(result.output, str):
+            return _ENDING.decode(result.output.encode())
+        return cls(NOT_RUN, result.reason)
+
+
+_ENDING = Codec[Ending](Ending)

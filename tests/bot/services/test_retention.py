@@ -5,7 +5,7 @@ import time
 
 from trunkline.bot.app.assembly import load_config
 from trunkline.bot.engine.work import Message, Origin, Work
-from trunkline.bot.features.shell.history import history_file
+from trunkline.bot.features.shell.history import Histories
 from trunkline.bot.services.sessions import SUMMARIES, Summary
 from trunkline.bot.store.writes import Append, Enqueue, Item, Put
 from trunkline.bot.testing import Reply, until
@@ -52,7 +52,7 @@ async def test_retention_spares_what_a_script_has_just_queued_beside_an_old_sess
 
 async def test_retention_removes_a_deleted_sessions_shell_history(rig, db, slack):
     config, ages = load_config(rig.configure()), {"old@1": 0, "fresh@1": time.time()}
-    old, fresh = (rig.write(history_file(config, id), "+ls") for id in ages)
+    old, fresh = (rig.write(Histories(config, db).file(id), "+ls") for id in ages)
     await db.commit(
         [Put(SUMMARIES.key(id), SUMMARIES.encode(Summary(updated=at))) for id, at in ages.items()]
     )

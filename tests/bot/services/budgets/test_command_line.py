@@ -8,8 +8,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from trunkline.bot.app.assembly import assemble, load_config
-from trunkline.bot.cli.reports import report
+from trunkline.bot.cli.reports import show_usage
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.printing import print_csv
 from trunkline.bot.operations.since import read_since
@@ -59,8 +58,7 @@ async def test_usage_sums_by_each_key_in_each_form(rig, slack, ask, model, capsy
     await rig.stop()
 
     async def usage(by, form, since="today"):
-        async with assemble(load_config(rig.configure())) as parts:
-            await report(parts, by, since, form)
+        await asyncio.to_thread(show_usage, rig.configure(), by, since, form)
         return capsys.readouterr().out.splitlines()
 
     assert [line.split() for line in await usage("user", "table")] == [

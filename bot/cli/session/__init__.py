@@ -1,1 +1,0 @@
-"""`trunkline session`: inspecting, driving and repairing sessions."""

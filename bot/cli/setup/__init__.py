@@ -1,1 +1,0 @@
-"""`trunkline init`, `manifest` and `doctor`: from nothing to a first answer."""

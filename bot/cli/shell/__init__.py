@@ -1,1 +1,0 @@
-"""`trunkline shell`: an operator's commands in a session's own sandbox."""

@@ -1,1 +1,0 @@
-"""`trunkline store`: looking after the store."""

@@ -1,0 +1,325 @@
+"""Runs a script where its session's agent would: once at most, between two entries of the log."""
+
+import asyncio
+import logging
+import posixpath
+from dataclasses import replace
+from shlex import quote
+from typing import cast
+
+from pydantic import JsonValue
+
+from trunkline.agents.executors.protocol import BotExecutor, OutcomeUnknown
+from trunkline.agents.executors.scripts import MAX_STREAM, Executed, Execution
+from trunkline.agents.log.entries import ShellRan
+from trunkline.agents.log.journal import Journal
+from trunkline.agents.tools.tool import Tool, ToolContext, ToolError, ToolOutput
+from trunkline.bindings.delivery import SessionId
+from trunkline.bindings.errors import nearest
+from trunkline.bindings.levels import Position
+from trunkline.bot.chat.inbound.admission import control_lane
+from trunkline.bot.chat.turns.host import Assigner
+from trunkline.bot.engine.job import STOP, Job, Stopped
+from trunkline.bot.engine.tasks import alongside
+from trunkline.bot.engine.work import WEEK, Origin, Work
+from trunkline.bot.errors import BadCommand, Conflict
+from trunkline.bot.features.shell.script import (
+    INCOMPLETE,
+    NOT_RUN,
+    STOPPED,
+    TIMED_OUT,
+    Ending,
+    Script,
+)
+from trunkline.bot.services.services import Services
+from trunkline.bot.services.sessions import PAUSED, Sessions, StoredLog
+from trunkline.bot.store.protocol import Store
+from trunkline.bot.store.record import KEEP, Record
+from trunkline.bot.store.writes import Expect, Finish, Mark, Write
+
+logger = logging.getLogger(__name__)
+
+STOPPING = Record("stop-script/", bytes, ttl=WEEK, erase=KEEP)
+"""Marks each script that is to stop. A signal would stop background tasks too."""
+RECORDS = (STOPPING,)
+
+_LOGGED = 10_000
+"""The bytes of each stream that the log keeps."""
+_POLL_SECONDS = 0.1
+_UNKNOWN = "Its process ended while it ran, so its outcome is unknown. It was not run again."
+_TOO_LONG = "Stopped after {:g} s. If it needs longer, give --timeout."
+_CUT = f"The output was over {MAX_STREAM >> 20} MiB, so its middle is left out. Write it to a file."
+
+_HINT_SECONDS = 5
+_MOST = 500
+_HINTS = {
+    "place": ":",
+    "commands": f"compgen -c -- {{word}} | sort -u | head -{_MOST} | tr '\\n' '\\0'",
+    "paths": (
+        f'shopt -s nullglob; set -- {{word}}*; for name in "${{{{@:1:{_MOST}}}}}"; do '
+        '[ -d "$name" ] && name+=/; printf "%s\\0" "$name"; done'
+    ),
+}
+
+
+class ScriptRunner:
+    """Serves the scripts and hints in the inbox."""
+
+    def __init__(self, services: Services) -> None:
+        self._sandbox = Sandbox(services)
+        self._sessions = services.sessions
+        self._store = services.store
+
+    async def serve(self, job: Job, origin: Origin, script: Script) -> None:
+        if script.hint:
+            ending = await self._sandbox.hint(origin, script)
+            return await job.finish(
+                *self._sessions.store_result(origin, script.session, ending.as_result())
+            )
+        if not await self._sessions.summary(script.session):
+            raise BadCommand(f"There is no session {script.session}.")
+        await _ScriptJob(self._sandbox, self._sessions, self._store, job, origin, script).serve()
+
+
+class _ScriptJob:
+    """Runs one script. The lease records its directory once it has begun, so a retry runs nothing.
+
+    In an interrupted session it runs aside, in a lane of its own, so as to pass the paused turn.
+    """
+
+    def __init__(
+        self,
+        sandbox: "Sandbox",
+        sessions: Sessions,
+        store: Store,
+        job: Job,
+        origin: Origin,
+        script: Script,
+    ) -> None:
+        self._sandbox = sandbox
+        self._sessions = sessions
+        self._store = store
+        self._job = job
+        self._origin = origin
+        self._script = script
+        self._cwd = job.lease.mark
+        self._is_aside = job.lease.item.lane != origin.conversation
+
+    async def serve(self) -> None:
+        job, origin, script = self._job, self._origin, self._script
+        job.allow_pause(False)
+        try:
+            async with job.until_stopped(), alongside(self._watch_for_stop()):
+                ending = Ending(INCOMPLETE, _UNKNOWN) if self._cwd else await self._run()
+        except Stopped:
+            job.discard()
+            ending = Ending(STOPPED, "Stopped.")
+        if ending is None:  # the session was resumed first, so it takes its place in line
+            work, gate = Work(origin, script), control_lane(origin)
+            return await job.finish(
+                work.enqueue("turn", origin.conversation, origin.key, gate=gate)
+            )
+        kept = self._sessions.store_result(
+            origin, script.session, await asyncio.to_thread(ending.as_result)
+        )
+        entry = replace(self._entry(), status=ending.status, text=_excerpt(ending))
+        if not (self._cwd and await self._log(entry, *kept, Finish())):
+            await job.finish(*kept)
+
+    async def _run(self) -> Ending | None:
+        sandbox, script = self._sandbox, self._script
+        context = await sandbox.context(self._origin, script.session)
+        tool = await sandbox.tool(script.tool)
+        self._cwd = posixpath.normpath(context.cwd / script.directory)
+        if not await self._log(self._entry(), Mark(self._cwd)):
+            return None
+        return await sandbox.run(context, script, tool)
+
+    async def _watch_for_stop(self) -> None:
+        while await STOPPING.get(self._job, self._origin.key) is None:  # noqa: ASYNC110
+            await asyncio.sleep(_POLL_SECONDS)
+        self._job.signal(STOP)
+
+    def _entry(self) -> ShellRan:
+        command, person = self._sandbox.redact(self._script.command), self._origin.person
+        return ShellRan(person=person, command=command, cwd=self._cwd, tool=self._script.tool)
+
+    async def _log(self, entry: ShellRan, *writes: Write) -> bool:
+        """Commit an entry with `writes`. Aside, commit nothing unless the turn is still paused."""
+        paused = Expect(PAUSED.key(self._origin.conversation), b"")
+        if self._is_aside and not await self._turn_has_paused():
+            return False
+        log = StoredLog(self._script.session, self._sessions, self._job)
+        (await Journal.open(log)).add(entry)
+        try:
+            await self._job.commit(*([paused] if self._is_aside else []), *writes)
+        except Conflict:
+            if not self._is_aside:
+                raise
+            self._job.discard()
+            return False
+        log.close()
+        return True
+
+    async def _turn_has_paused(self) -> bool:
+        """Wait for any running tool, which an interruption lets finish."""
+        store, conversation = self._store, self._origin.conversation
+        while await PAUSED.get(store, conversation) is not None:
+            lane = [q for q in await store.queued(conversation) if q.item.lane == conversation]
+            if not any(each.held and each.item.queue == "turn" for each in lane):
+                return True
+            await asyncio.sleep(_POLL_SECONDS)
+        return False
+
+
+class Sandbox:
+    """Runs a command with the executor, the directory and the variables of a session."""
+
+    def __init__(self, services: Services) -> None:
+        self.redact = services.redact
+        self._bindings = services.bindings
+        self._executors = services.executors
+        self._mcp = services.mcp
+        self._groups = services.toolkit.tools
+        self._timeout = services.config.tables.shell.timeout
+        self._assigner = Assigner(services)
+
+    async def context(self, origin: Origin, session: str) -> ToolContext:
+        """Make the context that the session's `bash` tool would get at this moment."""
+        id = SessionId.parse(session)
+        now = await self._bindings.at(Position(id.delivery, id.number), origin.options)
+        if not now.definition or any(r.lock and r.lock.stale for r in now.resolved.values()):
+            raise BadCommand(
+                f"A lock on {session} names something that no longer exists. "
+                f"`trunkline bindings explain {session}` shows it."
+            )
+        toolserver = now.definition.toolserver
+        return ToolContext(
+            session=session,
+            conversation=origin.conversation,
+            person=origin.person,
+            cwd=self._assigner.remote_cwd(origin, now.cwd) if toolserver else now.cwd,
+            executor=self._executors[toolserver],
+            env=now.setup.env,
+        )
+
+    async def tool(self, name: str) -> Tool | None:
+        """Find the tool that `--tool` names. None stands for `bash` itself."""
+        if name.lower() == "bash":
+            return None
+        tools = {key.lower(): tool for key, tool in (await self._tools()).items()}
+        if name.lower() not in tools:
+            raise BadCommand(f"No tool named {name} takes bash's arguments. {nearest(name, tools)}")
+        return tools[name.lower()]
+
+    async def run(self, context: ToolContext, script: Script, tool: Tool | None) -> Ending:
+        timeout = script.timeout or self._timeout
+        try:
+            if tool:
+                ending = await _call(tool, context, script, timeout)
+            else:
+                ending = await _execute(context, script, timeout)
+        except OutcomeUnknown as error:
+            ending = Ending(INCOMPLETE, str(error))
+        except ToolError as error:
+            ending = Ending(NOT_RUN, str(error))
+        return await asyncio.to_thread(self._redacted, ending)
+
+    async def hint(self, origin: Origin, script: Script) -> Ending:
+        """Answer a question of the prompt, unlogged. Each answer in its stdout ends in a NUL."""
+        assert script.hint
+        if script.hint == "tools":
+            tools = sorted((await self._tools()).items())
+            rows = "".join(f"{name} {tool.spec.description[:200]}\0" for name, tool in tools)
+            return Ending(0, "", Executed(stdout=rows.encode(errors="replace")))
+        command = _HINTS[script.hint].format(word=quote(script.command))
+        asked = replace(
+            script, command=command, timeout=_HINT_SECONDS, is_followed=script.hint == "place"
+        )
+        return await self.run(await self.context(origin, script.session), asked, None)
+
+    async def _tools(self) -> dict[str, Tool]:
+        """List the tools that take `bash`'s arguments."""
+        groups = [await self._mcp.tools(), *self._groups.values()]
+        return {tool.name: tool for group in groups for tool in group if _takes_a_command(tool)}
+
+    def _redacted(self, ending: Ending) -> Ending:
+        """Take the bot's secrets out of the output, since it passes through the store."""
+
+        def redact(data: bytes) -> bytes:
+            text = self.redact(data.decode(errors="surrogateescape"))
+            return text.encode(errors="surrogateescape")
+
+        executed = ending.executed
+        executed = replace(executed, stdout=redact(executed.stdout), stderr=redact(executed.stderr))
+        return replace(ending, note=self.redact(ending.note), executed=executed)
+
+
+async def _execute(context: ToolContext, script: Script, timeout: float) -> Ending:
+    execution = Execution(
+        command=script.command,
+        directory=script.directory,
+        env={**context.env, "OLDPWD": script.previous} if script.previous else context.env,
+        timeout=script.timeout,
+        is_followed=script.is_followed,
+    )
+    executed = await cast(BotExecutor, context.executor).execute(execution, context.cwd)
+    if executed.status is None:
+        return Ending(TIMED_OUT, _TOO_LONG.format(timeout), executed)
+    if not executed.directory and executed.stderr:  # the sandbox says why it did not start
+        return Ending(NOT_RUN, "The command did not run.", executed)
+    if not executed.directory:
+        gone = f"The command did not run: {script.directory} is gone, or cannot be entered."
+        return Ending(NOT_RUN, gone, is_stranded=True)
+    if executed.is_cut:
+        return Ending(executed.status or INCOMPLETE, _CUT, executed)
+    return Ending(executed.status, "", executed)
+
+
+async def _call(tool: Tool, context: ToolContext, script: Script, timeout: float) -> Ending:
+    """Run the command with another tool, which gives only a text, and no status or directory."""
+    arguments: dict[str, JsonValue] = {"command": script.command}
+    if script.timeout and "timeout" in _named(tool, "properties"):
+        arguments["timeout"] = script.timeout
+    if script.directory != ".":
+        (inside,) = await context.executor.resolve([script.directory], context.cwd)
+        context = replace(context, cwd=context.cwd / inside)
+    tool.convert(arguments)  # these two refuse wrong arguments before anything runs
+    await tool.subjects(arguments, context)
+    try:
+        async with asyncio.timeout(timeout) as deadline:
+            output = await tool.run(arguments, context)
+    except ToolError as error:
+        output = ToolOutput(str(error), is_error=True)
+    except (Exception, SystemExit) as error:
+        if deadline.expired():
+            return Ending(TIMED_OUT, _TOO_LONG.format(timeout))
+        logger.exception("%s: the tool %s failed", script.session, tool.name)
+        output = ToolOutput(f"{tool.name} failed: {type(error).__name__}: {error}", is_error=True)
+    text = output.text.encode(errors="replace")
+    if len(text) > MAX_STREAM:
+        text = text[: MAX_STREAM // 2] + b"\n" + text[-MAX_STREAM // 2 :]
+        return Ending(INCOMPLETE, _CUT, Executed(stdout=text))
+    if output.is_error:
+        return Ending(1, "", Executed(stderr=text))
+    return Ending(0, "", Executed(stdout=text))
+
+
+def _takes_a_command(tool: Tool) -> bool:
+    required = _named(tool, "required")
+    return "command" in _named(tool, "properties") and required <= {"command", "timeout"}
+
+
+def _named(tool: Tool, key: str) -> set[str]:
+    names = tool.spec.parameters.get(key)
+    return set(map(str, names)) if isinstance(names, list | dict) else set()
+
+
+def _excerpt(ending: Ending) -> str:
+    def cut(data: bytes) -> str:
+        if len(data) > _LOGGED:
+            data = b"%b\n[...]\n%b" % (data[: _LOGGED // 2], data[-_LOGGED // 2 :])
+        return data.decode(errors="replace").removesuffix("\n")
+
+    pieces = [cut(ending.executed.stdout), cut(ending.executed.stderr), ending.note]
+    return "\n".join(filter(None, pieces))
