@@ -1,7 +1,6 @@
 """Lists the commands that every bot has, and serves `/help` and `/whoami`."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from trunkline.bindings.roles import reaches
 from trunkline.bot.chat.commands.bindings import BindingCommands
@@ -61,12 +60,3 @@ async def _whoami(call: CommandCall) -> str:
     if origin.place and origin.place.group:
         lines.append(f"Group: {origin.place.group}")
     return "\n".join(lines)
-
-
-def __getattr__(name: str) -> Any:  # transitional
-    if name != "BUILT_IN":
-        raise AttributeError(name)
-    from trunkline.bot.chat.commands.declared import all_commands
-    from trunkline.bot.chat.declarations.plugins import Plugins
-
-    return all_commands(Plugins()).commands

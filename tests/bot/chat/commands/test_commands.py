@@ -4,7 +4,6 @@ import asyncio
 
 import pytest
 
-from trunkline.bot.chat.commands.builtin import BUILT_IN
 from trunkline.bot.testing import Reply, until
 
 SPELLINGS = [
@@ -75,23 +74,23 @@ async def test_a_mistake_gets_the_nearest_choice_and_changes_nothing(rig, telegr
     assert model.requests == []
 
 
-async def test_each_command_is_in_the_native_menu_and_works_from_it(rig, team):
+async def test_each_command_is_in_the_native_menu_and_works_from_it(rig, team, built_in):
     await rig.start()
     chat = team.direct(team.owner)
-    for command in BUILT_IN:
+    for command in built_in:
         native = await team.after(team.server.command(team.owner, chat, f"/{command.name}"))
         assert native.text
         assert "There is no command" not in native.text
     if team.name != "slack":  # whose menu is its manifest
-        assert {command.name for command in BUILT_IN} <= set(team.server.menu)
+        assert {command.name for command in built_in} <= set(team.server.menu)
     assert team.server.refusals == []
 
 
-async def test_help_lists_only_what_the_person_may_use(rig, telegram):
+async def test_help_lists_only_what_the_person_may_use(rig, telegram, built_in):
     await rig.start()
     owners = await telegram.ask(telegram.owner, telegram.channel, "/help")
     members = await telegram.ask(telegram.member, telegram.channel, "/help")
-    for command in BUILT_IN:
+    for command in built_in:
         assert command.description in owners.text
         assert (command.description in members.text) == (command.role == "member")
 

@@ -6,7 +6,6 @@ from aiohttp import web
 
 from trunkline.agents.toolbox import KERNEL_TOOLS
 from trunkline.agents.tools.workspace import WORKSPACE_TOOLS
-from trunkline.bot.chat.commands.builtin import BUILT_IN
 from trunkline.bot.testing import Call, Reply
 from trunkline.bot.testing.server import LoopbackServer
 
@@ -119,9 +118,9 @@ def stranger_on(team):
     return team.server.person("visitor", **({"guest": True} if team.name == "slack" else {}))
 
 
-def test_the_tables_leave_nothing_out():
+def test_the_tables_leave_nothing_out(built_in):
     typed = {line.split()[0] for line, _, _ in COMMANDS}
-    assert typed == {f"/{name}" for each in BUILT_IN for name in (each.name, *each.aliases)}
+    assert typed == {f"/{name}" for each in built_in for name in (each.name, *each.aliases)}
     played = {name for name, *_ in FREE_TOOLS + ASKING_TOOLS} | {"question"}
     assert played >= {*KERNEL_TOOLS, *(tool.name for tool in WORKSPACE_TOOLS)} - {"exit"}
 
