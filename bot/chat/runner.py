@@ -62,10 +62,6 @@ CRASHED = f"I crashed several times on that, {_SEE_LOG}"
 BROKE = f"Something went wrong with that, {_SEE_LOG}"
 
 
-def can_pause(work: Work) -> bool:  # transitional
-    return work.payload.kind not in ("revert", "delete", "script")
-
-
 class Runner:
     """Serves the queues `turn` and `control`."""
 
@@ -234,7 +230,6 @@ class _Commands:
     """Runs a command for someone whose role allows it, and posts its reply."""
 
     def __init__(self, services: Services) -> None:
-        self._parts = services  # transitional
         self._access = services.access
         self._registry = services.commands
         self._sessions = services.sessions
@@ -248,7 +243,6 @@ class _Commands:
             await self._access.require(origin, command.role, f"use /{command.name}")
         session = None if line.outside else await self._sessions.current(origin.conversation)
         call = CommandCall(
-            parts=self._parts,
             access=self._access,
             job=job,
             origin=origin,

@@ -12,7 +12,6 @@ from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import BadCommand, Conflict, Refused
 from trunkline.bot.services.audit import audited
-from trunkline.bot.services.services import Services
 from trunkline.bot.store.writes import Write
 
 _MAX_CONFLICTS = 20
@@ -24,14 +23,13 @@ class Caller:
 
     job: Job
     origin: Origin
-    parts: Services  # transitional
 
     @classmethod
     def of(cls, context: CallContext) -> "Caller":
         host = context.turn.host
         if not isinstance(host, TurnHost):
             raise ToolError(f"{context.call.call.name} works only in a bot.")
-        return cls(host.job, host.origin, host.parts)
+        return cls(host.job, host.origin)
 
     async def commit_afresh(self, plan: Callable[[], Awaitable[Sequence[Write]]]) -> None:
         """Commit what `plan` returns, and plan again if what it read has changed meanwhile."""
@@ -63,9 +61,3 @@ def for_a_person(context: CallContext) -> Iterator[Caller]:
         raise ToolError(str(refusal)) from None
     except BadCommand as error:
         raise ToolError(str(error)) from None
-
-
-async def commit_afresh(
-    job: Job, plan: Callable[[], Awaitable[Sequence[Write]]]
-) -> None:  # transitional
-    await Caller(job, None, None).commit_afresh(plan)  # type: ignore[arg-type]

@@ -4,7 +4,6 @@ import re
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from typing import TYPE_CHECKING
 
 from trunkline.adapters.messages import Button, MenuEntry
 from trunkline.agents.messages import NO_USAGE, Usage
@@ -16,9 +15,6 @@ from trunkline.bot.engine.posts import Post, plain
 from trunkline.bot.engine.work import CommandLine, Origin
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.services.access import Access
-
-if TYPE_CHECKING:  # transitional
-    from trunkline.bot.services.services import Services
 
 # Phones add full stops, odd spaces, direction marks and curly quotes, and some type a wide slash.
 _LINE = re.compile(
@@ -41,7 +37,6 @@ def parse(text: str) -> CommandLine | None:
 class CommandCall:
     """Describes one use of a command. What it adds to `job` is committed with its reply."""
 
-    parts: "Services"  # transitional
     access: Access
     job: Job
     origin: Origin

@@ -144,7 +144,6 @@ class TurnHost:
     _assigner: Assigner
     _approvals: Approvals
     _events: Events
-    parts: Services  # transitional
     on_event: Callable[[str, Event], None] | None = None
     was_answered: bool = False
     """Whether a model has answered in this job."""
@@ -215,7 +214,6 @@ class Hosts:
         self._budgets = services.budgets
         self._events = services.events
         self._guards = guards
-        self._parts = services  # transitional
         self._kit = services.toolkit
         self._mcp = services.mcp if services.config.tables.mcp else None
 
@@ -264,14 +262,7 @@ class Hosts:
     def _host(self, job: Job, origin: Origin, session: str, workplace: Workplace) -> TurnHost:
         meter = BudgetMeter(self._budgets, job, origin, session)
         return TurnHost(
-            job,
-            origin,
-            meter,
-            workplace,
-            self._assigner,
-            self._approvals,
-            self._events,
-            self._parts,
+            job, origin, meter, workplace, self._assigner, self._approvals, self._events
         )
 
     async def _toolkit(self, job: Job, origin: Origin) -> Toolkit:
@@ -304,7 +295,3 @@ class Hosts:
         except Refused as refusal:
             job.add(audited(origin, "refuse", self._kit.redact(f"{tool}: {refusal}")))
             raise ToolError(f"This call was refused, and did not run. {refusal}") from None
-
-
-def remote_cwd(parts: Services, origin: Origin, cwd: Path) -> Path:  # transitional
-    return Assigner(parts).remote_cwd(origin, cwd)
