@@ -80,7 +80,8 @@ def _erase(stored: Stored[Notes], person: str) -> tuple[list[Write], int]:
     """Remove a person's notes from one channel, and count them."""
     notes = stored.value or ()
     others = tuple(note for note in notes if note.person != person)
-    return _rewrite(stored, others) if others != notes else [], len(notes) - len(others)
+    count = len(notes) - len(others)
+    return (_rewrite(stored, others) if count else []), count
 
 
 NOTES = Record("notes/", Notes, erase=Erase(remove=_erase, counted_as="notes"))
@@ -104,7 +105,9 @@ class Memory:
         note: Annotated[str, Field(max_length=MAX_CHARACTERS)] = "",
         forget: Annotated[str, Field(description="The ID of a note to remove or replace.")] = "",
     ) -> str:
-        """Keep a lasting fact or preference for later sessions. Everyone in this chat can read it."""  # noqa: E501
+        """
+        Keep a lasting fact or preference for later sessions. Everyone in this chat can read it.
+        """
         with for_a_person(context) as caller:
             origin = caller.origin
             new = _new_note(self._redact(note), origin.person, await self._access.name(origin))

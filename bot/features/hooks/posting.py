@@ -60,6 +60,8 @@ RECORDS = (THREADS, PENDING, READ_UNTIL, HOURLY)
 
 
 class Poster:
+    """Serves the notifications in the inbox, and tells later turns of those that are pending."""
+
     def __init__(self, services: Services) -> None:
         self._store = services.store
         self._platforms = services.platforms
@@ -94,9 +96,8 @@ class Poster:
         lines: list[str] = []
         for name, cursor in zip(names, cursors, strict=True):
             until = READ_UNTIL.find(found, cursor).value or 0
-            if new := [
-                each for each in _if_readable(PENDING, found, name) or () if each.at > until
-            ]:
+            pending = _if_readable(PENDING, found, name) or ()
+            if new := [each for each in pending if each.at > until]:
                 lines += (f"{time_with_zone(each.at, self._zone)}: {each.summary}" for each in new)
                 job.add(READ_UNTIL.put(cursor, new[-1].at))
         return quote("Notifications that were posted here", "\n".join(lines)) if lines else ""
@@ -128,6 +129,7 @@ class _Posting:
     channel: Place
 
     async def serve(self) -> None:
+        """Queue the summary the first time, and follow it up on later attempts."""
         if self.job.lease.mark:
             return await self._follow_up(_POSTED.decode(self.job.lease.mark.encode()))
         found = await self.store.get([THREADS.key(self._group)]) if self.notification.group else {}
@@ -197,20 +199,16 @@ class _Posting:
         kept = _if_readable(PENDING, await self.store.get([PENDING.key(name)]), name) or ()
         return PENDING.put(name, (*kept, _Pending(at, self.notification.summary))[-MAX_PENDING:])
 
-    async def _open_thread(self, message: str, waited: float) -> Place | None:
+    async def _open_thread(self, summary: str, waited: float) -> Place | None:
         """Return the place for what follows the summary, or None if this is to be tried again."""
-        replies = replace(self.channel, message=message)
-        if (
-            not (self.notification.occasion == "news" and self.notification.group)
-            and not self._prompt
-        ):
+        notification, title = self.notification, self.notification.title
+        replies = replace(self.channel, message=summary)
+        if not (notification.occasion == "news" and notification.group) and not self._prompt:
             return replies  # nothing will follow it
         if not self.platform.connected.is_set():
             return None if waited < GIVE_UP_SECONDS else replies
         try:
-            return await self.platform.adapter.open_thread(
-                self.channel, message, self.notification.title
-            )
+            return await self.platform.adapter.open_thread(self.channel, summary, title)
         except Exception as error:  # even an adapter's own fault must not cost the alert its turn
             if isinstance(error, TryLater | OutcomeUnknown) and waited < THREAD_SECONDS:
                 return None
@@ -224,9 +222,8 @@ class _Posting:
     def _prompt(self) -> str:
         if not (hook := self.settings):
             return ""
-        return {"news": hook.prompt, "resolution": hook.resolved_prompt}.get(
-            self.notification.occasion, ""
-        )
+        prompts = {"news": hook.prompt, "resolution": hook.resolved_prompt}
+        return prompts.get(self.notification.occasion, "")
 
     async def _start_turn(self, origin: Origin) -> bool:
         """Queue a turn and finish the job, if the hook has a prompt and no limit is in the way."""

@@ -88,9 +88,9 @@ class _Configured:
         backoff = Backoff(1, first=0.05)
         while True:
             books = {person: Book(BOOKS.find({}, person)) for person in wanted}
-            books |= {
-                b.person: b async for b in all_books(self._store) if b.person.startswith(SCHEDULE)
-            }
+            async for book in all_books(self._store):
+                if book.person.startswith(SCHEDULE):
+                    books[book.person] = book
             writes = [w for book in books.values() for w in _align(book, wanted.get(book.person))]
             try:
                 if writes:

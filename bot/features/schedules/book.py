@@ -105,9 +105,9 @@ class Book:
 def _erase(stored: Stored[Schedules], person: str) -> tuple[list[Write], int]:
     """Remove the book and its timers, if it is this person's."""
     book = Book(stored)
-    return (
-        (book.rewrite([], time.time()), len(book.schedules)) if book.person == person else ([], 0)
-    )
+    if book.person != person:
+        return [], 0
+    return book.rewrite([], time.time()), len(book.schedules)
 
 
 BOOKS = Record("schedules/", Schedules, erase=Erase(remove=_erase, counted_as="schedules"))

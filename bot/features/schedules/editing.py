@@ -109,10 +109,8 @@ class Editor:
             raise BadCommand(f"{schedule.id} is not paused.")
         now = time.time()
         active = replace(schedule, due=schedule.timing.after(now) or now, failures=0, paused="")
-        return [
-            *book.put(active, now),
-            audited(origin, "schedule", schedule.id, "paused", "active"),
-        ]
+        row = audited(origin, "schedule", schedule.id, "paused", "active")
+        return [*book.put(active, now), row]
 
     async def find(self, origin: Origin, id: str, deed: str) -> tuple[Book, Schedule]:
         """Find a schedule that this person may change: one of their own from anywhere, one of this
@@ -205,6 +203,7 @@ class ScheduleCommand:
         return await call.signed(f"Added schedule {new.id}: {new.describe()}.")
 
 
+_WHEN_FORMS = "YYYY-MM-DD HH:MM for once, or 5 cron fields."
 _YES = ("confirm", "confirmed", "yes", "y", "yes please", "ok", "okay")
 
 
@@ -220,15 +219,15 @@ class ScheduleTool:
         self,
         context: CallContext,
         action: Literal["list", "add", "remove"],
-        when: Annotated[
-            str, Field(description="YYYY-MM-DD HH:MM for once, or 5 cron fields.")
-        ] = "",
+        when: Annotated[str, Field(description=_WHEN_FORMS)] = "",
         prompt: Annotated[str, Field(description="What you will be told then, in full.")] = "",
         timezone: Annotated[str, Field(description="An IANA name, if not the bot's.")] = "",
         id: Annotated[str, Field(description="What to remove.")] = "",
     ) -> str:
-        """Reminders and recurring prompts in this chat. `list` also gives the present date, time and
-        zone: call it first. The person is asked to confirm a change, so do not ask them yourself."""  # noqa: E501
+        """
+        Reminders and recurring prompts in this chat. `list` also gives the present date, time and
+        zone: call it first. The person is asked to confirm a change, so do not ask them yourself.
+        """
         with for_a_person(context) as caller:
             zone = await self.editor.zone_of(timezone)
             match action:
