@@ -21,11 +21,11 @@ from trunkline.bindings.kinds import Binding
 from trunkline.bot import Bot
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.services.audit import audited
-from trunkline.bot.services.binding_reader import BINDING, BINDINGS
+from trunkline.bot.services.binding_reader import BINDINGS
 from trunkline.bot.services.budgets.ledger import Call, StoredReservation
-from trunkline.bot.services.sessions import SUMMARIES, SUMMARY, Summary
+from trunkline.bot.services.sessions import SUMMARIES, Summary
 from trunkline.bot.store.sqlite.store import SqliteStore
-from trunkline.bot.store.writes import Append, Put
+from trunkline.bot.store.writes import Append
 from trunkline.bot.testing import LoopbackSlack, ScriptedModel
 
 TOKEN = "a-token-for-the-benchmark"
@@ -40,8 +40,8 @@ def session(number, count):
     names = {"person": person, "channel": channel, "session": id, "agent": "assistant"}
     call = Call(at=at, model="acme/small", purpose="step", usage=usage, **names)
     return [
-        Put(SUMMARIES + id, SUMMARY.encode(Summary(updated=at))),
-        Put(f"{BINDINGS}{id} agent", BINDING.encode(Binding("plan", by=person))),
+        SUMMARIES.put(id, Summary(updated=at)),
+        BINDINGS.put(f"{id} agent", Binding("plan", by=person)),
         audited(Origin(conversation=channel, person=person, key=""), "create", id),
         *StoredReservation(key="none", call=call, accounts=(), lease=(0, 0)).settle(usage)[1],
     ]

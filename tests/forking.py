@@ -6,6 +6,8 @@ import os
 import signal
 import sys
 
+from trunkline.bot.app.features import FEATURES
+
 PRELOADED = [
     "pytest",  # a child imports its parent's main module
     "trunkline.adapters.discord.adapter",
@@ -18,6 +20,7 @@ PRELOADED = [
     "trunkline.bot.cli.session_control",
     "trunkline.bot.cli.session_live",
     "trunkline.bot.cli.session_reading",
+    *(f"trunkline.bot.features.{name}" for name in FEATURES),
     "trunkline.bot.store.redis.store",
     "trunkline.bot.store.sqlite.store",
 ]

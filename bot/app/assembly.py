@@ -31,7 +31,6 @@ from trunkline.agents.tools.workspace import WORKSPACE_TOOLS
 from trunkline.agents.turn import Toolkit
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot.app import features
-from trunkline.bot.app.unmoved import unmoved
 from trunkline.bot.chat.commands.builtin import BuiltInCommands
 from trunkline.bot.chat.commands.declared import DeclaredCommands
 from trunkline.bot.chat.declarations.plugins import Declared, Plugins, load_plugins
@@ -135,12 +134,9 @@ async def open_bot(
 
 @asynccontextmanager
 async def open_services(config: Config) -> AsyncIterator[Services]:
-    """Open a bot for a caller that runs no turn. Plugins are imported only if they are named."""
-    if config.tables.bot.plugins:
-        bot = config.tables.bot.model_copy(update={"plugins": ()})
-        without_plugins = replace(config, tables=config.tables.model_copy(update={"bot": bot}))
-        if _is_complete(without_plugins):
-            config = without_plugins
+    """Open a bot that will run no turn. It imports plugins only if their tools are named."""
+    if config.tables.bot.plugins and _is_complete(config.without_plugins()):
+        config = config.without_plugins()
     async with open_bot(config) as (services, _):
         yield services
 
@@ -174,9 +170,9 @@ def build_bot(
     shared = _Shared()
     store = store or open_store(config.store_url, config.tables.store.prefix)
     services = _build_services(config, platforms, _executors(config, sandbox), store, shared)
-    modules = _feature_modules().items()
-    built = {name: each.feature(services) for name, each in modules if hasattr(each, "feature")}
-    built |= unmoved(services, built)
+    built: dict[str, Feature] = {
+        name: module.feature(services) for name, module in _feature_modules().items()
+    }
 
     for feature in built.values():
         for group, tools in feature.tools.items():
@@ -368,10 +364,6 @@ def rule_warnings(
         named = [replace(todo, spec=replace(todo.spec, name=name)) for name in (*listed, *absent)]
         for rule, fix in idle_rules(rules, [*every_tool(kit), *named]):
             yield f"{place} {rule}", f"This rule decides nothing. {fix}"
-
-
-def make_private(config: Config) -> None:  # transitional
-    config.make_data_dir()
 
 
 @asynccontextmanager

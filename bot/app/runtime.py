@@ -245,7 +245,3 @@ async def _attempt(chore: Awaitable[object]) -> None:
 class Service(Runtime):  # transitional
     def __init__(self, parts: Services, pool: str = SHARED, *, only: str = "") -> None:
         super().__init__(parts, parts.extensions[0], pool, only=only)
-
-
-async def announce_model(parts: Services, name: str) -> None:  # transitional
-    await ModelCheck(parts).announce(name)

@@ -232,9 +232,7 @@ def _outline(config: Config) -> tuple[list[MenuEntry], list[Feature]]:
     try:
         services, extensions = build_unopened(config)
     except TrunklineError:  # the check of the config reports it
-        bot = config.tables.bot.model_copy(update={"plugins": ()})
-        tables = config.tables.model_copy(update={"bot": bot})
-        services, extensions = build_unopened(replace(config, tables=tables))
+        services, extensions = build_unopened(config.without_plugins())
     return services.commands.menu, list(extensions.features.values())
 
 

@@ -80,11 +80,6 @@ class Config:
         return self.data_dir / "chat-history"
 
     @property
-    def shell_history(self) -> Path:
-        """A folder, with a file for each session."""
-        return self.data_dir / "shell-history"
-
-    @property
     def store_url(self) -> str:
         """It may include a password, so never show it."""
         url = self.tables.store.url
@@ -106,6 +101,10 @@ class Config:
             raise StoreError(
                 f"{error.filename} cannot hold the bot's data: {cause}. Set {key}."
             ) from None
+
+    def without_plugins(self) -> Self:
+        bot = self.tables.bot.model_copy(update={"plugins": ()})
+        return replace(self, tables=self.tables.model_copy(update={"bot": bot}))
 
     def without_feature_tables(self) -> Self:
         """Return it as it would be if the file configured no feature."""

@@ -4,11 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from trunkline.agents.events import Event
 from trunkline.agents.executors.protocol import BotExecutor
 from trunkline.agents.mcp.servers import McpServers
 from trunkline.agents.models.catalog import Catalog
-from trunkline.agents.result import Result
 from trunkline.agents.turn import Toolkit
 from trunkline.bot.chat.declarations.plugins import Plugins
 from trunkline.bot.config.load import Config
@@ -29,11 +27,6 @@ from trunkline.bot.store.protocol import BackEnd
 
 if TYPE_CHECKING:
     from trunkline.bot.services.commands import Registry
-
-Watcher = Callable[[str, Event | Result], None]
-"""Hears each event of this process's sessions, and each turn's result once it is stored."""
-TurnWatcher = Callable[[str, int, Result], None]
-"""Hears of each turn once it is stored: its session, the index of its last entry, its result."""
 
 
 @dataclass(slots=True)
@@ -74,10 +67,6 @@ class Services:
 
     # All that follows is on its way out.
     extensions: list[Any] = field(default_factory=list)
-    watchers: list[Watcher] = field(default_factory=list)
-    turn_watchers: list[TurnWatcher] = field(default_factory=list)
-    compact_watchers: list[Callable[[str, int], None]] = field(default_factory=list)
-    """Likewise for `/compact`, which is no turn and has no result."""
 
     @property
     def plugins(self) -> Plugins:
@@ -95,7 +84,3 @@ class Services:
     @property
     def changes(self) -> BindingEditor:
         return self.binding_editor
-
-    def tell(self, session: str, news: Event | Result) -> None:
-        for watcher in self.watchers:
-            watcher(session, news)

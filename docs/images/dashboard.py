@@ -116,8 +116,10 @@ async def invent_history(store, channels, people):
                 purpose="step",
                 usage=Usage(tokens, 600, cost=Decimal(tokens * PRICES[model][0]) / 10**6),
             )
-            hold = ledger.StoredReservation(key="earlier", call=call, accounts=(), lease=(0, 0))
-            writes += hold.settle(call.usage)[1]
+            reservation = ledger.StoredReservation(
+                key="earlier", call=call, accounts=(), lease=(0, 0)
+            )
+            writes += reservation.settle(call.usage)[1]
     await store.commit(writes)
 
 
