@@ -1,7 +1,7 @@
 """Holds all that relies on parts of discord.py that are not public, each with its reason.
 
-pyproject.toml pins discord.py to one minor version for this file's sake, and
-tests/adapters/test_borrowed_insides.py fails if a release drops what it relies on.
+pyproject.toml pins discord.py to one minor version for this file's sake.
+tests/adapters/test_borrowed_insides.py checks the overrides, and the adapter's tests run the rest.
 """
 
 import asyncio
@@ -70,7 +70,7 @@ class Client(discord.Client):
         """What the next gateway session asks for. The SDK reads this very object."""
         super().__init__(intents=self.wanted_intents, max_messages=None, guild_ready_timeout=0)
         self.proxy = proxy_for(api_url)
-        """The SDK reads no variable. The API's proxy serves the gateway and downloads too."""
+        """The proxy for the API, the gateway and downloads. The SDK does not read HTTPS_PROXY."""
         self._http = self.http = self._connection.http = _Http(adapter, api_url, self.proxy)
         self.rest = Rest(self)
         self.events: deque[Event] = deque()
@@ -288,7 +288,7 @@ class _Http(HTTPClient):
         self._url = url
         self._barred_until = 0.0
         self.socket: aiohttp.ClientWebSocketResponse | None = None
-        """The last one dialled, which the SDK abandons if it is interrupted before the greeting."""
+        """The last socket dialled. The SDK leaves it open if interrupted before the greeting."""
 
     async def ws_connect(self, url: str, *, compress: int = 0) -> aiohttp.ClientWebSocketResponse:
         self.socket = await super().ws_connect(url, compress=compress)

@@ -1,7 +1,7 @@
 """Holds all that relies on parts of the Slack SDK and Bolt that are not public.
 
-pyproject.toml pins slack-sdk to one minor version for this file's sake, and
-tests/adapters/test_borrowed_insides.py fails if a release drops what it relies on.
+pyproject.toml pins slack-sdk to one minor version for this file's sake.
+tests/adapters/test_borrowed_insides.py checks the overrides, and the adapter's tests run the rest.
 """
 
 import asyncio

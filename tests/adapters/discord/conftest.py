@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from trunkline.adapters.discord.settings import DiscordSettings
-from trunkline.adapters.messages import MenuEntry, Outgoing
+from trunkline.adapters.messages import MenuEntry, Outgoing, Place
 from trunkline.bot.testing.discord import LoopbackDiscord
 from trunkline.bot.testing.server import until
 
@@ -108,3 +108,10 @@ def channel(discord):
 def out():
     keys = itertools.count()
     return lambda text, **fields: Outgoing(key=f"key{next(keys)}", text=text, **fields)
+
+
+@pytest.fixture
+async def place(discord, sender, member, channel):
+    said = await discord.say(member, channel, "question")
+    discord.calls.clear()
+    return Place(channel=channel.channel, message=said.id, user=member.id, group=channel.group)

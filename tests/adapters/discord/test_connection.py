@@ -1,18 +1,19 @@
+"""Tokens, reconnecting, gaps, and storing what arrives."""
+
 import asyncio
+import os
 import socket
-import subprocess
-import sys
+from contextlib import suppress
+from urllib.parse import urlsplit
 
 import pytest
 
 from trunkline.adapters.discord.settings import DiscordSettings
 from trunkline.adapters.errors import Misconfigured, TryLater
-from trunkline.adapters.messages import Place
-from trunkline.bindings.errors import ConfigError
-from trunkline.bindings.settings import read_settings
+from trunkline.adapters.messages import Place, Upload
+from trunkline.bindings.errors import Unavailable
+from trunkline.bot.testing import Fault, until
 from trunkline.bot.testing.discord import LoopbackDiscord
-from trunkline.bot.testing.platform import Fault
-from trunkline.bot.testing.server import until
 
 
 @pytest.fixture
@@ -22,32 +23,31 @@ def closed_port():
         yield reserved.getsockname()[1]
 
 
-@pytest.mark.parametrize(
-    ("table", "words"),
-    [
-        ({}, "token: this key is required"),
-        ({"token": " "}, "token: it is empty"),
-        ({"token": "t", "api_url": "discord.com"}, "api_url: .*https://HOST/PATH"),
-        ({"token": "t", "gateway_url": "https://x"}, "gateway_url: .*wss://"),
-    ],
-)
-def test_a_mistake_in_the_table_names_its_key_and_fix(table, words):
-    with pytest.raises(ConfigError, match=words):
-        read_settings(DiscordSettings, table, "config.toml")
+@pytest.fixture
+async def proxy(discord, monkeypatch):
+    """It forwards plain HTTP to the stand-in, refuses tunnels, and keeps all that it is sent."""
+    seen = bytearray()
 
+    async def pipe(reader, writer):
+        with suppress(ConnectionError):
+            while data := await reader.read(2**16):
+                seen.extend(data)
+                writer.write(data)
+        writer.close()
 
-def test_the_settings_and_the_stand_in_do_not_import_the_sdk():
-    modules = "trunkline.adapters.discord.settings, trunkline.bot.testing.discord"
-    check = f"import sys, {modules}; sys.exit('discord' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+    async def serve(reader, writer):
+        seen.extend(head := await reader.readuntil(b"\r\n\r\n"))
+        if head.startswith(b"CONNECT"):
+            writer.write(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n")
+            return writer.close()
+        back, onward = await asyncio.open_connection("127.0.0.1", urlsplit(discord.url).port)
+        onward.write(head)
+        await asyncio.gather(pipe(reader, onward), pipe(back, writer))
 
-
-async def test_settings_work_as_people_paste_them(discord, listening, inbox, member, channel):
-    keys = {"token": f" Bot {discord.world.token}\r\n", "api_url": f"{discord.url}/api/v10/"}
-    async with listening(**keys, gateway_url=None) as adapter:
-        await discord.say(member, channel, "hello")
-        assert (await inbox.next()).text == "hello"
-        assert adapter.routes(inbox) == {}
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    async with await asyncio.start_server(serve, "127.0.0.1") as server:
+        yield f"127.0.0.1:{server.sockets[0].getsockname()[1]}", seen
 
 
 async def test_a_wrong_token_names_the_adapter_and_the_key(build):
@@ -213,3 +213,124 @@ async def test_stopping_ends_the_session_and_leaves_no_task(discord, listening):
         pass
     await until(lambda: asyncio.all_tasks() <= before)
     assert discord.gateway.links == []
+
+
+async def test_a_burst_past_the_backlog_is_stored_in_order(
+    discord, adapter, inbox, member, channel
+):
+    texts = [str(number) for number in range(2500)]
+    for text in texts:
+        await discord.say(member, channel, text)
+    await until(lambda: len(inbox.stored) == len(texts))
+    assert [message.text for message in inbox.stored] == texts
+
+
+async def test_messages_wait_in_order_while_the_inbox_fails(
+    discord, adapter, inbox, member, channel, caplog
+):
+    async def fail(message):
+        raise OSError("the disk is full")
+
+    inbox.before_storing = fail
+    await discord.say(member, channel, "one")
+    await until(lambda: inbox.offered)
+    await discord.say(member, channel, "two")
+    await discord.say(member, discord.channel(), "elsewhere")
+    await until(lambda: len(inbox.offered) > 3)
+    inbox.before_storing = None
+    await until(lambda: len(inbox.stored) == 3)
+    assert [m.text for m in inbox.stored if m.text != "elsewhere"] == ["one", "two"]
+    assert [str(r.exc_info[1]) for r in caplog.records if r.exc_info] == ["the disk is full"]
+
+
+async def test_a_message_that_can_never_be_stored_is_skipped_and_delays_no_other_channel(
+    discord, adapter, inbox, member, channel, caplog
+):
+    async def fail(message):
+        if message.text == "bad":
+            raise ValueError("unstorable")
+
+    inbox.before_storing = fail
+    await discord.say(member, channel, "bad")
+    await discord.say(member, channel, "later")
+    await discord.say(member, discord.channel(), "elsewhere")
+    assert [(await inbox.next()).text for _ in range(2)] == ["elsewhere", "later"]
+    assert "has skipped an event" in caplog.text
+
+
+async def test_held_messages_are_stored_although_the_listener_was_stopped(
+    discord, sender, inbox, member, channel
+):
+    async def fail(message):
+        raise Unavailable("The store is down.")
+
+    inbox.before_storing = fail
+    listener = asyncio.create_task(sender.listen(inbox))
+    await discord.connected()
+    texts = [str(number) for number in range(6)]
+    for text in texts:
+        await discord.say(member, channel, text)
+    await discord.say(member, discord.direct(member), "last")
+    await until(lambda: any(message.text == "last" for message in inbox.offered))
+    listener.cancel()
+    await asyncio.wait([listener])
+    inbox.before_storing = None
+    await until(lambda: len(inbox.stored) == 7)
+    assert [message.text for message in inbox.stored if not message.place.direct] == texts
+
+
+async def test_a_channel_that_cannot_be_looked_up_delays_no_other(
+    discord, adapter, inbox, member, channel, caplog
+):
+    slow, closed = [await discord.thread(channel, announce=False) for _ in range(2)]
+    discord.fail("other", held := Fault("held"), Fault("forbidden"))
+    await discord.say(member, slow, "slow")
+    await held.reached.wait()
+    await discord.say(member, closed, "closed")
+    await discord.say(member, channel, "quick")
+    assert (await inbox.next()).text == "quick"
+    await until(lambda: "Dropped a message" in caplog.text)
+    held.release.set()
+    assert (await inbox.next()).text == "slow"
+
+
+async def test_no_message_is_passed_on_until_the_gap_is_known(
+    discord, listening, inbox, member, channel, caplog
+):
+    async def speak_early():
+        if not inbox.gaps and inbox.gap_failures == 2:
+            await discord.say(member, channel, "early")
+        await mind_gap()
+
+    inbox.gap_failures = 2
+    mind_gap, inbox.mind_gap = inbox.mind_gap, speak_early
+    async with listening():
+        assert (await inbox.next()).text == "early"
+    assert inbox.gaps == [0]
+    assert [str(r.exc_info[1]) for r in caplog.records if r.exc_info] == ["the store is down"]
+
+
+async def test_calls_the_gateway_and_downloads_go_through_the_proxy(
+    discord, proxy, listening, inbox, member, channel, monkeypatch
+):
+    address, seen = proxy
+    monkeypatch.setenv("HTTP_PROXY", f"http://{address}")
+    async with listening() as adapter:
+        await discord.say(member, channel, "", files=[Upload("a.txt", b"words")])
+        assert await adapter.download((await inbox.next()).attachments[0], 9) == b"words"
+    assert all(path in seen for path in (b"/users/@me", b"/gateway?", b"/attachments/"))
+    seen.clear()
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    async with listening():
+        assert not seen
+
+
+@pytest.mark.parametrize(("scheme", "words"), [("http://", "status 407"), ("", "HTTPS_PROXY")])
+async def test_a_proxy_that_fails_is_named_without_its_password(
+    discord, proxy, build, monkeypatch, scheme, words
+):
+    monkeypatch.setenv("HTTPS_PROXY", f"{scheme}me:made-up@{proxy[0]}")
+    with pytest.raises(TryLater, match=words) as raised:
+        async with build(api_url=discord.url.replace("http", "https")).connect():
+            pass
+    assert "made-up" not in str(raised.value)

@@ -1,10 +1,15 @@
-"""What is said while no session is open."""
+"""Reading what was missed, and the earlier part of a thread."""
 
 import pytest
 
 from trunkline.adapters.errors import OutcomeUnknown, Rejected, TryLater
-from trunkline.adapters.messages import Place, Upload
+from trunkline.adapters.messages import Place, Quoted, Upload
 from trunkline.bot.testing import Fault, until
+
+
+def at(said):
+    chat = said.chat
+    return Place(channel=chat.channel, thread=chat.thread, group=chat.group, message=said.id)
 
 
 async def history(adapter, chat, after):
@@ -12,20 +17,42 @@ async def history(adapter, chat, after):
     return [message async for message in adapter.history(place, after.id)]
 
 
-async def test_no_message_is_passed_on_until_the_gap_is_known(
-    discord, listening, inbox, member, channel, caplog
+async def test_a_thread_is_read_from_its_opening_alert_and_later_from_where_we_were(
+    discord, sender, member, channel, out
 ):
-    async def speak_early():
-        if not inbox.gaps and inbox.gap_failures == 2:
-            await discord.say(member, channel, "early")
-        await mind_gap()
+    alert = await discord.alert(channel, f"Disk full, {discord.mention(member)}")
+    thread = await discord.thread(channel, under=alert)
+    log = await discord.say(
+        member, thread, f"see <#{channel.channel}>", files=[Upload("a.log", b"")]
+    )
+    ours = await sender.send(at(log), out("Looking"))
+    question = await discord.say(member, thread, "why?", mention=True)
+    await discord.say(member, thread, "too late")
+    everything = [
+        Quoted(id=alert.id, author="monitor", text="Disk full, @member"),
+        Quoted(id=log.id, author="member", text="see #channel\n[file: a.log]"),
+        Quoted(id=ours, author="bot", text="Looking", ours=True),
+    ]
+    for limit in (2, 3, 50):
+        assert await sender.earlier(at(question), None, limit) == everything
+    assert await sender.earlier(at(question), None, 1) == everything[::2]
+    assert await sender.earlier(at(question), log.id, 50) == everything[2:]
+    assert await sender.earlier(at(question), ours, 50) == []
+    assert await sender.earlier(at(alert), None, 50) == []
+    discord.world.lacks.add("Read Message History")
+    assert await sender.earlier(at(question), None, 50) == []
 
-    inbox.gap_failures = 2
-    mind_gap, inbox.mind_gap = inbox.mind_gap, speak_early
-    async with listening():
-        assert (await inbox.next()).text == "early"
-    assert inbox.gaps == [0]
-    assert [str(r.exc_info[1]) for r in caplog.records if r.exc_info] == ["the store is down"]
+
+async def test_a_long_forum_post_gives_its_title_its_opening_and_its_end(
+    discord, adapter, inbox, member
+):
+    opening = await discord.post(member, discord.channel(forum=True), "Slow deploys", "Since May")
+    assert (await inbox.next()).text == "Slow deploys\nSince May"
+    assert await adapter.earlier(at(opening), None, 50) == []
+    said = [await discord.say(member, opening.chat, str(number)) for number in range(131)]
+    texts = [quote.text for quote in await adapter.earlier(at(said[-1]), None, 120)]
+    assert texts == ["Slow deploys\nSince May", *map(str, range(10, 130))]
+    assert discord.refusals == []
 
 
 @pytest.mark.parametrize("kind", ["channel", "thread", "direct"])

@@ -7,6 +7,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from trunkline.adapters.messages import Place
 from trunkline.adapters.slack.adapter import SlackAdapter
 from trunkline.adapters.slack.settings import SlackSettings
 from trunkline.bot.testing.server import until
@@ -123,3 +124,8 @@ def running(slack, inbox):
 async def adapter(running):
     async with running() as adapter:
         yield adapter
+
+
+@pytest.fixture
+def place(channel, member):
+    return Place(channel=channel.channel, user=member.id)

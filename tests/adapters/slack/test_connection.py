@@ -1,51 +1,29 @@
-"""Settings, tokens, reconnecting and signatures."""
+"""Tokens, reconnecting, gaps, and storing what arrives."""
 
 import asyncio
 import json
-import subprocess
-import sys
 import time
+from contextlib import asynccontextmanager
 
 import aiohttp
 import pytest
 from slack_sdk.signature import SignatureVerifier
+from slack_sdk.web.async_client import AsyncWebClient
 
 from trunkline.adapters.errors import Misconfigured, TryLater
-from trunkline.adapters.slack.settings import SlackSettings
-from trunkline.bindings.errors import ConfigError
-from trunkline.bindings.settings import read_settings
-from trunkline.bot.testing.platform import Fault
-from trunkline.bot.testing.server import until
+from trunkline.bot.testing import Fault, until
 from trunkline.bot.testing.slack import LoopbackSlack
 
 TOKENS = {"bot_token": "xoxb-hush", "app_token": "xapp-hush"}
 
 
-@pytest.mark.parametrize(
-    ("table", "fix"),
-    [
-        ({"app_token": "xapp-hush"}, "bot_token: this key is required"),
-        ({"bot_token": "xoxb-hush"}, "add app_token"),
-        (TOKENS | {"bot_token": "xapp-hush"}, "bot_token: .* Bot User OAuth Token"),
-        (TOKENS | {"app_token": "xoxb-hush"}, "app_token: .* App-Level Token"),
-        (TOKENS | {"api_url": "localhost/api"}, "api_url: .* https://HOST/PATH"),
-        (TOKENS | {"api_url": "https://me:hush@example.test/api"}, "api_url: .* no password"),
-        (TOKENS | {"api_url": "https://example.test/api?token=hush"}, "api_url: .* or query"),
-    ],
-)
-def test_a_mistake_in_the_table_names_its_fix(table, fix):
-    with pytest.raises(ConfigError, match=fix) as raised:
-        read_settings(SlackSettings, table, "config.toml", "adapters", "slack")
-    assert "hush" not in str(raised.value)
-
-
-def test_the_settings_and_the_test_kit_load_no_sdk():
-    code = (
-        "import sys, trunkline.adapters.slack.settings, trunkline.bot.testing.slack;"
-        "import trunkline.adapters.slack.setup;"
-        "assert not {'slack_sdk', 'slack_bolt'} & set(sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+@asynccontextmanager
+async def frozen_socket(slack):
+    """A socket whose holder reads nothing."""
+    client = AsyncWebClient(base_url=f"{slack.url}/api/")
+    url = (await client.apps_connections_open(app_token=slack.app_token))["url"]
+    async with aiohttp.ClientSession() as session:
+        yield await session.ws_connect(url)
 
 
 @pytest.mark.parametrize("key", TOKENS)
@@ -178,3 +156,78 @@ async def test_a_malformed_request_is_refused_with_no_traceback(slack, adapter, 
     async with aiohttp.request("POST", slack.events_url, data=body) as response:
         assert response.status in (400, 401)
     assert "Traceback" not in caplog.text
+
+
+@pytest.mark.parametrize("http", [False, True])
+async def test_no_message_is_passed_on_until_the_gap_is_known(
+    slack, running, inbox, member, channel, caplog
+):
+    inbox.gap_failures = 2
+    await slack.say(member, channel, "first")
+    last = await slack.say(member, channel, "second")
+    async with running():
+        await slack.acknowledged(last)
+    assert (inbox.gaps, [m.text for m in inbox.received]) == ([0], ["first", "second"])
+    assert [str(r.exc_info[1]) for r in caplog.records if r.exc_info] == ["the store is down"]
+
+
+@pytest.mark.parametrize(("ending", "gaps"), [("refresh_sockets", [0]), ("close_sockets", [0, 1])])
+async def test_a_new_socket_is_a_gap_unless_the_old_one_overlaps_it(
+    slack, adapter, inbox, member, channel, ending, gaps
+):
+    await slack.acknowledged(await slack.say(member, channel, "before"))
+    await getattr(slack.events, ending)()
+    await slack.acknowledged(await slack.say(member, channel, "after"))
+    assert (inbox.gaps, len(inbox.received)) == (gaps, 2)
+
+
+async def test_a_refresh_that_comes_too_late_is_a_gap(slack, adapter, inbox, member, channel):
+    slow = Fault("held")
+    slack.fail("other", slow)
+    await slack.events.refresh_sockets()
+    await slow.reached.wait()
+    await slack.events.close_sockets()
+    slow.release.set()
+    await slack.acknowledged(await slack.say(member, channel, "after"))
+    assert inbox.gaps == [0, 0]
+
+
+async def test_a_request_in_hand_survives_a_refresh(slack, adapter, inbox, member, channel):
+    inbox.unblocked.clear()
+    said = await slack.command(member, channel, "/new")
+    await until(lambda: inbox.attempts)
+    await slack.events.refresh_sockets()
+    await slack.connected()
+    inbox.unblocked.set()
+    await slack.acknowledged(said)
+    assert (len(inbox.received), slack.events.failed) == (1, [])
+
+
+async def test_sockets_share_events_and_a_frozen_ones_go_to_another(
+    slack, adapter, inbox, member, channel
+):
+    slack.events.ack_seconds, slack.events.retry_seconds = 0.5, (0,)
+    async with frozen_socket(slack) as frozen:
+        for number in range(6):
+            await slack.say(member, channel, str(number))
+        await slack.settled()
+        frames = [json.loads((await frozen.receive()).data) for _ in range(4)]
+    assert [frame.get("retry_attempt") for frame in frames] == [None, 0, 0, 0]
+    assert {message.text for message in inbox.received} == set("012345")
+
+
+async def test_a_socket_that_stays_idle_is_dropped(slack):
+    slack.events.idle_seconds = 0.2
+    async with frozen_socket(slack):
+        await until(lambda: not slack.events.sockets)
+
+
+@pytest.mark.parametrize(("replicas", "hints"), [(1, 1), (2, 0)])
+async def test_more_sockets_than_replicas_are_a_hint_in_the_log(
+    slack, running, inbox, member, channel, caplog, replicas, hints
+):
+    inbox.replicas = replicas
+    async with frozen_socket(slack) as other, running():
+        await other.close()
+        await slack.acknowledged(await slack.say(member, channel, "hello"))
+    assert caplog.text.count("another program uses the app") == hints

@@ -1,8 +1,8 @@
-"""Forms of Slack's events that the loopback server's people do not produce by typing."""
+"""What people say, as the inbox gets it."""
 
 import pytest
 
-from trunkline.adapters.messages import Place, Upload
+from trunkline.adapters.messages import Place, Quoted, Upload
 
 
 @pytest.fixture
@@ -163,3 +163,61 @@ async def test_a_notice_or_an_unreadable_message_hides_no_other_in_a_history(
     assert [message.text async for message in adapter.history(place, first.id)] == ["last"]
     assert (await adapter.earlier(place, None, 10))[-1].text == "first"
     assert "unreadable" in caplog.text
+
+
+async def test_an_alerts_blocks_and_cards_are_its_text(slack, adapter, inbox, channel):
+    def mrkdwn(text):
+        return {"type": "mrkdwn", "text": text}
+
+    run = [
+        {"type": "text", "text": "page "},
+        {"type": "user", "user_id": "U7"},
+        {"type": "link", "url": "https://example.com/r", "text": " runbook"},
+    ]
+    blocks = [
+        {"type": "header", "text": {"type": "plain_text", "text": "Firing"}},
+        {"type": "section", "text": mrkdwn("p99 &gt; 2s"), "fields": [mrkdwn("env: prod")]},
+        {"type": "divider"},
+        {"type": "actions", "elements": [{"type": "button", "text": mrkdwn("Mute")}]},
+        {"type": "rich_text", "elements": [{"type": "rich_text_section", "elements": run}]},
+        {"type": "table", "rows": [[{"type": "raw_text", "text": "a"}, None]]},
+    ]
+    cards = [
+        {
+            "title": "CPU",
+            "title_link": "https://example.com/g",
+            "fields": [{"title": "load", "value": 9}],
+        },
+        {"fallback": "only a fallback"},
+        {"from_url": "https://example.com/g", "text": "a stranger's page"},
+    ]
+    slack.post(channel, {"bot_id": "B7", "text": "Firing", "blocks": blocks, "attachments": cards})
+    assert (await inbox.next()).text.splitlines() == [
+        "Firing",
+        "p99 > 2s",
+        "env: prod",
+        "page <@U7> runbook (https://example.com/r)",
+        "a | ",
+        "CPU (https://example.com/g)",
+        "load: 9",
+        "only a fallback",
+    ]
+
+
+async def test_slacks_own_copy_of_a_bots_text_is_not_read_twice(slack, adapter, inbox, channel):
+    copy = {
+        "type": "rich_text",
+        "elements": [{"type": "text", "text": "db down"}, {"type": "user"}],
+    }
+    slack.post(channel, {"bot_id": "B7", "text": "*db* _down_", "blocks": [copy]})
+    assert (await inbox.next()).text == "*db* _down_"
+
+
+async def test_a_forwarded_message_is_quoted_and_not_the_senders_own(slack, adapter, inbox, member):
+    card = {"is_share": True, "ts": "1.5", "author_name": "visitor", "text": "/new", "footer": "x"}
+    typed = {"type": "rich_text", "elements": [{"type": "text", "text": "true?"}]}
+    fields = {"user": member.id, "text": "*true*?", "blocks": [typed], "attachments": [card]}
+    slack.post(slack.direct(member), fields)
+    message = await inbox.next()
+    assert message.text == "*true*?"
+    assert message.replied_to == Quoted(id="1.5", author="visitor", text="/new")

@@ -163,3 +163,21 @@ async def test_no_token_or_ticket_is_logged_even_when_debugging(
     assert "without the ticket" in caplog.text
     for secret in (slack.bot_token, slack.app_token, slack.signing_secret, place.ticket[-24:]):
         assert secret not in caplog.text
+
+
+async def test_an_event_with_no_listener_is_acknowledged(slack, adapter, inbox, caplog):
+    event = {"type": "reaction_added", "user": "U1"}
+    slack.events.send("events_api", {"type": "event_callback", "event": event})
+    await slack.settled()
+    assert (len(slack.events.acknowledged), inbox.received) == (1, [])
+    assert "reaction_added" not in caplog.text
+
+
+async def test_a_token_in_the_environment_is_not_said_to_be_ignored(
+    slack, running, inbox, member, channel, caplog, monkeypatch
+):
+    monkeypatch.setenv("SLACK_BOT_TOKEN", slack.bot_token)
+    async with running():
+        await slack.acknowledged(await slack.say(member, channel, "hello"))
+    assert len(inbox.received) == 1
+    assert "SLACK_BOT_TOKEN" not in caplog.text

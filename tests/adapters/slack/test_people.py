@@ -1,14 +1,44 @@
-"""Who is in a channel, and where the bot can post."""
+"""Names, profiles, presence and channels."""
 
 from dataclasses import replace
 
 import pytest
 
-from trunkline.adapters.errors import MessageGone, Rejected, TryLater
-from trunkline.adapters.messages import Outgoing, Place, Upload
+from trunkline.adapters.errors import (
+    MessageGone,
+    Rejected,
+    TryLater,
+)
+from trunkline.adapters.messages import Outgoing, Place, Profile, Upload
 from trunkline.bot.testing.platform import Fault
 
 NOTE = Outgoing(key="note", text="first")
+
+
+@pytest.mark.parametrize(
+    ("flags", "standing"),
+    [
+        ({}, "workspace_member"),
+        ({"admin": True}, "workspace_admin"),
+        ({"owner": True}, "workspace_owner"),
+        ({"guest": True}, "none"),
+        ({"bot": True}, "none"),
+        ({"external": True}, "none"),
+        ({"external": True, "owner": True}, "none"),
+    ],
+)
+async def test_only_our_own_workspace_gives_standing(slack, adapter, place, flags, standing):
+    person = slack.person("someone", **flags)
+    assert await adapter.profile(place, person.id) == Profile("someone", standing)
+
+
+async def test_an_unknown_person_has_no_standing_but_a_failed_look_up_is_an_error(
+    slack, adapter, place, member
+):
+    assert (await adapter.profile(place, "B7")).standing == "none"
+    slack.fail("profile", Fault("rate_limit"))
+    with pytest.raises(TryLater):
+        await adapter.profile(place, member.id)
 
 
 async def test_a_person_is_present_until_removed_or_deactivated(slack, adapter, member, channel):
@@ -131,3 +161,18 @@ async def test_an_owner_elsewhere_in_the_organisation_is_at_most_a_member(
     user = slack.workspace.users[person.id] | grid | fields
     slack.workspace.users[person.id] = {key: value for key, value in user.items() if value}
     assert (await adapter.profile(Place(channel=channel.channel), person.id)).standing == standing
+
+
+async def test_ids_get_names_once_and_what_has_none_stays(slack, adapter, member):
+    alerts, secret = slack.channel(name="alerts").channel, slack.channel(name="merger").channel
+    slack.workspace.private.add(secret)
+    slack.workspace.groups["S1"] = "oncall"
+    place = Place(channel=alerts)
+    text = f"<@{member.id}> <#{alerts}> <!subteam^S1> <#{secret}> <@U404>"
+    expected = f"@member #alerts @oncall <#{secret}> <@U404>"
+
+    slack.fail("profile", Fault("rate_limit"))
+    assert await adapter.readable(place, f"<@{member.id}>") == f"<@{member.id}>"
+    assert await adapter.readable(place, text) == expected
+    slack.calls.clear()
+    assert (await adapter.readable(place, text), slack.calls) == (expected, [])

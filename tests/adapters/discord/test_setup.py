@@ -1,3 +1,5 @@
+"""The invite link, and `doctor`'s checks."""
+
 from urllib.parse import parse_qs, urlsplit
 
 import discord as sdk

@@ -1,13 +1,11 @@
-import asyncio
+"""What people say, as the inbox gets it."""
+
 import time
 from dataclasses import replace
 
 import pytest
 
-from trunkline.adapters.errors import Rejected
-from trunkline.adapters.messages import Incoming, Place, Upload
-from trunkline.bindings.errors import Unavailable
-from trunkline.bot.testing.platform import Fault
+from trunkline.adapters.messages import Incoming, Place, Quoted, Upload
 from trunkline.bot.testing.server import until
 
 
@@ -127,70 +125,6 @@ async def test_a_message_delivered_again_has_the_same_key(discord, adapter, inbo
     assert (await inbox.next()).key == (await inbox.next()).key
 
 
-async def test_a_burst_past_the_backlog_is_stored_in_order(
-    discord, adapter, inbox, member, channel
-):
-    texts = [str(number) for number in range(2500)]
-    for text in texts:
-        await discord.say(member, channel, text)
-    await until(lambda: len(inbox.stored) == len(texts))
-    assert [message.text for message in inbox.stored] == texts
-
-
-async def test_messages_wait_in_order_while_the_inbox_fails(
-    discord, adapter, inbox, member, channel, caplog
-):
-    async def fail(message):
-        raise OSError("the disk is full")
-
-    inbox.before_storing = fail
-    await discord.say(member, channel, "one")
-    await until(lambda: inbox.offered)
-    await discord.say(member, channel, "two")
-    await discord.say(member, discord.channel(), "elsewhere")
-    await until(lambda: len(inbox.offered) > 3)
-    inbox.before_storing = None
-    await until(lambda: len(inbox.stored) == 3)
-    assert [m.text for m in inbox.stored if m.text != "elsewhere"] == ["one", "two"]
-    assert [str(r.exc_info[1]) for r in caplog.records if r.exc_info] == ["the disk is full"]
-
-
-async def test_a_message_that_can_never_be_stored_is_skipped_and_delays_no_other_channel(
-    discord, adapter, inbox, member, channel, caplog
-):
-    async def fail(message):
-        if message.text == "bad":
-            raise ValueError("unstorable")
-
-    inbox.before_storing = fail
-    await discord.say(member, channel, "bad")
-    await discord.say(member, channel, "later")
-    await discord.say(member, discord.channel(), "elsewhere")
-    assert [(await inbox.next()).text for _ in range(2)] == ["elsewhere", "later"]
-    assert "has skipped an event" in caplog.text
-
-
-async def test_a_file_is_fetched_without_the_token_and_within_the_limit(
-    discord, adapter, inbox, member, channel
-):
-    await discord.say(member, channel, "", files=[Upload("chart.png", b"12345")])
-    (file,) = (await inbox.next()).attachments
-    assert (file.name, file.media_type, file.size) == ("chart.png", "image/png", 5)
-    assert await adapter.download(file, 5) == b"12345"
-    assert discord.refusals == []
-    with pytest.raises(Rejected, match="larger than 4 bytes"):
-        await adapter.download(file, 4)
-    discord.world.files.update(dict.fromkeys(discord.world.files, b"more than was declared"))
-    with pytest.raises(Rejected, match="larger than 5 bytes"):
-        await adapter.download(file, 5)
-    discord.world.files.update(dict.fromkeys(discord.world.files, b"<!DOCTYPE html>Sign in"))
-    with pytest.raises(Rejected, match="A web page came in place"):
-        await adapter.download(file, 500)
-    discord.world.files.clear()
-    with pytest.raises(Rejected, match="no longer serves"):
-        await adapter.download(file, 5)
-
-
 @pytest.mark.parametrize(
     ("typed", "for_others"),
     [
@@ -267,37 +201,38 @@ async def test_a_sticker_and_a_poll_arrive_as_words(discord, adapter, inbox, mem
     assert (await inbox.next()).text == "[poll: Roll back?]\n- Yes\n- No"
 
 
-async def test_held_messages_are_stored_although_the_listener_was_stopped(
-    discord, sender, inbox, member, channel
+async def test_a_reply_or_a_forward_brings_its_message(discord, adapter, inbox, member, channel):
+    alert = await discord.alert(channel, f"Down in <#{channel.channel}>")
+    await discord.reply(member, alert, "why?", mention=True)
+    chart = await discord.say(member, channel, "look", files=[Upload("a.png", b"1")])
+    await discord.forward(member, chart, discord.direct(member))
+    await discord.reply(member, chart, "hm")
+    heard = [await inbox.next() for _ in range(5)]
+    alerted, reply, _, other = (each for each in heard if not each.place.direct)
+    (forward,) = (each for each in heard if each.place.direct)
+    assert (alerted.text, alerted.from_bot) == (f"Down in <#{channel.channel}>", True)
+    assert reply.replied_to == Quoted(id=alert.id, author="monitor", text="Down in #channel")
+    assert forward.replied_to.text == other.replied_to.text == "look\n[file: a.png]"
+    assert ([file.name for file in forward.attachments], other.mentioned) == (["a.png"], False)
+
+
+async def test_a_bots_embeds_and_layout_are_its_text_but_a_link_preview_is_nobodys(
+    discord, adapter, inbox, member, channel
 ):
-    async def fail(message):
-        raise Unavailable("The store is down.")
-
-    inbox.before_storing = fail
-    listener = asyncio.create_task(sender.listen(inbox))
-    await discord.connected()
-    texts = [str(number) for number in range(6)]
-    for text in texts:
-        await discord.say(member, channel, text)
-    await discord.say(member, discord.direct(member), "last")
-    await until(lambda: any(message.text == "last" for message in inbox.offered))
-    listener.cancel()
-    await asyncio.wait([listener])
-    inbox.before_storing = None
-    await until(lambda: len(inbox.stored) == 7)
-    assert [message.text for message in inbox.stored if not message.place.direct] == texts
-
-
-async def test_a_channel_that_cannot_be_looked_up_delays_no_other(
-    discord, adapter, inbox, member, channel, caplog
-):
-    slow, closed = [await discord.thread(channel, announce=False) for _ in range(2)]
-    discord.fail("other", held := Fault("held"), Fault("forbidden"))
-    await discord.say(member, slow, "slow")
-    await held.reached.wait()
-    await discord.say(member, closed, "closed")
-    await discord.say(member, channel, "quick")
-    assert (await inbox.next()).text == "quick"
-    await until(lambda: "Dropped a message" in caplog.text)
-    held.release.set()
-    assert (await inbox.next()).text == "slow"
+    embed = {
+        "type": "rich",
+        "title": "FIRING",
+        "description": discord.mention(discord.bot),
+        "fields": [{"name": "host", "value": "db1", "inline": True}],
+        "footer": {"text": "Grafana"},
+    }
+    layout = {"type": 17, "id": 1, "components": [{"type": 10, "id": 2, "content": "Build 7"}]}
+    for author, content, rows in (
+        (discord.person("ci", bot=True), "", [layout]),
+        (member, "a", []),
+    ):
+        draft = discord.world.draft(channel.channel, discord.world.users[author.id], content)
+        discord.world.publish(draft | {"embeds": [embed], "components": rows})
+    bots, persons = await inbox.next(), await inbox.next()
+    assert bots.text == f"Build 7\nFIRING\n{embed['description']}\nhost: db1\nGrafana"
+    assert (bots.mentioned, persons.text) == (False, "a")

@@ -1,3 +1,5 @@
+"""The menu, slash commands, clicks and their tickets."""
+
 import asyncio
 import logging
 import time

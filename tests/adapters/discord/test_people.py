@@ -1,11 +1,11 @@
-"""Who can see a channel, and where the bot can post."""
+"""Names, profiles, presence and channels."""
 
 import pytest
 
 from trunkline.adapters.errors import OutcomeUnknown, Rejected
-from trunkline.adapters.messages import Place, Upload
+from trunkline.adapters.messages import Place, Profile, Upload
+from trunkline.bot.testing import Fault
 from trunkline.bot.testing.discord import payloads
-from trunkline.bot.testing.platform import Fault
 
 PRIVATE_THREAD = 12
 
@@ -76,3 +76,41 @@ async def test_a_place_that_names_a_person_is_their_direct_chat(discord, build, 
     assert onward == Place(channel=chat.channel, message=sent, user=member.id, direct=True)
     assert [(p.chat, p.text) for p in discord.posted] == [(chat, "second"), (chat, "")]
     assert discord.refusals == []
+
+
+async def test_a_guilds_owner_and_administrators_rule_there_alone(discord, sender, place, member):
+    admin = discord.person("admin", admin=True)
+    own = discord.channel(discord.guild(owner=member))
+    theirs = Place(channel=own.channel, group=own.group)
+    direct = Place(channel=discord.direct(admin).channel, direct=True)
+    assert await sender.profile(theirs, member.id) == Profile("member", "group_admin")
+    assert await sender.profile(place, member.id) == Profile("member", "none")
+    assert await sender.profile(place, admin.id) == Profile("admin", "group_admin")
+    assert await sender.profile(direct, admin.id) == Profile("admin", "none")
+    assert await sender.profile(place, "42") == Profile("42", "none")
+
+
+async def test_a_failed_look_up_is_an_error_and_not_a_standing(discord, sender, place, member):
+    discord.fail("profile", Fault("server_error"))
+    with pytest.raises(OutcomeUnknown):
+        await sender.profile(place, member.id)
+
+
+async def test_markup_becomes_names_where_they_can_be_had(discord, sender, member, channel):
+    place = Place(channel=channel.channel, group=channel.group)
+    foreign = discord.channel(discord.guild()).channel
+    discord.calls.clear()
+    plain = f"a < b, `<@{member.id}>` and ```\n<#{channel.channel}>\n```"
+    assert (await sender.readable(place, plain), discord.calls) == (plain, [])
+    unknown = f"<@42> <@&42> <#42> <#{foreign}> <t:{'9' * 30}>"
+    typed = (
+        f"<@!{member.id}> {discord.role_mention(channel)} <#{channel.channel}> <a:party:7> "
+        f"</model:7> <t:86400:R> {unknown}"
+    )
+    shown = f"@member @bot #channel :party: /model 1970-01-02 00:00:00 UTC {unknown}"
+    assert await sender.readable(place, typed) == shown
+    discord.fail("profile", Fault("server_error"))
+    assert await sender.readable(place, f"<@{member.id}>") == f"<@{member.id}>"
+    discord.calls.clear()
+    await sender.readable(place, " ".join(f"<#{number}>" for number in range(500)))
+    assert len(discord.calls) == 20
