@@ -31,9 +31,8 @@ class BindingReport:
         """Resolve the bindings at a typed ID. A conversation's ID means its current session."""
         position = await self.position(at)
         if position.delivery and not position.session:
-            position = replace(
-                position, session=await self._sessions.current(str(position.delivery))
-            )
+            current = await self._sessions.current(str(position.delivery))
+            position = replace(position, session=current)
         return await self._bindings.at(position, Options())
 
     def explained(self, now: InForce) -> dict[str, object]:
@@ -84,20 +83,3 @@ class BindingReport:
             "by": binding.by or "config",
             "stale": not self._bindings.exists(KINDS.get(kind, MODEL), binding),
         }
-
-
-# transitional
-async def all_bindings(parts: Services) -> list[dict[str, object]]:
-    return await BindingReport(parts).rows()
-
-
-async def in_force(parts: Services, at: str) -> InForce:
-    return await BindingReport(parts).in_force(at)
-
-
-def explained(parts: Services, now: InForce) -> dict[str, object]:
-    return BindingReport(parts).explained(now)
-
-
-async def read_position(parts: Services, at: str) -> Position:
-    return await BindingReport(parts).position(at)

@@ -5,8 +5,8 @@ import logging
 from trunkline.agents.models.catalog import STARTER, ready
 from trunkline.agents.models.pricing import rates_for
 from trunkline.bindings.errors import ConfigError
-from trunkline.bot.services.budgets.accounts import LIMITS, OFF
-from trunkline.bot.services.budgets.meter import no_price
+from trunkline.bot.services.budgets.accounts import has_limit_from_chat
+from trunkline.bot.services.budgets.meter import no_price, reports_cost
 from trunkline.bot.services.services import Services
 
 logger = logging.getLogger(__name__)
@@ -21,7 +21,6 @@ class ModelCheck:
     def __init__(self, services: Services) -> None:
         self._tables = services.config.tables
         self._catalog = services.catalog
-        self._budgets = services.budgets
         self._store = services.store
 
     async def announce(self, name: str) -> None:
@@ -31,8 +30,7 @@ class ModelCheck:
         if variable := self._catalog.missing_key(name):
             raise ConfigError(f"The model {name} needs a key. Set {variable}, or choose another.")
         model = (await ready(self._catalog.get(name))).info
-        set_in_chat = (await self._store.scan(LIMITS)).values()
         limited = any(limit is not None for _, limit in self._tables.budgets)
-        limited = limited or any(limit != OFF for limit in set_in_chat)
-        if limited and not self._budgets.reports_cost(model) and not await rates_for(model):
+        limited = limited or await has_limit_from_chat(self._store)
+        if limited and not reports_cost(self._tables, model) and not await rates_for(model):
             logger.warning("%s Until then its turns are refused.", no_price(name))

@@ -15,11 +15,7 @@ from trunkline.bot.errors import BadCommand, Conflict
 from trunkline.bot.services.approvals import EXPIRY_LANE
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions import (
-    RESULTS,
-    StoredResult,
-    result_name,
-)
+from trunkline.bot.services.sessions import RESULTS, StoredResult, result_name
 from trunkline.bot.store.protocol import Queued, Queues
 from trunkline.bot.store.writes import Write
 

@@ -33,10 +33,6 @@ class Transcripts:
                 yield "".join(f"\n{block}\n" for line in lines for block in _blocks(line, row.id))
 
 
-def transcript(parts: Services, session: SessionId) -> AsyncGenerator[str]:  # transitional
-    return Transcripts(parts).markdown(session)
-
-
 async def _standing(logs: Logs, log: str) -> list[tuple[int, int]]:
     """Find the first and last index of each run of entries that no standing revert has undone."""
     end = await logs.length(log)

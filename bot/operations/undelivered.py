@@ -7,7 +7,6 @@ from datetime import datetime, tzinfo
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bot.engine.posts import UNDELIVERED_POSTS
 from trunkline.bot.engine.redaction import Redact, conceal
-from trunkline.bot.services.services import Services
 from trunkline.bot.store.protocol import Records
 
 
@@ -35,7 +34,3 @@ async def undelivered_replies(
                 why=reply.failure,
                 text=conceal(reply.post.text, redact),
             )
-
-
-def undelivered(parts: Services) -> AsyncGenerator[Undelivered]:  # transitional
-    return undelivered_replies(parts.store, parts.config.tables.bot.zone, parts.redact)

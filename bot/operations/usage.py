@@ -139,7 +139,3 @@ def read_since(typed: str | None, zone: tzinfo, flag: str = "--since") -> float:
             f"{flag} cannot read {typed!r}. Write a date such as 2026-12-01, today, all, or an "
             "age such as 12h, 7d or 2w."
         ) from None
-
-
-async def sum_usage(parts: Services, by: str, since: float) -> tuple[list[tuple[str, Sum]], Sum]:
-    return await UsageReport(parts).sums(by, since)  # transitional

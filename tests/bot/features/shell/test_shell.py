@@ -11,9 +11,9 @@ import pytest
 
 from trunkline.bindings.delivery import SessionId
 from trunkline.bot.app.assembly import assemble, load_config
-from trunkline.bot.operations import session_control
+from trunkline.bot.operations.control import SessionControl
+from trunkline.bot.operations.logs import LogReader
 from trunkline.bot.operations.operator import operator
-from trunkline.bot.operations.oplog import read_oplog
 from trunkline.bot.testing import Reply, until
 
 PIPES = dict.fromkeys(("stdout", "stderr"), asyncio.subprocess.PIPE)
@@ -45,7 +45,7 @@ async def served(rig, telegram):
 
 async def test_with_no_serve_a_pipe_runs_command_by_command(rig, store, parts):
     rig.configure(shell={"sandbox": False})
-    await session_control.create(parts, operator("n"), SessionId.parse("n@1"), {}, {"REGION": "eu"})
+    await SessionControl(parts).create(operator("n"), SessionId.parse("n@1"), {}, {"REGION": "eu"})
     lines = [
         "\ufeffmkdir -p a/b; cd a/b; LOST=1",
         "for each in $REGION $LOST  # not joined \\",
@@ -82,7 +82,9 @@ async def test_a_script_is_exact_waits_for_the_turn_and_is_logged(
     hold.set()
     assert await process.communicate() == (b"\x1b[2J\xff [redacted]", b"oops")
     assert process.returncode == 7
-    log = [line async for page in read_oplog(parts, SessionId.parse(f"{id}@1")) for line in page]
+    log = [
+        line async for page in LogReader(parts).pages(SessionId.parse(f"{id}@1")) for line in page
+    ]
     last = [(line.kind, line.fields["status"]) for line in log[-3:]]
     assert last == [("turn-end", "completed"), ("shell", None), ("shell", 7)]
 
@@ -121,10 +123,10 @@ async def test_it_passes_an_interrupted_turn_which_then_carries_on(
     await telegram.tell(telegram.owner, chat, "think")
     await until(lambda: len(model.requests) == 2)
     session = SessionId.parse(f"{id}@1")
-    await session_control.interrupt(parts, operator(id), session)
+    await SessionControl(parts).interrupt(operator(id), session)
     assert (await rig.cli("shell", id, "-c", "touch mended")).code == 0
     assert ((home / "mended").exists(), len(model.requests)) == (True, 2)
-    await telegram.after(session_control.resume(parts, operator(id), session), "Carried on.")
+    await telegram.after(SessionControl(parts).resume(operator(id), session), "Carried on.")
 
 
 async def test_a_prompt_completes_continues_remembers_and_disarms(rig, served):

@@ -11,7 +11,7 @@ import pytest
 from trunkline.bot.cli.reports import show_usage
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.printing import print_csv
-from trunkline.bot.operations.since import read_since
+from trunkline.bot.operations.usage import read_since
 from trunkline.bot.testing import Call, Reply, until
 
 
