@@ -9,8 +9,9 @@ from functools import partial
 
 from trunkline.adapters.messages import Upload
 from trunkline.bot.testing.platform import Action, Chat, Posted
-from trunkline.bot.testing.slack import mrkdwn, paging
+from trunkline.bot.testing.slack import paging
 from trunkline.bot.testing.slack.events import Events
+from trunkline.bot.testing.slack.mrkdwn import pings_in, visible_text
 from trunkline.bot.testing.slack.workspace import (
     APP,
     BOT,
@@ -42,7 +43,10 @@ class Api:
         self._events = events
         self._posted = posted
         self._by_ts: dict[str, Posted] = {}
-        history, replies = partial(paging.history, workspace), partial(paging.replies, workspace)
+        history, replies = (
+            partial(paging.page_of_history, workspace),
+            partial(paging.page_of_replies, workspace),
+        )
         self.methods = {
             "agents.sessions.rename": Method("other", "assistant:write", self._rename),
             "agents.sessions.setStatus": Method("working", "assistant:write", self._set_status),
@@ -205,9 +209,9 @@ class Api:
         return str(message["ts"])
 
     def _show(self, posted: Posted, text: str, buttons: dict[str, Json], call: Json) -> None:
-        posted.raw, posted.text = text, mrkdwn.visible(text)
+        posted.raw, posted.text = text, visible_text(text)
         link_names = call.get("link_names") in TRUE or call.get("parse") == "full"
-        posted.pings |= mrkdwn.pings(text, link_names=link_names)
+        posted.pings |= pings_in(text, link_names=link_names)
         if "attachments" in call or "blocks" in call:  # an edit keeps what it does not mention
             posted.buttons = {label: action["value"] for label, action in buttons.items()}
             self._workspace.buttons[posted.id] = buttons

@@ -11,14 +11,14 @@ INVISIBLE = re.compile("[\u00ad\u200b\u2060]")
 EVERYONE = ("channel", "everyone", "here")
 
 
-def escape(typed: str) -> str:
+def escape_mrkdwn(typed: str) -> str:
     """What Slack delivers for typed text, in which `<@U01>` stands for a picked mention."""
     text = typed.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     text = re.sub(r"https?://(?:(?!&[lg]t;)[^\s|])+", r"<\g<0>>", text)
     return re.sub(r"&lt;(@[UW][A-Z0-9]+|#C[A-Z0-9]+)&gt;", r"<\1>", text)
 
 
-def visible(raw: str) -> str:
+def visible_text(raw: str) -> str:
     """The text that a reader sees."""
     kept: list[str] = []
 
@@ -34,7 +34,7 @@ def visible(raw: str) -> str:
     return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 
 
-def pings(raw: str, *, link_names: bool) -> set[str]:
+def pings_in(raw: str, *, link_names: bool) -> set[str]:
     """Whom the text notifies. A mention counts in code too."""
     found = set()
     for target, _ in REFERENCE.findall(raw):

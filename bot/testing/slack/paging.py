@@ -3,12 +3,12 @@
 from trunkline.bot.testing.slack.workspace import TRUE, Json, Refusal, Workspace
 
 
-def history(workspace: Workspace, call: Json) -> Json:
+def page_of_history(workspace: Workspace, call: Json) -> Json:
     messages = _in_range(workspace.messages(call["channel"]), call)
     return _page([m for m in reversed(messages) if _is_in_the_channel(m)], call)
 
 
-def replies(workspace: Workspace, call: Json) -> Json:
+def page_of_replies(workspace: Workspace, call: Json) -> Json:
     """The root comes first on every page, whatever the range."""
     messages, root = workspace.messages(call["channel"]), call["ts"]
     if root not in messages:

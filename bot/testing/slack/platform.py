@@ -14,8 +14,8 @@ from trunkline.bot.testing.platform import (
     Said,
 )
 from trunkline.bot.testing.server import PATIENCE, until
-from trunkline.bot.testing.slack import mrkdwn
 from trunkline.bot.testing.slack.events import Kind
+from trunkline.bot.testing.slack.mrkdwn import escape_mrkdwn
 from trunkline.bot.testing.slack.server import SlackServer
 from trunkline.bot.testing.slack.workspace import APP, TEAM, Json
 
@@ -117,7 +117,7 @@ class LoopbackSlack(SlackServer):
             chat = Chat(chat.channel, reply_to.chat.thread or reply_to.id, chat.direct)
         if mention:
             text = f"{self.mention(self.bot)} {text}".rstrip()
-        fields: Json = {"user": person.id, "text": mrkdwn.escape(text)}
+        fields: Json = {"user": person.id, "text": escape_mrkdwn(text)}
         if self.workspace.users[person.id]["is_bot"]:
             fields["bot_id"] = f"B{person.id[1:]}"
         if files:
@@ -125,7 +125,7 @@ class LoopbackSlack(SlackServer):
         return self.post(chat, fields)
 
     async def alert(self, chat: Chat, text: str) -> Said:
-        card = {"color": "danger", "fallback": "An alert", "text": mrkdwn.escape(text)}
+        card = {"color": "danger", "fallback": "An alert", "text": escape_mrkdwn(text)}
         webhook = {"subtype": "bot_message", "bot_id": "B0MONITOR", "username": "monitor"}
         return self.post(chat, webhook | {"text": "", "attachments": [card]})
 
@@ -136,7 +136,7 @@ class LoopbackSlack(SlackServer):
     async def edit(self, said: Said, text: str, *, mention: bool = False) -> None:
         channel = said.chat.channel
         old = self.workspace.channels[channel][said.id]
-        text = mrkdwn.escape(f"{self.mention(self.bot)} {text}" if mention else text)
+        text = escape_mrkdwn(f"{self.mention(self.bot)} {text}" if mention else text)
         new = old | {"text": text, "edited": {"user": old["user"], "ts": self.workspace.new_ts()}}
         self._api.change(channel, said.id, new)
         if self.mention(self.bot) in text and not said.chat.direct:
@@ -185,7 +185,7 @@ class LoopbackSlack(SlackServer):
         trigger = self.workspace.new_ts()
         payload = {
             "command": command,
-            "text": mrkdwn.escape(text),
+            "text": escape_mrkdwn(text),
             "team_id": TEAM,
             "api_app_id": APP,
             "channel_id": chat.channel,
