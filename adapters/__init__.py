@@ -1,4 +1,4 @@
-"""Platforms in and out. Nothing here knows of agents or storage."""
+"""Receives from chat platforms and sends to them. Nothing here knows of agents or storage."""
 
 from trunkline.adapters.errors import (
     MessageGone,

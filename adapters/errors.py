@@ -1,4 +1,4 @@
-"""How a call to a platform fails. The kind tells the caller whether it may call again."""
+"""Lists the ways in which a call to a platform fails. Each says whether to call again."""
 
 from trunkline.bindings.errors import TrunklineError
 

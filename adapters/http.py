@@ -1,4 +1,4 @@
-"""Keeps a download within its limit, whatever size the file was said to have."""
+"""Finds the proxy for an adapter's HTTP client, and keeps its downloads within a limit."""
 
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -10,7 +10,7 @@ from trunkline.adapters.messages import Attachment
 
 
 def proxy_for(url: str) -> str | None:
-    """Look it up once: aiohttp's `trust_env` goes to a thread for every request."""
+    """Finds the environment's proxy. aiohttp's `trust_env` would use a thread on every request."""
     server = urlsplit(url)
     return None if proxy_bypass(server.netloc) else getproxies().get(server.scheme)
 

@@ -1,4 +1,4 @@
-"""What passes between a platform and the bot, in the same shape for every platform."""
+"""Defines what passes between a platform and the bot, in one shape for every platform."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
@@ -9,7 +9,7 @@ class Place:
     """Where something was said, and so where its reply goes. It is stored, and outlives us."""
 
     channel: str
-    """For a Discord thread, its parent channel."""
+    """The channel or chat. Where a thread is a channel too, as on Discord, its parent."""
     thread: str | None = None
     """A Slack or Discord thread, or a Telegram forum topic. Never empty."""
     message: str | None = None

@@ -1,4 +1,4 @@
-"""What the bot asks of a platform, and what it gives the platform's adapter."""
+"""Defines what the bot asks of a platform's adapter, and what it gives the adapter."""
 
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -35,7 +35,7 @@ class Pace:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Traits:
-    """The ways in which the bot must treat a platform differently."""
+    """Tells the bot how to treat a platform, where platforms differ."""
 
     workspace: bool = False
     """The token belongs to one workspace, whose members and owners mean something to us."""
@@ -67,7 +67,7 @@ class Traits:
 
 
 class Inbox(Protocol):
-    """The bot's side of an adapter."""
+    """Takes what an adapter receives, and answers its questions about the bot."""
 
     @property
     def menu(self) -> Sequence[MenuEntry]:
@@ -89,18 +89,18 @@ class Inbox(Protocol):
         """Store that a group has a new ID. Acknowledge only afterwards."""
 
     async def count_replicas(self) -> int:
-        """How many processes serve this bot, this one included."""
+        """Count the processes that serve this bot, this one included."""
         return 1
 
     async def suggest(self, place: Place, text: str) -> Sequence[str]:
-        """Whole arguments that complete a command which `place.user` is typing: `/model fa`."""
+        """Offer whole arguments for a command that `place.user` is typing: `/model fa`."""
 
     def answers_privately(self, text: str) -> bool:
-        """Whether the reply to this command will be `private`, for platforms that ask up front."""
+        """Say whether a command's reply will be `private`, for platforms that ask up front."""
 
 
 class Adapter(Protocol):
-    """One connection to one platform. A subclass needs only `listen` and `send`.
+    """Connects the bot to one platform. A subclass needs only `listen` and `send`.
 
     No method repeats a call that could post twice: each fails with a `PlatformError`, and the
     outbox decides. Nothing that an adapter sends may notify a whole channel or a role.
@@ -126,11 +126,11 @@ class Adapter(Protocol):
         """
 
     def routes(self, inbox: Inbox) -> Mapping[str, Route]:
-        """POST handlers, by path, if the platform is set up to call us."""
+        """Give the POST handlers, by path, if the platform is set up to call us."""
         return {}
 
     async def history(self, place: Place, after: str) -> AsyncIterator[Incoming]:
-        """What others said in exactly this channel or thread after that message, oldest first.
+        """Yield what others said in just this channel or thread after a message, oldest first.
 
         Each is as `listen` would have passed it on. A platform with no history yields nothing.
         """
@@ -139,14 +139,14 @@ class Adapter(Protocol):
             yield message
 
     async def earlier(self, place: Place, after: str | None, limit: int) -> list[Quoted]:
-        """The last `limit` messages of a thread before `place.message`, oldest first.
+        """Read the last `limit` messages of a thread before `place.message`, oldest first.
 
         With `after`, only those that followed it. Without, the thread's opening message too.
         """
         return []
 
     async def readable(self, place: Place, text: str) -> str:
-        """An `Incoming.text` with names for its mentions and links. What cannot be looked up
+        """Put names for the mentions and links in an `Incoming.text`. What cannot be looked up
         stays as it is, and a text with none costs no call."""
         return text
 
@@ -155,7 +155,7 @@ class Adapter(Protocol):
         return []
 
     def render(self, markdown: str) -> list[str]:
-        """The text in the platform's dialect, split into messages that it accepts. Pure."""
+        """Write the text in the platform's dialect, split into messages that it accepts. Pure."""
         return [markdown] if markdown.strip() else []
 
     @abstractmethod
@@ -163,7 +163,7 @@ class Adapter(Protocol):
         """Post a message and return its ID, which only this adapter has to understand."""
 
     async def open_thread(self, place: Place, message_id: str, title: str) -> Place:
-        """Where to carry on under a message that `send` posted: in its thread, which is made
+        """Say where to carry on under a message that `send` posted: in its thread, which is made
         unless it exists, or where there can be none, in `place` by replies to it."""
         return place
 
@@ -179,7 +179,7 @@ class Adapter(Protocol):
         return
 
     async def find(self, place: Place, message: Outgoing, since: float) -> list[str]:
-        """The IDs of the copies of this message that attempts since that Unix time have posted.
+        """Find the IDs of the copies of this message that were posted since that Unix time.
 
         A platform that can only compare texts gives the first, since a later one may be another
         reply that reads the same.
@@ -203,11 +203,11 @@ class Adapter(Protocol):
         return Profile(user, "none")
 
     async def is_present(self, place: Place, user: str) -> bool:
-        """Whether the person is still in this group or channel, and so could write there."""
+        """Say whether the person is still in this group or channel, and so could write there."""
         return True
 
     async def locate(self, place: Place) -> Place:
-        """The place itself or, if its channel is really a person's ID, their direct chat."""
+        """Return the place or, if its channel is really a person's ID, their direct chat."""
         return place
 
     async def check_place(self, place: Place) -> None:
@@ -215,5 +215,5 @@ class Adapter(Protocol):
         return
 
     def mentioned_user(self, word: str) -> str | None:
-        """The ID of the person that a word of `Incoming.text` mentions, if it does."""
+        """Give the ID of the person that a word of `Incoming.text` mentions, if it does."""
         return None

@@ -1,4 +1,4 @@
-"""Trying again, with growing pauses, when a platform or the inbox fails."""
+"""Tries again, with growing pauses, when a platform or the inbox fails."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ ATTEMPTS = 3
 
 
 def report(effect: str, error: Exception) -> None:
-    """An outage takes a line, and only a surprise a traceback."""
+    """Logs an outage in one line, and any other error with its traceback."""
     logger.error("%s %s", effect, error, exc_info=not isinstance(error, Unavailable))
 
 
@@ -28,7 +28,7 @@ class StoreRetries:
         self._failing: set[Backoff] = set()
 
     async def until_done(self, call: Callable[[], Awaitable[None]]) -> None:
-        """A call that keeps failing by itself is logged and dropped, so that the rest go on."""
+        """Repeats a call until it works. One that fails with no outage is logged and dropped."""
         backoff, faults = Backoff(longest=5), 0
         try:
             while True:

@@ -35,7 +35,7 @@ SocketUrl = Annotated[str, AfterValidator(partial(_server, "ws"))]
 
 
 class AdapterSettings(Settings):
-    """An `[adapters.NAME]` table. Each platform adds its own keys, and a `build`."""
+    """Holds an `[adapters.NAME]` table. Each platform adds its own keys, and a `build`."""
 
     environment: ClassVar[Mapping[str, str]] = {}
     """Keys that fall back on an environment variable. With no config file, a platform is

@@ -31,7 +31,7 @@ _ESCAPE_OR_CODE = re.compile(
 
 
 def escape(text: str) -> str:
-    """Markdown that reads as `text` in a paragraph, heading, list, quote or table, not in code.
+    """Makes text read as written in a paragraph, heading, list, quote or table, but not in code.
 
     The result is one line of source, so it cannot end whatever it is put in.
     """
@@ -45,7 +45,7 @@ def escape(text: str) -> str:
 
 
 def code_block(text: str, language: str = "") -> str:
-    """A fenced block that nothing in `text` can close. Put it on lines of its own."""
+    """Fences text so that nothing in it can close the block. Put it on lines of its own."""
     longest = max(map(len, re.findall("`+", text)), default=0)
     fence = "`" * max(3, longest + 1)
     language = language.strip()
@@ -56,7 +56,7 @@ def code_block(text: str, language: str = "") -> str:
 
 
 def unescape(markdown: str) -> str:
-    """Code, and markup that is not escaped, stay as they are."""
+    """Undoes `escape`. Code, and markup that is not escaped, stay as they are."""
 
     def resolve(found: re.Match[str]) -> str:
         return chr(int(found["number"])) if found["number"] else found["mark"] or found[0]
@@ -65,7 +65,7 @@ def unescape(markdown: str) -> str:
 
 
 def is_escaped(markdown: str) -> bool:
-    """Whether each line is what `escape` makes of some text."""
+    """Says whether each line is what `escape` makes of some text."""
     return all(escape(unescape(line)) == line for line in markdown.split("\n"))
 
 

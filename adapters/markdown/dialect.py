@@ -37,7 +37,7 @@ class Span(NamedTuple):
 
 
 class Dialect(ABC):
-    """A platform's markup. Styles and links close at each line's end, as Slack's must."""
+    """Writes spans in a platform's markup. Styles and links close at each line's end."""
 
     limit: ClassVar[int]
     """No message holds more characters of text than this."""
@@ -47,7 +47,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def fullness(self, message: str) -> float:
-        """The share of its tightest limit that a message takes. Above 1, it does not fit."""
+        """Measures a message against its tightest limit. Above 1, it does not fit."""
 
     @abstractmethod
     def text(self, text: str) -> str: ...
@@ -60,7 +60,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def link(self, label: str, url: str) -> str:
-        """The label is already escaped."""
+        """Writes a link, whose label is already escaped."""
 
     @abstractmethod
     def styled(self, markup: str, style: Style) -> str: ...
@@ -73,7 +73,7 @@ class Dialect(ABC):
         return "".join(pieces)
 
     def line(self, spans: Sequence[Span]) -> str:
-        """What follows a line's lead."""
+        """Writes what follows a line's lead."""
         return self._nest(spans, _NESTING)
 
     def write(self, spans: Iterable[Span]) -> str:
@@ -138,6 +138,7 @@ _MASS_MENTION = re.compile(
 
 
 def disarm(text: str) -> str:
+    """Breaks each mention that would notify a whole channel or a role."""
     if "@" not in text:
         return text
     text = re.sub(BARE_URL, lambda url: disarm_url(url[0]), text)
@@ -149,7 +150,7 @@ def disarm_url(url: str) -> str:
 
 
 def fence(text: str, language: str) -> str:
-    """Neither Slack nor Discord has a longer fence, so one in the text has to be broken."""
+    """Fences code for a platform that has no longer fence, by breaking any in the text."""
     body = re.sub("`{3,}", lambda run: BREAK.join(run[0]), text)
     return f"```{language}\n{body}\n```"
 

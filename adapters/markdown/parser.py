@@ -1,4 +1,4 @@
-"""CommonMark with tables and strikethrough, adjusted so that no text of a chat message is lost."""
+"""Parses CommonMark with tables and strikethrough, without losing any text of a chat message."""
 
 import functools
 import re
@@ -30,7 +30,7 @@ def parser() -> MarkdownIt:
 
 
 def cjk_emphasis(markdown: MarkdownIt) -> None:
-    """A plugin that lets emphasis start or end with punctuation in Chinese, Japanese and Korean.
+    """Lets emphasis start or end with punctuation in Chinese, Japanese and Korean. A plugin.
 
     CommonMark wants a space on the marker's other side, and those languages write none there.
     """
@@ -52,7 +52,7 @@ def _marker(stock: Callable[[StateInline, bool], bool], state: StateInline, sile
 
 
 def _is_edge(*, inside: str, outside: str, double: bool) -> bool:
-    """A single marker before a Latin word stays text, since that may be a pointer or a name."""
+    """Says whether a marker counts. A single one before a Latin word may be a pointer: no."""
     if not (inside and outside.isalnum() and unicodedata.category(inside)[0] in "PS"):
         return False
     return _is_cjk(outside) or (double and _is_cjk(inside))

@@ -62,7 +62,7 @@ def _split(spans: list[Span], dialect: Dialect) -> list[str]:
 
 
 class _Document:
-    """Spans, addressed by position in their text."""
+    """Addresses spans by position in their text, and cuts messages from them."""
 
     def __init__(self, spans: list[Span], dialect: Dialect) -> None:
         self._spans = spans
@@ -71,7 +71,7 @@ class _Document:
         self.text = "".join(span.text for span in spans)
 
     def take(self, start: int) -> tuple[int, str]:
-        """The end and the markup of the message that begins at `start`."""
+        """Cuts the message that begins at `start`, and gives its end and its markup."""
         horizon = min(start + self._dialect.limit, len(self.text))
         if horizon == len(self.text):
             rest = self._write(start, horizon)
@@ -92,7 +92,7 @@ class _Document:
         return self._fullest(start, range(start + 1, horizon + 1))
 
     def _fullest(self, start: int, ends: Sequence[int]) -> tuple[int, str]:
-        """The last of `ends` at which the message fits, and its markup."""
+        """Finds the last of `ends` at which the message fits, and its markup."""
         best = start, ""
         low, high = 0, len(ends)
         while low < high:
@@ -109,7 +109,7 @@ class _Document:
         return self._spans[bisect_right(self._starts, position) - 1]
 
     def _write(self, start: int, end: int) -> str:
-        """The markup of a stretch, without its outer line breaks; empty if none of it shows."""
+        """Writes a stretch without its outer line breaks. It is empty if none of it shows."""
         text = self.text[start:end]
         if not _VISIBLE.search(text):
             return ""
@@ -124,7 +124,7 @@ class _Document:
 
 
 def _character_starts(text: str) -> Iterator[int]:
-    """Where each character after the first begins, counting them as a reader does."""
+    """Finds where each character after the first begins, counting them as a reader does."""
     half_a_flag = False
     for position, (previous, current) in enumerate(pairwise(text), 1):
         half_a_flag = ord(previous) in _FLAG_LETTERS and not half_a_flag

@@ -17,9 +17,9 @@ _INDENT = "    "
 _RULE = "\N{EM DASH}" * 8
 _STYLES: dict[str, Style] = {"strong": "bold", "em": "italic", "s": "strike"}
 
-# Telegram drops a link whose host has no dot. Other schemes can mention people (tg://user).
+# A platform may drop a link whose host has no dot. Other schemes can mention people (tg://user).
 _WEB_URL = re.compile(r"https?://[\w-]+(\.[\w-]+)+(:\d{1,5})?([/?#].*)?", re.IGNORECASE)
-_MAX_URL = 1500  # leaves room for a label in the smallest message, Discord's
+_MAX_URL = 1500  # leaves room for a label in the smallest message of any platform
 _MAX_WIDTH = 80  # a wider grid wraps, and its columns no longer line up
 _GAP = " | "
 
@@ -40,7 +40,7 @@ class _List:
 
 
 class _Page:
-    """The spans so far, and the blocks that are open."""
+    """Collects spans from tokens, keeping track of the blocks that are open."""
 
     def __init__(self, source: list[str], dialect: Dialect) -> None:
         self.spans: list[Span] = []
@@ -158,7 +158,7 @@ def _indented(spans: list[Span], depth: int) -> Iterator[Span]:
 
 
 def _inline_spans(tokens: Sequence[Token], frame: Frame, *, bold: bool = False) -> list[Span]:
-    """Neighbours that look alike are joined, so that escaping sees a mention however it is cut."""
+    """Makes spans of inline tokens. Like ones are joined, so escaping sees a mention whole."""
     spans = _spans(tokens, Span("", frame, styles=frozenset(["bold"] if bold else [])))
     return [
         Span("".join(span.text for span in alike), *look)
@@ -178,7 +178,7 @@ def _spans(tokens: Sequence[Token], look: Span) -> Iterator[Span]:
             case "code_inline" if look.url or token.content.isspace():
                 yield look._replace(text=token.content)
             case "code_inline":
-                # Telegram lets no style and no link hold code.
+                # Not every platform lets a style or a link hold code.
                 yield Span(token.content, look.frame, "code")
             case "link_open":
                 yield from _link(_label(stream), str(token.attrs["href"]), look)
@@ -205,7 +205,7 @@ def _label(stream: Iterator[Token]) -> list[Token]:
 
 
 def _link(label: Sequence[Token], url: str, look: Span) -> Iterator[Span]:
-    """A link, or where not every platform would take it, its label and then its target."""
+    """Yields a link or, if a platform might refuse it, its label and then its target."""
     escaped_length = len(re.sub("[&()@]", "&amp;", url))  # at worst
     linked = escaped_length <= _MAX_URL and _WEB_URL.fullmatch(url)
     # Links do not nest: a badge leads where the link around it does.
@@ -221,7 +221,7 @@ def _link(label: Sequence[Token], url: str, look: Span) -> Iterator[Span]:
 
 
 def _grid(rows: list[list[list[Span]]], ruler: list[str]) -> str | None:
-    """Aligned columns for a code block, unless they are too wide or would lose a link."""
+    """Aligns a table for a code block, unless that would be too wide or lose a link."""
     if any(span.url or "\n" in span.text for row in rows for cell in row for span in cell):
         return None
     if max(map(len, rows)) * len(_GAP) > _MAX_WIDTH:

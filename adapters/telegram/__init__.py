@@ -1,1 +1,1 @@
-"""Telegram, by long polling through python-telegram-bot."""
+"""Connects the bot to Telegram, through python-telegram-bot."""

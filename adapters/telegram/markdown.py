@@ -19,7 +19,7 @@ def to_telegram(markdown: str) -> list[str]:
 
 
 class TelegramDialect(Dialect):
-    """Telegram's HTML."""
+    """Writes the few HTML tags that Telegram takes."""
 
     limit = 4096
 

@@ -1,4 +1,4 @@
-"""The bot in a terminal, or between two pipes. Importing this loads no terminal library."""
+"""Puts the bot in a terminal, or between two pipes. Importing it loads no terminal library."""
 
 from trunkline.adapters.terminal.adapter import TerminalAdapter
 

@@ -1,4 +1,4 @@
-"""One person's conversation on stdin and stdout."""
+"""Holds one person's conversation on stdin and stdout."""
 
 import asyncio
 import io
@@ -6,33 +6,55 @@ import re
 import signal
 import sys
 import uuid
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from trunkline.adapters.errors import Rejected
 from trunkline.adapters.messages import (
     Attachment,
     Incoming,
+    MenuEntry,
     Outgoing,
     Place,
     Upload,
 )
 from trunkline.adapters.protocol import Adapter, Inbox, Traits
-from trunkline.adapters.terminal.choices import chosen
 from trunkline.adapters.terminal.pipes import Pipes
-from trunkline.adapters.terminal.protocol import Display
+from trunkline.adapters.terminal.text import chosen
 
 EXITS = ("/exit", "/quit")
 REMEMBERED = 100
 """How many finished messages are kept, to tell a repeat from a change."""
 
 
+class Display(Protocol):
+    """Reads from a person and shows them messages, on a screen or a pair of pipes."""
+
+    async def read(self, menu: Sequence[MenuEntry]) -> str | None:
+        """Read the next message, or None when there will be no more."""
+
+    def waiting(self) -> AbstractAsyncContextManager[object]:
+        """Wrap the time from the end of one message until the bot has finished with it."""
+
+    async def preview(self, message_id: str, message: Outgoing) -> None:
+        """Show a message that is still growing."""
+
+    async def show(self, message_id: str, message: Outgoing) -> None:
+        """Show a message for good, in place of its preview."""
+
+    def discard(self, message_id: str) -> None:
+        """Drop a preview."""
+
+    async def spin(self) -> None:
+        """Show that the bot is busy, until cancelled."""
+
+
 class TerminalAdapter(Adapter):
-    """The `Adapter` of `trunkline chat`. `settled` returns when the bot has delivered everything.
+    """Connects `trunkline chat` to the bot. `settled` returns once all has been delivered.
 
     Unlike other adapters', its `listen` returns at the end of input, and it handles SIGINT.
     """
@@ -129,7 +151,7 @@ class TerminalAdapter(Adapter):
         await self._display.spin()
 
     async def _read(self, inbox: Inbox) -> str | None:
-        """The next line. The editor takes Ctrl+C as a key, so a signal here means to leave."""
+        """Read the next line. The editor takes Ctrl+C as a key, so a signal means to leave."""
         reading = asyncio.create_task(self._display.read(inbox.menu))
         try:
             return None if await self._interrupted(reading) else reading.result()
@@ -138,7 +160,7 @@ class TerminalAdapter(Adapter):
             await asyncio.wait([reading])
 
     def _message(self, line: str) -> Incoming:
-        """A line as a click, if it names a choice. Any other line closes the choices."""
+        """Turn a line into a click if it names a choice. Any other line closes the choices."""
         question = self._shown.get(self._asked or "")
         button = chosen(question.buttons, line) if question else None
         self._asked = None

@@ -1,4 +1,4 @@
-"""A conversation for scripts: a message a line in, the answers alone on stdout."""
+"""Talks to a script: it reads a message from each line, and prints only answers on stdout."""
 
 import asyncio
 import os
@@ -11,12 +11,11 @@ from typing import TextIO
 
 from trunkline.adapters.markdown import is_escaped, unescape
 from trunkline.adapters.messages import MenuEntry, Outgoing
-from trunkline.adapters.terminal.choices import listed
-from trunkline.adapters.terminal.text import harmless
+from trunkline.adapters.terminal.text import harmless, listed
 
 
 class Pipes:
-    """A `Display` with no prompt, no colour and no redrawing."""
+    """Displays a conversation with no prompt, no colour and no redrawing."""
 
     def __init__(self) -> None:
         self._input: TextIO | None = None
@@ -79,7 +78,7 @@ class Pipes:
 
 
 def _readable(message: Outgoing) -> str:
-    """The bot's own words lose their escapes. A model's may be JSON or TeX, and stay as written.
+    """Unescapes the bot's own words. A model's may be JSON or TeX, and stay as written.
 
     Only a turn's answer has a footer. The bot's words in one are the sentences that end it.
     """

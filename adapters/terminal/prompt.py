@@ -1,4 +1,4 @@
-"""The line editor: its keys, its history and its completion of commands."""
+"""Edits the line that a person types, with history and the completion of commands."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -38,7 +38,7 @@ class Prompt:
         )
 
     async def read(self, menu: Sequence[MenuEntry]) -> str | None:
-        """What was typed, or None after Ctrl+D."""
+        """Read what is typed, or None after Ctrl+D."""
         try:
             # A message that arrives meanwhile is printed above the prompt.
             with patch_stdout(raw=True):
@@ -65,7 +65,7 @@ class _Commands(Completer):
 
 
 class PrivateHistory(FileHistory):
-    """Only its owner can read it, it drops its older half when full, and it never ends a chat."""
+    """Keeps typed lines in a private file. It drops the older half when full, and never fails."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -93,7 +93,7 @@ class PrivateHistory(FileHistory):
 
 
 def _encodable(text: str) -> str:
-    """The editor keeps undecodable bytes as surrogates, which nothing can store."""
+    """Replaces the surrogates that the editor keeps for undecodable bytes: none can be stored."""
     return text.encode(errors="replace").decode()
 
 

@@ -1,4 +1,4 @@
-"""Loopback platforms and a scripted model, for testing a bot with no network."""
+"""Tests a bot with no network, against loopback platforms and a scripted model."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -42,7 +42,7 @@ _SUITES = {"AdapterContract": "adapter_contract", "StoreContract": "store_contra
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        """The stand-ins alone need neither pytest nor a whole bot."""
+        """Imports the rest on first use: the stand-ins need neither pytest nor a whole bot."""
         if name == "Rehearsal":
             return import_module(f"{__name__}.rehearsal").Rehearsal
         if name not in _SUITES:

@@ -1,4 +1,4 @@
-"""What the bot relies on in every adapter, as tests that an adapter's author inherits."""
+"""Tests what the bot relies on in every adapter. An adapter's author inherits the tests."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -52,7 +52,7 @@ class AdapterContract:
         raise NotImplementedError
 
     def shown(self) -> list[str]:
-        """The texts of the bot's messages that this person sees now, oldest first."""
+        """Return the texts of the bot's messages that this person sees now, oldest first."""
         raise NotImplementedError
 
     @pytest_asyncio.fixture

@@ -1,4 +1,4 @@
-"""What the three stand-in platforms share, so that one conversation can be played on each."""
+"""Defines what the stand-in platforms share, so that one conversation can be played on each."""
 
 import asyncio
 from abc import abstractmethod
@@ -80,7 +80,7 @@ class Fault:
 
 
 class LoopbackPlatform(LoopbackServer):
-    """A platform that its unmodified SDK connects to, and that refuses what the real one does."""
+    """Plays a platform for its unmodified SDK, and refuses what the real one does."""
 
     name: ClassVar[str]
     posted: list[Posted]
@@ -104,7 +104,7 @@ class LoopbackPlatform(LoopbackServer):
 
     @abstractmethod
     def settings(self) -> dict[str, str]:
-        """The keys of an `[adapters.NAME]` table that connect a bot to this server."""
+        """Give the keys of an `[adapters.NAME]` table that connect a bot to this server."""
 
     @abstractmethod
     async def connected(self) -> None:
@@ -124,7 +124,7 @@ class LoopbackPlatform(LoopbackServer):
 
     @abstractmethod
     def direct(self, person: Person) -> Chat:
-        """The direct chat between a person and the bot."""
+        """Give the direct chat between a person and the bot."""
 
     @abstractmethod
     async def thread(self, channel: Chat) -> Chat:
@@ -165,7 +165,7 @@ class LoopbackPlatform(LoopbackServer):
 
     @abstractmethod
     def mention(self, person: Person) -> str:
-        """What to put in the text of `say` or `command` to mention someone."""
+        """Give what to put in the text of `say` or `command` to mention someone."""
 
     async def edit(self, said: Said, text: str, *, mention: bool = False) -> None:
         """Change a person's message, with the bot's name before its new text if `mention`."""
@@ -201,7 +201,7 @@ class LoopbackPlatform(LoopbackServer):
 
     @abstractmethod
     def _fault_response(self, fault: Fault) -> web.Response:
-        """The platform's own form of a rate limit, a server error or a refusal of access."""
+        """Build the platform's form of a rate limit, a server error or a refusal of access."""
 
     async def _serve(self, request: web.Request, action: Action, handle: Handler) -> web.Response:
         """Record an API call, and answer it with `handle` unless a fault is due."""

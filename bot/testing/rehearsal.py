@@ -1,4 +1,4 @@
-"""Talking to a `Bot` from a test."""
+"""Lets a test talk to a `Bot`."""
 
 import asyncio
 import html
@@ -38,7 +38,7 @@ _STANDINGS: dict[str, Standing] = {
 
 
 class Rehearsal:
-    """A bot in one channel, `test:team`, with a scripted model and an empty, temporary store.
+    """Runs a bot in one channel, `test:team`, with a scripted model and an empty store.
 
     Its agents, plugins, permissions and budgets are the config's. Its tools really run.
     """
@@ -96,7 +96,7 @@ class Rehearsal:
         return any(q.held or q.waiting for q in (await self._store.backlog(SHARED)).values())
 
     def _config(self, folder: Path) -> Config:
-        """The bot's own, with nothing left that leads to its data or to a paid model."""
+        """Load the bot's config, less all that leads to its data or to a paid model."""
         folder = folder.resolve()
         config = load_config(self._bot._file, lambda key, variable: UNSET)
         tables, scripted = config.tables, ProviderSettings.model_validate(self.model.settings())

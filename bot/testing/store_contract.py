@@ -1,4 +1,4 @@
-"""What every back end must do, as tests that its author inherits."""
+"""Tests what every back end of the store must do. Its author inherits the tests."""
 
 import asyncio
 

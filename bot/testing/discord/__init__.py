@@ -1,1 +1,235 @@
-"""A stand-in for Discord's REST API and gateway."""
+"""Stands in for Discord, and lets a test act as the people there."""
+
+import mimetypes
+import re
+import secrets
+import time
+from collections.abc import Sequence
+
+from trunkline.adapters.messages import Upload
+from trunkline.bot.testing.discord import payloads
+from trunkline.bot.testing.discord.gateway import GUILDS
+from trunkline.bot.testing.discord.payloads import Json
+from trunkline.bot.testing.discord.rules import LARGEST_FILE
+from trunkline.bot.testing.discord.server import DiscordServer
+from trunkline.bot.testing.discord.world import Interaction
+from trunkline.bot.testing.platform import Chat, Person, Posted, Said
+from trunkline.bot.testing.server import until, until_one_answers
+
+COMMAND, CLICK, TYPING = 2, 3, 4
+
+
+class LoopbackDiscord(DiscordServer):
+    """Plays Discord for discord.py. What is said with no bot connected reaches only the history.
+
+    `gateway` can drop or silence connections, and `world.lacks` withholds permissions.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.bot = Person(self.world.bot["id"], self.world.bot["username"])
+        self._home = self.guild()
+        self._monitor = self.world.add_user("monitor", bot=True)
+        self._interaction_events: dict[str, Json] = {}
+
+    def settings(self) -> dict[str, str]:
+        return {
+            "token": self.world.token,
+            "api_url": f"{self.url}/api/v10",
+            "gateway_url": self.world.gateway_url,
+        }
+
+    async def connected(self) -> None:
+        await until_one_answers(lambda: self.gateway.links)
+
+    async def acknowledged(self, said: Said) -> None:
+        """Return at once: Discord asks for no acknowledgement of an event, and repeats none."""
+
+    def person(self, name: str, *, admin: bool = False, bot: bool = False) -> Person:
+        user = self.world.add_user(name, bot=bot)
+        if admin:
+            self.world.admins.add(user["id"])
+        return Person(user["id"], name)
+
+    def guild(self, owner: Person | None = None) -> str:
+        """Make another guild, add the bot to it, and return its ID."""
+        return self.world.add_guild(owner.id if owner else self.world.founder["id"])
+
+    def channel(self, guild: str | None = None, *, forum: bool = False) -> Chat:
+        """Make a channel, in the shared guild unless another is given. A forum holds threads."""
+        kind = payloads.FORUM if forum else payloads.TEXT
+        channel = payloads.channel(self.world.new_id(), kind, guild or self._home)
+        self.gateway.dispatch("CHANNEL_CREATE", channel, GUILDS)
+        return self._add(channel)
+
+    def direct(self, person: Person) -> Chat:
+        return self.world.chat(self.world.direct(person.id)["id"])
+
+    async def thread(
+        self, channel: Chat, *, under: Said | None = None, announce: bool = True
+    ) -> Chat:
+        """Open a thread. Without `announce`, a connected bot is not told of it."""
+        parent = self.world.channels[channel.channel]
+        opening = self._message(under) if under else None
+        thread = self.world.add_thread(parent, self.world.founder, "thread", opening, announce)
+        return self.world.chat(thread["id"])
+
+    async def post(self, person: Person, forum: Chat, title: str, text: str) -> Said:
+        """Make a forum post, whose opening message has the post's own ID."""
+        parent, author = self.world.channels[forum.channel], self.world.users[person.id]
+        post = self.world.add_thread(parent, author, title)["id"]
+        return self._type(person, self.world.chat(post), text, False, {"id": post})
+
+    async def say(
+        self,
+        person: Person,
+        chat: Chat,
+        text: str,
+        *,
+        mention: bool = False,
+        reply_to: Posted | None = None,
+        files: Sequence[Upload] = (),
+    ) -> Said:
+        attachments = [self.world.attach(f, mimetypes.guess_type(f.name)[0]) for f in files]
+        reply = payloads.reply_to(self._message(reply_to)) if reply_to else {}
+        return self._type(person, chat, text, mention, reply | {"attachments": attachments})
+
+    async def alert(self, chat: Chat, text: str) -> Said:
+        embed = {"type": "rich", "description": text}
+        monitor = Person(self._monitor["id"], self._monitor["username"])
+        return self._type(monitor, chat, "", False, {"embeds": [embed], "webhook_id": monitor.id})
+
+    async def reply(self, person: Person, to: Said, text: str, *, mention: bool = False) -> Said:
+        return self._type(person, to.chat, text, mention, payloads.reply_to(self._message(to)))
+
+    async def sticker(self, person: Person, chat: Chat, name: str) -> Said:
+        item = {"id": self.world.new_id(), "name": name, "format_type": 1}
+        return self._type(person, chat, "", False, {"sticker_items": [item]})
+
+    async def poll(self, person: Person, chat: Chat, question: str, *answers: str) -> Said:
+        return self._type(person, chat, "", False, {"poll": payloads.poll(question, answers)})
+
+    async def edit(self, said: Said, text: str, *, mention: bool = False) -> None:
+        old = self._message(said)
+        new = self._words(text, mention, old) | {"edited_timestamp": payloads.now()}
+        self.world.publish(old | new, "MESSAGE_UPDATE")
+
+    async def delete(self, said: Said) -> None:
+        self.world.remove(said.id)
+
+    def remove(self, person: Person, chat: Chat) -> None:
+        self.world.left.add((chat.group or self._home, person.id))
+
+    async def forward(self, person: Person, said: Said, chat: Chat) -> Said:
+        return self._type(person, chat, "", False, payloads.forward_of(self._message(said)))
+
+    async def command(self, person: Person, chat: Chat, line: str) -> Said:
+        """Use a command, even one that is not in the menu, as a client with a stale one would."""
+        name, _, arguments = line.removeprefix("/").partition(" ")
+        data = self._command(name, {"value": arguments} if arguments else None)
+        return Said(self._interact(person, chat, {"type": COMMAND, "data": data}).id, chat, chat)
+
+    async def suggestions(self, person: Person, chat: Chat, line: str) -> list[str]:
+        """Ask the bot to complete a command that is partly typed, such as `/model fa`."""
+        name, _, arguments = line.removeprefix("/").partition(" ")
+        if not self._option(name).get("autocomplete"):
+            return []
+        data = self._command(name, {"value": arguments, "focused": True})
+        interaction = self._interact(person, chat, {"type": TYPING, "data": data})
+        await until(lambda: interaction.acknowledged)
+        return interaction.choices or []
+
+    async def click(self, person: Person, message: Posted, label: str) -> None:
+        data = {"component_type": 2, "custom_id": message.buttons[label]}
+        clicked = self.world.messages[message.id]
+        self._interact(person, message.chat, {"type": CLICK, "data": data, "message": clicked})
+
+    async def redeliver(self, said: Said) -> None:
+        if said.id in self._interaction_events:
+            self.gateway.dispatch("INTERACTION_CREATE", self._interaction_events[said.id])
+        else:
+            self.world.publish(self.world.messages[said.id])
+
+    def mention(self, person: Person) -> str:
+        return f"<@{person.id}>"
+
+    def role_mention(self, chat: Chat) -> str:
+        """Mention the role that Discord manages for the bot in this chat's guild."""
+        roles = self.world.guilds[chat.group or self._home]["roles"]
+        return next(f"<@&{role['id']}>" for role in roles if role["managed"])
+
+    @property
+    def unacknowledged(self) -> int:
+        """Count the commands and clicks that have had no answer."""
+        return sum(not each.acknowledged for each in self.world.interactions.values())
+
+    def age_interactions(self, seconds: float) -> None:
+        """Let time pass for the commands and clicks so far, whose tokens last 15 minutes."""
+        for interaction in self.world.interactions.values():
+            interaction.started -= seconds
+
+    def _add(self, channel: Json) -> Chat:
+        self.world.channels[channel["id"]] = channel
+        return self.world.chat(channel["id"])
+
+    def _message(self, message: Said | Posted) -> Json:
+        return self.world.messages[message.id]
+
+    def _type(self, person: Person, chat: Chat, text: str, mention: bool, fields: Json) -> Said:
+        message = self.world.draft(chat.thread or chat.channel, self.world.users[person.id])
+        message |= self._words(text, mention, fields) | fields
+        self.world.publish(message)
+        return Said(message["id"], chat, chat)
+
+    def _words(self, text: str, mention: bool, fields: Json) -> Json:
+        content = f"{self.mention(self.bot)} {text}" if mention else text
+        users, named = self.world.users, re.findall(r"<@!?(\d+)>", content)
+        if earlier := fields.get("referenced_message"):
+            named.append(earlier["author"]["id"])  # a reply pings unless its writer turns that off
+        return {
+            "content": content.strip(),
+            "mentions": [users[user] for user in dict.fromkeys(named) if user in users],
+            "mention_roles": re.findall(r"<@&(\d+)>", content),
+        }
+
+    def _listed(self, name: str) -> Json:
+        return next((command for command in self.world.commands if command["name"] == name), {})
+
+    def _option(self, name: str) -> Json:
+        options: list[Json] = self._listed(name).get("options", [{"name": "arguments"}])
+        return options[0]
+
+    def _command(self, name: str, typed: Json | None) -> Json:
+        data = {"id": self._listed(name).get("id", self.world.new_id()), "name": name, "type": 1}
+        if typed:
+            data["options"] = [{"type": 3, "name": self._option(name)["name"], **typed}]
+        return data
+
+    def _interact(self, person: Person, chat: Chat, fields: Json) -> Interaction:
+        interaction = Interaction(
+            id=self.world.new_id(),
+            channel=chat.thread or chat.channel,
+            user=person.id,
+            click=fields["type"] == CLICK,
+            typing=fields["type"] == TYPING,
+            started=time.monotonic(),
+            original=fields.get("message", {}).get("id"),
+        )
+        event: Json = fields | {
+            "id": interaction.id,
+            "token": secrets.token_urlsafe(32),
+            "version": 1,
+            "application_id": self.bot.id,
+            "channel_id": interaction.channel,
+            "channel": self.world.channels[interaction.channel],
+            "attachment_size_limit": LARGEST_FILE,
+            "authorizing_integration_owners": {"0": chat.group or "0"},
+        }
+        if chat.group:
+            event |= {"guild_id": chat.group, "member": self.world.member(chat.group, person.id)}
+        else:
+            event["user"] = self.world.users[person.id]
+        self.world.interactions[event["token"]] = interaction
+        self._interaction_events[interaction.id] = event
+        self.gateway.dispatch("INTERACTION_CREATE", event)
+        return interaction

@@ -1,4 +1,4 @@
-"""The REST calls that carry the bot's token."""
+"""Answers the bot's REST calls: those with its token, an interaction's, and about threads."""
 
 import json
 import time
@@ -9,9 +9,9 @@ from aiohttp import web
 
 from trunkline.adapters.messages import Upload
 from trunkline.bot.testing.discord import payloads, rules
-from trunkline.bot.testing.discord.payloads import EPHEMERAL, Json
+from trunkline.bot.testing.discord.payloads import EPHEMERAL, LOADING, Json
 from trunkline.bot.testing.discord.rules import Refused
-from trunkline.bot.testing.discord.world import World
+from trunkline.bot.testing.discord.world import Interaction, World
 
 NONCE_SECONDS = 120
 CONTENT_INTENT = 1 << 19
@@ -39,7 +39,7 @@ class Call:
 
 
 class Api:
-    """Each method returns the JSON of its answer, or None for a 204."""
+    """Answers the calls that carry the bot's token, each with its JSON, or None for a 204."""
 
     def __init__(self, world: World, menu: list[str]) -> None:
         self.portal: Json = {}
@@ -123,7 +123,7 @@ class Api:
         return self._world.channel(call.ids["channel"])
 
     def describe_channel(self, call: Call) -> Json:
-        """The permissions that the bot lacks show as the channel's own rule for it."""
+        """Describe a channel. The permissions that the bot lacks show as its rule for the bot."""
         if call.ids["channel"] in self._world.users:  # only asking tells the two kinds of ID apart
             raise Refused(404, 10003, "Unknown Channel", blameless=True)
         channel = self.channel(call)
@@ -137,7 +137,7 @@ class Api:
         self.channel(call)
 
     def history(self, call: Call) -> list[Json]:
-        """Newest first. With `after`, the page is the oldest messages that follow it."""
+        """List messages, newest first. With `after`, the page is the oldest that follow it."""
         channel = self.channel(call)
         self._world.permit(channel)
         rules.require(not {"before", "after"} <= set(call.query), "before excludes after")
@@ -207,3 +207,148 @@ class Api:
                 reference.get("fail_if_not_exists") is False, "unknown message to reply to"
             )
             return {}
+
+
+REPLY, DEFER_REPLY, DEFER_UPDATE, UPDATE, CHOICES = 4, 5, 6, 7, 8
+ANSWER_SECONDS, TOKEN_SECONDS = 3, 15 * 60
+
+
+class Interactions:
+    """Takes an interaction's one answer within 3 s, and then serves its webhook for 15 min."""
+
+    def __init__(self, world: World) -> None:
+        self._world = world
+
+    def answer(self, call: Call) -> None:
+        interaction = self._world.interactions.get(call.ids["token"])
+        if not interaction or interaction.id != call.ids["interaction"]:
+            raise Refused(404, 10062, "Unknown interaction")
+        if interaction.acknowledged:
+            raise Refused(400, 40060, "Interaction has already been acknowledged.")
+        if time.monotonic() - interaction.started > ANSWER_SECONDS:
+            raise Refused(404, 10062, "Unknown interaction")
+        kind, body = call.body["type"], call.body.get("data") or {}
+        for_clicks = interaction.click and kind in (DEFER_UPDATE, UPDATE)
+        usual = (CHOICES,) if interaction.typing else (REPLY, DEFER_REPLY)
+        rules.require(for_clicks or kind in usual, f"no answer has the type {kind}")
+        if kind == CHOICES:
+            rules.check_choices(body["choices"])
+            interaction.choices = [choice["value"] for choice in body["choices"]]
+        elif kind == REPLY:
+            interaction.original = self._post(interaction, body)["id"]
+        elif kind == DEFER_REPLY:
+            thinking = self._draft(interaction, body)
+            thinking["flags"] |= LOADING
+            interaction.original = thinking["id"]
+            self._world.publish(thinking)
+        elif kind == UPDATE:
+            self._change(interaction, self._message(interaction, "@original"), body)
+        interaction.acknowledged = True
+
+    def follow_up(self, call: Call) -> Json:
+        """Post a follow-up. Straight after "thinking" it fills that in, for the same audience."""
+        interaction = self._open(call)
+        original = self._world.messages.get(interaction.original or "")
+        if original and original["flags"] & LOADING:
+            return self._change(interaction, original, call.body)
+        return self._post(interaction, call.body)
+
+    def read(self, call: Call) -> Json:
+        return self._message(self._open(call), call.ids["message"])
+
+    def edit(self, call: Call) -> Json:
+        return self._change(self._open(call), self.read(call), call.body)
+
+    def delete(self, call: Call) -> None:
+        self._world.remove(self.read(call)["id"])
+
+    def is_thinking(self, token: str) -> bool:
+        interaction = self._world.interactions.get(token)
+        original = self._world.messages.get(interaction.original or "") if interaction else None
+        return bool(original and original["flags"] & LOADING)
+
+    def _open(self, call: Call) -> Interaction:
+        interaction = self._world.interactions.get(call.ids["token"])
+        if not interaction or time.monotonic() - interaction.started > TOKEN_SECONDS:
+            raise Refused(401, 50027, "Invalid Webhook Token")
+        if not interaction.acknowledged or call.ids["application"] != self._world.bot["id"]:
+            raise Refused(404, 10015, "Unknown Webhook")
+        return interaction
+
+    def _message(self, interaction: Interaction, name: str) -> Json:
+        message_id = interaction.original or "" if name == "@original" else name
+        message = self._world.message(interaction.channel, message_id, private_too=True)
+        made_by = message.get("interaction_metadata", {}).get("id")
+        if message_id != interaction.original and made_by != interaction.id:
+            raise Refused(404, 10008, "Unknown Message")
+        return message
+
+    def _draft(self, interaction: Interaction, body: Json) -> Json:
+        application = self._world.bot["id"]
+        metadata: Json = {
+            "id": interaction.id,
+            "type": 3 if interaction.click else 2,
+            "user": self._world.users[interaction.user],
+            "authorizing_integration_owners": {},
+        }
+        if interaction.click:
+            metadata["interacted_message_id"] = interaction.original
+        return self._world.draft(interaction.channel, self._world.bot) | {
+            "type": 19 if interaction.click else 20,
+            "flags": (body.get("flags") or 0) & (EPHEMERAL | 1 << 2),
+            "webhook_id": application,
+            "application_id": application,
+            "interaction_metadata": metadata,
+        }
+
+    def _post(self, interaction: Interaction, body: Json) -> Json:
+        rules.check_message(body)
+        return self._change(interaction, self._draft(interaction, body), body)
+
+    def _change(self, interaction: Interaction, message: Json, body: Json) -> Json:
+        rules.check_message(body, may_be_empty="content" not in body and bool(message["content"]))
+        self._world.write(message, body, interaction.user)
+        return message
+
+
+class Threads:
+    def __init__(self, world: World) -> None:
+        self._world = world
+
+    def start(self, call: Call) -> Json:
+        parent = self._world.channel(call.ids["channel"])
+        message = self._world.message(parent["id"], call.ids["message"])
+        if parent["type"] != payloads.TEXT:
+            raise Refused(400, 50024, "Cannot execute action on this channel type")
+        self._world.permit(parent, "Create Public Threads")
+        rules.check_thread(call.body)
+        if message["id"] in self._world.channels:
+            raise Refused(400, 160004, "A thread has already been created for this message")
+        return self._world.add_thread(parent, self._world.bot, call.body["name"], under=message)
+
+    def post(self, call: Call) -> Json:
+        forum, body = self._world.channel(call.ids["channel"]), call.body
+        rules.require(forum["type"] == payloads.FORUM, "only a forum takes a post")
+        self._world.permit(forum, "Send Messages", *["Attach Files"] * bool(call.file))
+        rules.check_thread(body)
+        rules.check_message(body["message"], may_be_empty=call.file is not None)
+        if forum["flags"] & payloads.REQUIRES_TAG and not body.get("applied_tags"):
+            raise Refused(400, 40067, "A tag is required to create a forum post in this channel")
+        post = self._world.add_thread(forum, self._world.bot, body["name"])
+        post["applied_tags"] = body.get("applied_tags") or []
+        message = payloads.message(post["id"], post["id"], self._world.bot, "")
+        if call.file:
+            message["attachments"] = [self._world.attach(call.file, None)]
+        self._world.write(message, body["message"]).file = call.file
+        return post | {"message": message}
+
+    def active(self, call: Call) -> Json:
+        """List the active threads, newest first."""
+        threads = [
+            channel
+            for channel in reversed(self._world.channels.values())
+            if channel["type"] == payloads.THREAD
+            and channel["guild_id"] == call.ids["guild"]
+            and not channel["thread_metadata"]["archived"]
+        ]
+        return {"threads": threads, "members": [], "has_more": False}

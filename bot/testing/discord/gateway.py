@@ -1,4 +1,4 @@
-"""The stand-in's gateway: sessions that are identified, resumed and lost as on Discord."""
+"""Plays the gateway, whose sessions are identified, resumed and lost as on Discord."""
 
 import json
 import secrets
@@ -11,7 +11,7 @@ from functools import partial
 from aiohttp import web
 
 from trunkline.bot.testing.discord.payloads import Json
-from trunkline.bot.testing.link import Link
+from trunkline.bot.testing.server import Link
 
 DISPATCH, HEARTBEAT, IDENTIFY, RESUME, INVALID_SESSION, HELLO, HEARTBEAT_ACK = 0, 1, 2, 6, 9, 10, 11
 GUILDS, GUILD_MESSAGES, DIRECT_MESSAGES, MESSAGE_CONTENT = 1, 1 << 9, 1 << 12, 1 << 15
@@ -20,7 +20,7 @@ RESUMABLE_SECONDS = 120
 
 @dataclass
 class Session:
-    """It outlives its connection for a while, and keeps the events that a resume replays."""
+    """Keeps the events that a resume replays, and outlives its connection for a while."""
 
     intents: int
     sequence: int = 0
@@ -50,7 +50,7 @@ class GatewayLink(Link):
 
 
 class Gateway:
-    """Every session gets every event, and a new one gets nothing from before it began."""
+    """Sends every event to every session. A new one gets nothing from before it began."""
 
     def __init__(
         self, token: str, refusals: list[str], greet: Callable[[str], list[tuple[str, Json]]]

@@ -1,4 +1,4 @@
-"""Discord's JSON objects, with the fields that its OpenAPI description requires."""
+"""Builds Discord's JSON objects, with the fields that its OpenAPI description requires."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -111,7 +111,7 @@ def channel(channel_id: str, kind: int, guild_id: str) -> Json:
 
 
 def denial(user_id: str, permissions: int) -> Json:
-    """A channel's rule that takes permissions from one member."""
+    """Build a channel's rule that takes permissions from one member."""
     return {"id": user_id, "type": 1, "allow": "0", "deny": str(permissions)}
 
 
@@ -151,7 +151,7 @@ def message(message_id: str, channel_id: str, author: Json, content: str) -> Jso
 
 
 def without_content(message: Json, bot: str) -> Json:
-    """A guild's message as a bot that lacks Message Content Intent gets it."""
+    """Strip a guild's message to what a bot without Message Content Intent gets."""
     if earlier := message.get("referenced_message"):
         message = message | {"referenced_message": without_content(earlier, bot)}
     if bot in (user["id"] for user in [message["author"], *message["mentions"]]):
@@ -161,14 +161,14 @@ def without_content(message: Json, bot: str) -> Json:
 
 
 def reply_to(earlier: Json) -> Json:
-    """The fields that make a message a reply."""
+    """Build the fields that make a message a reply."""
     reference = {"type": 0, "channel_id": earlier["channel_id"], "message_id": earlier["id"]}
     quoted = {key: value for key, value in earlier.items() if key != "referenced_message"}
     return {"type": 19, "message_reference": reference, "referenced_message": quoted}
 
 
 def forward_of(earlier: Json) -> Json:
-    """The fields that make a message a forward. Its copy has no author."""
+    """Build the fields that make a message a forward. Its copy has no author."""
     reference = {"type": 1, "channel_id": earlier["channel_id"], "message_id": earlier["id"]}
     kept = "type content mentions mention_roles attachments embeds flags components timestamp"
     copy = {key: earlier[key] for key in [*kept.split(), "edited_timestamp"]}
@@ -191,7 +191,7 @@ def poll(question: str, answers: tuple[str, ...]) -> Json:
 
 
 def rows(sent: list[Json]) -> list[Json]:
-    """Discord numbers the components that it is given."""
+    """Number the components, as Discord does."""
     ids = iter(range(1, 31))
     return [
         {**row, "id": next(ids), "components": [{**b, "id": next(ids)} for b in row["components"]]}
@@ -200,7 +200,7 @@ def rows(sent: list[Json]) -> list[Json]:
 
 
 def command(sent: Json, command_id: str, application_id: str) -> Json:
-    """Discord adds fields to a command, and drops those that are empty or false."""
+    """Add Discord's own fields to a command, and drop those that are empty or false."""
     options = [{k: v for k, v in option.items() if v} for option in sent.get("options") or ()]
     return {
         "type": 1,

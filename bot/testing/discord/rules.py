@@ -1,4 +1,4 @@
-"""What Discord refuses, with its own statuses and codes."""
+"""Refuses what Discord refuses, with its own statuses and codes."""
 
 import re
 from typing import Any
@@ -74,5 +74,5 @@ def _check_names(entries: list[dict[str, Any]]) -> None:
 
 
 def _fits(text: str, least: int, most: int) -> bool:
-    """Discord does not state its unit, so this counts in the stricter one, UTF-16."""
+    """Check a length in UTF-16, the stricter unit, since Discord does not state its own."""
     return least <= len(text.encode("utf-16-le")) // 2 <= most

@@ -1,4 +1,4 @@
-"""The stand-in's HTTP side: routes, the token, faults and the form of errors."""
+"""Serves the stand-in's HTTP routes, checks the token, and plays faults and errors."""
 
 import json
 import math
@@ -7,10 +7,8 @@ from functools import partial
 
 from aiohttp import web
 
-from trunkline.bot.testing.discord.api import Api, Call
-from trunkline.bot.testing.discord.interactions import Interactions
+from trunkline.bot.testing.discord.api import Api, Call, Interactions, Threads
 from trunkline.bot.testing.discord.rules import Refused
-from trunkline.bot.testing.discord.threads import Threads
 from trunkline.bot.testing.discord.world import World
 from trunkline.bot.testing.platform import Action, Fault, LoopbackPlatform
 
@@ -18,7 +16,7 @@ Endpoint = Callable[[Call], object]
 
 
 class DiscordServer(LoopbackPlatform):
-    """The half of `LoopbackDiscord` that the bot talks to."""
+    """Serves the half of `LoopbackDiscord` that the bot talks to."""
 
     name = "discord"
 
@@ -113,6 +111,6 @@ class DiscordServer(LoopbackPlatform):
 
 
 def _json(status: int, body: object, headers: dict[str, str] | None = None) -> web.Response:
-    """With no charset in its type, or discord.py would take it for plain text."""
+    """Answer with JSON and no charset, or discord.py would take it for plain text."""
     data = json.dumps(body).encode()
     return web.Response(status=status, body=data, content_type="application/json", headers=headers)

@@ -1,12 +1,14 @@
-"""All that exists on the stand-in Discord, and the events that its changes cause."""
+"""Holds all that exists on the stand-in Discord, and sends the events that changes cause."""
 
 import base64
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from trunkline.adapters.messages import Upload
-from trunkline.bot.testing.discord import markup, payloads
+from trunkline.bot.testing.discord import payloads
 from trunkline.bot.testing.discord.gateway import DIRECT_MESSAGES, GUILD_MESSAGES, GUILDS, Gateway
 from trunkline.bot.testing.discord.payloads import EPHEMERAL, LOADING, Json
 from trunkline.bot.testing.discord.rules import Refused
@@ -32,7 +34,7 @@ class Interaction:
 
 
 class World:
-    """Objects are kept as the JSON that Discord would send."""
+    """Keeps guilds, channels, people and messages as the JSON that Discord would send."""
 
     def __init__(self, posted: list[Posted], refusals: list[str], url: Callable[[], str]) -> None:
         self.url = url
@@ -63,7 +65,7 @@ class World:
         return self.url().replace("http", "ws", 1) + "/gateway"
 
     def new_id(self) -> str:
-        """A snowflake, which holds the time."""
+        """Make a snowflake, which holds the time."""
         self._last_id = max(self._last_id + 1, (int(time.time() * 1000) - EPOCH_MS) << 22)
         return str(self._last_id)
 
@@ -87,7 +89,7 @@ class World:
     def add_thread(
         self, parent: Json, owner: Json, name: str, under: Json | None = None, announce: bool = True
     ) -> Json:
-        """One that is opened under a message takes its ID, and starts with a pointer to it."""
+        """Add a thread. One under a message takes its ID, and starts with a pointer to it."""
         thread = payloads.thread(under["id"] if under else self.new_id(), parent, owner["id"], name)
         self.channels[thread["id"]] = thread
         if announce:
@@ -98,7 +100,7 @@ class World:
         return thread
 
     def direct(self, user: str) -> Json:
-        """The channel between a person and the bot, which is made when it is first used."""
+        """Find or make the channel between a person and the bot."""
         if user not in self._directs:
             channel = self._directs[user] = payloads.direct(self.new_id(), self.users[user])
             self.channels[channel["id"]] = channel
@@ -188,7 +190,7 @@ class World:
             self._shown[posted.id] = posted
             self._posted.append(posted)
         posted.raw = body.get("content") or message["content"]
-        posted.text = markup.visible(message["content"])
+        posted.text = visible(message["content"])
         buttons = (button for row in message["components"] for button in row["components"])
         posted.buttons = {button["label"]: button["custom_id"] for button in buttons}
         posted.pings |= _pings(message, body.get("allowed_mentions"))
@@ -228,4 +230,55 @@ def _pings(message: Json, allowed: Json | None) -> set[str]:
         kinds = ["users"] if "webhook_id" in message else ["users", "roles", "everyone"]
         allowed = {"parse": kinds, "replied_user": True}
     replied_to = message.get("referenced_message", {}).get("author", {}).get("id")
-    return markup.pings(message["content"], allowed, replied_to)
+    return pings(message["content"], allowed, replied_to)
+
+
+_MARKUP = re.compile(
+    r"""
+      \\(?P<escaped>[^0-9A-Za-z\s])
+    | ```(?:[\w+#.-]+\n)?\n*(?P<block>.+?)\n*```
+    | (?P<ticks>``?)(?P<code>.+?)(?<!`)(?P=ticks)(?!`)
+    | <(?P<bracketed>https?://[^\s>]+)>
+    | (?P<url>https?://[^\s<]*[^\s<.,:;"')\]])
+    | \[(?P<label>(?:\\.|[^\]\\])+)\]\(<?https?://[^\s)]+\)
+    | (?P<pair>(?P<mark>[*_~|])(?P=mark))(?P<strong>(?:\\.|[^\\])+?)(?P=pair)(?!(?P=mark))
+    | \*(?=\S)(?P<starred>(?:\\.|\*\*|[^\\*])+?)(?<=\S)\*(?!\*)
+    | \b_(?P<slanted>(?:\\.|[^\\_])+?)_\b
+    | ^(?:\#{1,3}|-\#|>>>|>)[ ]
+    """,
+    re.VERBOSE | re.DOTALL | re.MULTILINE,
+)
+_INVISIBLE = re.compile("[\u200b\u2060]")
+
+
+def visible(content: str) -> str:
+    """Give the text that a reader sees. Markup that Discord cannot parse shows as it is."""
+    return _INVISIBLE.sub("", _MARKUP.sub(_shown, content))
+
+
+def _shown(match: re.Match[str]) -> str:
+    if code := match["code"]:
+        return re.sub(r"^ (?= *`)|(?<=`) $", "", code)
+    if inner := match["label"] or match["strong"] or match["starred"] or match["slanted"]:
+        return _MARKUP.sub(_shown, inner)
+    return match["escaped"] or match["block"] or match["bracketed"] or match["url"] or ""
+
+
+def pings(content: str, allowed: dict[str, Any], replied_to: str | None) -> set[str]:
+    """Find whom a text notifies.
+
+    `allowed` is an `allowed_mentions` object, and `replied_to` the author of a replied message.
+
+    Mentions in code count too, since Discord does not promise otherwise.
+    """
+    kinds = allowed.get("parse") or ()
+    found = set()
+    if "everyone" in kinds and re.search("@everyone|@here", content):
+        found.add("everyone")
+    for kind, pattern in (("role", r"<@&(\d+)>"), ("user", r"<@!?(\d+)>")):
+        for target in re.findall(pattern, content):
+            if f"{kind}s" in kinds or target in (allowed.get(f"{kind}s") or ()):
+                found.add(f"{kind}:{target}")
+    if replied_to and allowed.get("replied_user"):
+        found.add(f"user:{replied_to}")
+    return found

@@ -1,4 +1,4 @@
-"""A model server that says what a test tells it to, on all three wires."""
+"""Serves a model that says what a test tells it to, on all three wires."""
 
 from trunkline.bot.testing.model.script import Asked, AskedMessage, Call, Failure, Reply
 from trunkline.bot.testing.model.server import ScriptedModel

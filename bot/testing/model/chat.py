@@ -1,12 +1,20 @@
-"""The server's side of chat completions."""
+"""Plays the server's side of chat completions."""
 
 import json
 from collections.abc import Iterator, Mapping
 
 from trunkline.bot.testing.model import rules
-from trunkline.bot.testing.model.answer import Answer, Cue, Event, split
 from trunkline.bot.testing.model.rules import only, require
-from trunkline.bot.testing.model.script import Asked, AskedMessage, Failure, Json
+from trunkline.bot.testing.model.script import (
+    Answer,
+    Asked,
+    AskedMessage,
+    Cue,
+    Event,
+    Failure,
+    Json,
+    split,
+)
 
 PATH = "/v1/chat/completions"
 
@@ -31,7 +39,7 @@ _MESSAGE_FIELDS = {
 
 
 def read(body: Json, headers: Mapping[str, str]) -> Asked:
-    """The request, or a `Refusal`."""
+    """Read a request, or raise a `Refusal`."""
     routed = ("cache_control",) if body["model"].startswith("anthropic/") else ()  # OpenRouter's
     only(body, (*_FIELDS, *routed))
     given = list(body["messages"])
@@ -96,7 +104,7 @@ def _parts(parts: list[Json]) -> AskedMessage:
 
 
 def events(answer: Answer) -> Iterator[Event]:
-    """The stream of an answer."""
+    """Write an answer as the events of a stream."""
     asked, reply = answer.asked, answer.reply
     head = {
         "id": f"chatcmpl-{answer.number}",
@@ -140,7 +148,7 @@ def events(answer: Answer) -> Iterator[Event]:
 
 
 def error(failure: Failure) -> Json:
-    """A failure as a body, or as an event."""
+    """Write a failure as a body, or as an event."""
     kind = "invalid_request_error" if failure.status < 500 else "server_error"
     code = failure.code or (failure.status if failure.in_stream else None)
     return {"error": {"message": failure.message, "type": kind, "param": None, "code": code}}

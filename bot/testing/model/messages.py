@@ -1,4 +1,4 @@
-"""The server's side of Anthropic's Messages."""
+"""Plays the server's side of Anthropic's Messages."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -6,9 +6,17 @@ from dataclasses import replace
 from typing import Literal
 
 from trunkline.bot.testing.model import rules
-from trunkline.bot.testing.model.answer import Answer, Cue, Event, split
 from trunkline.bot.testing.model.rules import only, require
-from trunkline.bot.testing.model.script import Asked, AskedMessage, Failure, Json
+from trunkline.bot.testing.model.script import (
+    Answer,
+    Asked,
+    AskedMessage,
+    Cue,
+    Event,
+    Failure,
+    Json,
+    split,
+)
 
 PATH = "/v1/messages"
 
@@ -35,7 +43,7 @@ _ERRORS = {
 
 
 def read(body: Json, headers: Mapping[str, str]) -> Asked:
-    """The request, or a `Refusal`."""
+    """Read a request, or raise a `Refusal`."""
     require("anthropic-version" in headers, "anthropic-version: header is required")
     only(body, _FIELDS)
     system = _blocks(body.get("system") or [])
@@ -124,7 +132,7 @@ def _content(role: Literal["user", "assistant", "tool"], blocks: list[Json]) -> 
 
 
 def _prefixes(body: Json) -> list[str]:
-    """A digest of all that comes before each message, and one for after the last."""
+    """Hash all that comes before each message, and all up to the end of the last."""
 
     def unmarked(blocks: list[Json]) -> list[Json]:
         return [{k: v for k, v in block.items() if k != "cache_control"} for block in blocks]
@@ -148,7 +156,7 @@ def _check_thinking(body: Json) -> None:
 
 
 def events(answer: Answer) -> Iterator[Event]:
-    """The stream of an answer."""
+    """Write an answer as the events of a stream."""
     reply = answer.reply
     start: Json = {"id": f"msg_{answer.number}", "role": "assistant", "model": answer.asked.model}
     if reply.usage:
@@ -179,7 +187,7 @@ def events(answer: Answer) -> Iterator[Event]:
 
 
 def _written(answer: Answer) -> Iterator[tuple[Json, list[Json | Cue]]]:
-    """Each block of the answer, with its deltas."""
+    """Give each block of the answer, with its deltas."""
     deltas: list[Json | Cue]
     if thinking := answer.reply.thinking:
         signature = rules.sign(_prefixes(answer.asked.body)[-1], thinking)
@@ -195,7 +203,7 @@ def _written(answer: Answer) -> Iterator[tuple[Json, list[Json | Cue]]]:
 
 
 def error(failure: Failure) -> Json:
-    """A failure as a body, or as an event."""
+    """Write a failure as a body, or as an event."""
     usual = "invalid_request_error" if failure.status < 500 else "api_error"
     fields: Json = {"type": _ERRORS.get(failure.status, usual), "message": failure.message}
     if failure.code:

@@ -1,4 +1,4 @@
-"""The server's side of OpenAI's Responses."""
+"""Plays the server's side of OpenAI's Responses."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -7,9 +7,17 @@ from itertools import count
 from typing import Literal
 
 from trunkline.bot.testing.model import chat, rules
-from trunkline.bot.testing.model.answer import Answer, Cue, Event, split
 from trunkline.bot.testing.model.rules import Refusal, only, require
-from trunkline.bot.testing.model.script import Asked, AskedMessage, Failure, Json
+from trunkline.bot.testing.model.script import (
+    Answer,
+    Asked,
+    AskedMessage,
+    Cue,
+    Event,
+    Failure,
+    Json,
+    split,
+)
 
 PATH = "/v1/responses"
 
@@ -35,7 +43,7 @@ _PARTS = {
 
 
 def read(body: Json, headers: Mapping[str, str]) -> Asked:
-    """The request, or a `Refusal`."""
+    """Read a request, or raise a `Refusal`."""
     only(body, _FIELDS)
     require(body.get("max_output_tokens", 16) >= 16, "max_output_tokens must be at least 16")
     reasons = not body["model"].startswith(("gpt-3", "gpt-4"))
@@ -68,7 +76,7 @@ def read(body: Json, headers: Mapping[str, str]) -> Asked:
 
 
 def _check_reasoning(items: list[Json], model: str) -> None:
-    """An item's ID ends with that of the reasoning which led to it, if any did."""
+    """Check that items come with their reasoning, whose ID is at the end of their own."""
     seen = set()
     for item, following in zip(items, [*items[1:], {}], strict=True):
         id = item.get("id", "")
@@ -121,7 +129,7 @@ def _content(role: Literal["user", "assistant", "tool"], content: str | list[Jso
 
 
 def events(answer: Answer) -> Iterator[Event]:
-    """The stream of an answer."""
+    """Write an answer as the events of a stream."""
     reply, number = answer.reply, answer.number
     output: list[Json] = []
     sequence = count()
@@ -196,7 +204,7 @@ def _usage(answer: Answer) -> Json | None:
 
 
 def error(failure: Failure) -> Json:
-    """A failure as a body, or as an event."""
+    """Write a failure as a body, or as an event."""
     if not failure.in_stream:
         return chat.error(failure)
     usual = "server_error" if failure.status >= 500 else "invalid_prompt"

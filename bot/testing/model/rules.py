@@ -1,4 +1,4 @@
-"""The refusals that real providers have in common. None of it uses the client's own code."""
+"""Refuses what all real providers refuse, using none of the client's own code."""
 
 import base64
 import hashlib
@@ -34,19 +34,19 @@ def only(given: Json, known: Collection[str]) -> None:
 
 
 def sign(*parts: object) -> str:
-    """A signature that only the same parts give."""
+    """Make a signature that only the same parts give."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
 def read_call(id: str, name: str, arguments: Any) -> Call:
-    """A call in a history."""
+    """Read a tool call in a request's history."""
     _check_name(name)
     require(isinstance(arguments, dict), f"the arguments of {name} must be a JSON object")
     return Call(name, arguments, id=id)
 
 
 def read_media(media_type: str, data: str) -> str:
-    """The type of an image or a PDF."""
+    """Read the type of an image or a PDF."""
     require(media_type in _MEDIA, f"unsupported media type {media_type}")
     require(base64.b64decode(data, validate=True), "the media is empty")
     require(media_type == "application/pdf" or len(data) <= 10 * 2**20, "the image is too large")
@@ -54,13 +54,13 @@ def read_media(media_type: str, data: str) -> str:
 
 
 def read_data_url(url: str) -> str:
-    """The type of an image or a PDF that came as a `data:` URL."""
+    """Read the type of an image or a PDF that came as a `data:` URL."""
     head, _, data = url.partition(";base64,")
     return read_media(head.removeprefix("data:"), data)
 
 
 def check_history(messages: list[AskedMessage], tools: list[str], ids: str) -> None:
-    """Each call has an ID of its own that matches `ids`, and its result straight after it."""
+    """Check that each call has its own ID, which matches `ids`, and then its result."""
     require(messages, "at least one message is required")
     require(messages[-1].role != "assistant", "the conversation must end with a user message")
     seen: set[str | None] = set()
@@ -81,7 +81,7 @@ def check_history(messages: list[AskedMessage], tools: list[str], ids: str) -> N
 
 
 def read_tools(body: Json, tools: list[tuple[str, Json]]) -> list[str]:
-    """The names of the tools, given with their schemas."""
+    """Check the tools' names and schemas, and return the names."""
     require(tools or "tools" not in body, "tools: the list must not be empty")
     require(tools or "tool_choice" not in body, "tool_choice is only allowed with tools")
     names = [name for name, _ in tools]
@@ -93,7 +93,7 @@ def read_tools(body: Json, tools: list[tuple[str, Json]]) -> list[str]:
 
 
 def check_output_schema(schema: Json, *, closed: bool, all_required: bool = False) -> None:
-    """A schema for the answer. One that is enforced must be closed."""
+    """Check a schema for the answer. One that is enforced must be closed."""
     _check_schema(json.dumps(schema))
     for node in nodes(schema) if closed else ():
         require("oneOf" not in node, "oneOf is not permitted")
@@ -105,13 +105,13 @@ def check_output_schema(schema: Json, *, closed: bool, all_required: bool = Fals
 
 
 def check_output_format(output: Json) -> None:
-    """OpenAI's request for an answer in JSON, which is the same on both of its wires."""
+    """Check OpenAI's request for an answer in JSON, which is the same on both of its wires."""
     if output:
         check_output_schema(output["schema"], closed=output.get("strict", False), all_required=True)
 
 
 def nodes(schema: object) -> Iterator[Json]:
-    """A schema and all those inside it."""
+    """Yield a schema and all those inside it."""
     if not isinstance(schema, dict):
         return
     yield schema

@@ -1,4 +1,4 @@
-"""The scripted model's HTTP server."""
+"""Serves the scripted model over HTTP."""
 
 import asyncio
 import json
@@ -12,9 +12,8 @@ from aiohttp import web
 from pydantic_core import from_json
 
 from trunkline.bot.testing.model import chat, messages, responses
-from trunkline.bot.testing.model.answer import Answer, Cue, Event
 from trunkline.bot.testing.model.rules import Refusal, require
-from trunkline.bot.testing.model.script import Asked, Failure, Json, Reply
+from trunkline.bot.testing.model.script import Answer, Asked, Cue, Event, Failure, Json, Reply
 from trunkline.bot.testing.server import LoopbackServer
 
 Scripted = str | Reply | Failure
@@ -50,7 +49,7 @@ class ScriptedModel(LoopbackServer):
         self._answered = 0
 
     def settings(self, api: str = "chat") -> dict[str, str]:
-        """The keys of a `[providers.NAME]` table that leads here."""
+        """Give the keys of a `[providers.NAME]` table that leads here."""
         return {"base_url": f"{self.url}/v1", "api_key": self.key, "api": api}
 
     def script(self, *replies: Scripted) -> None:

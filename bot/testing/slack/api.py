@@ -1,4 +1,4 @@
-"""The Web API methods of the stand-in Slack, and the rules that they enforce."""
+"""Answers the Web API's methods, and enforces Slack's rules for them."""
 
 import json
 import re
@@ -9,9 +9,7 @@ from functools import partial
 
 from trunkline.adapters.messages import Upload
 from trunkline.bot.testing.platform import Action, Chat, Posted
-from trunkline.bot.testing.slack import paging
 from trunkline.bot.testing.slack.events import Events
-from trunkline.bot.testing.slack.mrkdwn import pings_in, visible_text
 from trunkline.bot.testing.slack.workspace import (
     APP,
     BOT,
@@ -21,6 +19,8 @@ from trunkline.bot.testing.slack.workspace import (
     Json,
     Refusal,
     Workspace,
+    pings_in,
+    visible_text,
 )
 
 LONGEST_POST = 40_000
@@ -35,7 +35,7 @@ class Method:
 
 
 class Api:
-    """Each method takes a call's arguments, and returns its answer or raises a `Refusal`."""
+    """Answers calls. Each method takes their arguments, and returns JSON or raises `Refusal`."""
 
     def __init__(self, url: str, workspace: Workspace, events: Events, posted: list[Posted]):
         self._url = url
@@ -44,8 +44,8 @@ class Api:
         self._posted = posted
         self._by_ts: dict[str, Posted] = {}
         history, replies = (
-            partial(paging.page_of_history, workspace),
-            partial(paging.page_of_replies, workspace),
+            partial(page_of_history, workspace),
+            partial(page_of_replies, workspace),
         )
         self.methods = {
             "agents.sessions.rename": Method("other", "assistant:write", self._rename),
@@ -202,7 +202,7 @@ class Api:
         return posted
 
     def _add(self, chat: Chat, fields: Json) -> str:
-        """Slack sends an app its own messages too."""
+        """Add a message of the bot, and send its event, as Slack does for an app's own too."""
         author = {"user": BOT_USER, "bot_id": BOT, "app_id": APP}
         message = self._workspace.add(chat, author | fields)
         self._events.publish_message(chat.channel, message)
@@ -289,7 +289,7 @@ class Api:
 
 
 def _content(call: Json) -> tuple[str, dict[str, Json]]:
-    """A message's text, and the action of each of its buttons by label."""
+    """Read a message's text, and the action of each of its buttons by label."""
     text = call.get("text", "")
     blocks = list(call.get("blocks", ()))
     for attachment in call.get("attachments", ()):
@@ -318,3 +318,48 @@ def _buttons(block: Json) -> dict[str, Json]:
             raise Refusal("invalid_blocks")
     block_id = block.get("block_id", "block")
     return {button["text"]["text"]: button | {"block_id": block_id} for button in elements}
+
+
+def page_of_history(workspace: Workspace, call: Json) -> Json:
+    messages = _in_range(workspace.messages(call["channel"]), call)
+    return _page([m for m in reversed(messages) if _is_in_the_channel(m)], call)
+
+
+def page_of_replies(workspace: Workspace, call: Json) -> Json:
+    """Give a page of a thread. The root comes first on every page, whatever the range."""
+    messages, root = workspace.messages(call["channel"]), call["ts"]
+    if root not in messages:
+        raise Refusal("thread_not_found")
+    page = _page(
+        [m for m in _in_range(messages, call) if m.get("thread_ts") == root != m["ts"]], call
+    )
+    return page | {"messages": [_shown(messages[root], call), *page["messages"]]}
+
+
+def _is_in_the_channel(message: Json) -> bool:
+    is_reply = message.get("thread_ts", message["ts"]) != message["ts"]
+    return not is_reply or message.get("subtype") == "thread_broadcast"
+
+
+def _in_range(messages: dict[str, Json], call: Json) -> list[Json]:
+    oldest, latest = float(call.get("oldest", 0)), float(call.get("latest", "inf"))
+    return [message for ts, message in messages.items() if oldest < float(ts) < latest]
+
+
+def _page(messages: list[Json], call: Json) -> Json:
+    """Cut out a page. A cursor names the next message, so that new ones do not shift the pages."""
+    stamps = [message["ts"] for message in messages]
+    if call.get("cursor") and call["cursor"] not in stamps:
+        raise Refusal("invalid_cursor", blameless=True)
+    start = stamps.index(call["cursor"]) if call.get("cursor") else 0
+    end = start + min(int(call.get("limit", 100)), 999)
+    page = [_shown(message, call) for message in messages[start:end]]
+    more = end < len(messages)
+    cursor = {"next_cursor": stamps[end] if more else ""}
+    return {"messages": page, "has_more": more, "response_metadata": cursor}
+
+
+def _shown(message: Json, call: Json) -> Json:
+    if "metadata" in message and call.get("include_all_metadata") not in TRUE:
+        return message | {"metadata": {"event_type": message["metadata"]["event_type"]}}
+    return message

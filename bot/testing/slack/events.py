@@ -1,4 +1,4 @@
-"""How the stand-in Slack reaches a bot: over a socket or by signed requests, with retries."""
+"""Delivers Slack's events to a bot, over a socket or by signed requests, with retries."""
 
 import asyncio
 import hmac
@@ -14,7 +14,7 @@ from urllib.parse import urlencode
 import aiohttp
 from aiohttp import web
 
-from trunkline.bot.testing.link import Link
+from trunkline.bot.testing.server import Link
 from trunkline.bot.testing.slack.workspace import APP, BOT_USER, TEAM, Json
 
 Kind = Literal["events_api", "slash_commands", "interactive"]
@@ -100,7 +100,7 @@ class Events:
                 await asyncio.sleep(0.05)
 
     def socket_ticket(self) -> str:
-        """A ticket that opens one socket."""
+        """Make a ticket that opens one socket."""
         ticket = secrets.token_hex(12)
         self._tickets.add(ticket)
         return ticket
@@ -166,7 +166,7 @@ class Events:
         self.failed.append(payload)
 
     async def _next_socket(self, kind: Kind, tried: list[Link]) -> Link:
-        """Sockets take turns, and a retry goes to one that has failed this payload least."""
+        """Pick the sockets in turn. A retry goes to one that has failed this payload least."""
         async with asyncio.timeout(self.wait_seconds if kind == "events_api" else 0):
             while not self.sockets:
                 await self._socket_opened.wait()
@@ -203,7 +203,7 @@ class Events:
             return taken
 
     async def _reach(self, kind: Kind, payload: Json, attempt: int) -> bool | None:
-        """Whether the bot acknowledged the request, or None if no bot is there."""
+        """Deliver a request, and say whether it was acknowledged. None if no bot is there."""
         if not self.url:
             return None
         try:

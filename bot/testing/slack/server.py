@@ -1,4 +1,4 @@
-"""The stand-in's HTTP side: routes, tokens, scopes, faults and the form of errors."""
+"""Serves the stand-in's HTTP routes, checks tokens and scopes, and plays faults and errors."""
 
 import math
 import secrets
@@ -24,7 +24,7 @@ OTHER_SCOPES = (
 
 
 class SlackServer(LoopbackPlatform):
-    """The half of `LoopbackSlack` that the bot talks to."""
+    """Serves the half of `LoopbackSlack` that the bot talks to."""
 
     name = "slack"
 

@@ -1,6 +1,7 @@
-"""What the stand-in Slack knows: accounts, channels, messages, files and tickets."""
+"""Holds the stand-in Slack's accounts, channels, messages and files, and reads its mrkdwn."""
 
 import itertools
+import re
 import secrets
 import time
 from dataclasses import dataclass, field
@@ -29,7 +30,7 @@ class Refusal(Exception):
 
 @dataclass
 class Ticket:
-    """What stands behind a `response_url`."""
+    """Tracks where a `response_url` posts, and how long it lasts."""
 
     chat: Chat
     user: str
@@ -50,7 +51,7 @@ class Installation:
 
 
 class Workspace:
-    """Messages are kept in Slack's own JSON, by channel and then by `ts`."""
+    """Keeps the workspace. Its messages are Slack's own JSON, by channel and then by `ts`."""
 
     def __init__(self) -> None:
         self.app = Installation()
@@ -100,13 +101,13 @@ class Workspace:
         return message
 
     def direct(self, user: str) -> str:
-        """The channel between a person and the bot, which is made when it is first used."""
+        """Find or make the channel between a person and the bot."""
         channel = f"D{user[1:]}"
         self.channels.setdefault(channel, {})
         return channel
 
     def messages(self, channel: str | None) -> dict[str, Json]:
-        """A channel's history, if the bot may use the channel."""
+        """Give a channel's history, if the bot may use the channel."""
         if channel not in self.channels:
             raise Refusal("channel_not_found")
         if channel in self.not_joined:
@@ -115,10 +116,61 @@ class Workspace:
         return self.channels[channel]
 
     def chat(self, channel: str, thread: str | None) -> Chat:
-        """Where a call's `channel` and `thread_ts` point."""
+        """Find the chat that a call's `channel` and `thread_ts` point to."""
         messages = self.messages(channel)
         if thread == "":
             raise Refusal("invalid_thread_ts")
         if thread and thread not in messages:
             raise Refusal("thread_not_found")
         return Chat(channel, thread, direct=channel.startswith("D"))
+
+
+REFERENCE = re.compile(r"<([^<>|\s]+)(?:\|([^<>]*))?>")
+LITERAL = re.compile(rf"```\n?(?s:(.+?))\n?```|(?<!\xad)`([^`\n]+)`|{REFERENCE.pattern}")
+QUOTE = re.compile(r"^(?:>|&gt;) ?", re.MULTILINE)
+# A marker opens nothing inside a word, and a soft hyphen counts as part of one.
+STYLE = re.compile(r"(?<![^\W_])(?<!\xad)([*_~])(?!\1)(\S(?:[^\n]*?\S)??)\1(?![^\W_])")
+INVISIBLE = re.compile("[\u00ad\u200b\u2060]")
+EVERYONE = ("channel", "everyone", "here")
+
+
+def escape_mrkdwn(typed: str) -> str:
+    """Escape typed text as Slack does. In it, `<@U01>` stands for a picked mention."""
+    text = typed.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    text = re.sub(r"https?://(?:(?!&[lg]t;)[^\s|])+", r"<\g<0>>", text)
+    return re.sub(r"&lt;(@[UW][A-Z0-9]+|#C[A-Z0-9]+)&gt;", r"<\1>", text)
+
+
+def visible_text(raw: str) -> str:
+    """Give the text that a reader sees."""
+    kept: list[str] = []
+
+    def set_aside(match: re.Match[str]) -> str:
+        kept.append(REFERENCE.sub(_label, match[1] or match[2] or match[0]))
+        return "\0"
+
+    text = QUOTE.sub("", LITERAL.sub(set_aside, raw.replace("\0", "")))
+    for _ in "*_~":  # styles nest
+        text = STYLE.sub(r"\2", text)
+    literals = iter(kept)
+    text = INVISIBLE.sub("", re.sub("\0", lambda _: next(literals), text))
+    return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+
+
+def pings_in(raw: str, *, link_names: bool) -> set[str]:
+    """Find whom the text notifies. A mention counts in code too."""
+    found = set()
+    for target, _ in REFERENCE.findall(raw):
+        if target.startswith("@"):
+            found.add(f"user:{target[1:]}")
+        elif target.startswith("!subteam^"):
+            found.add(f"role:{target.removeprefix('!subteam^')}")
+        elif target.startswith("!") and target[1:] in EVERYONE:
+            found.add("everyone")
+    if link_names and any(name in EVERYONE for name in re.findall(r"(?<!\w)@(\w+)", raw)):
+        found.add("everyone")
+    return found
+
+
+def _label(reference: re.Match[str]) -> str:
+    return reference[2] or re.sub("^!", "@", reference[1])

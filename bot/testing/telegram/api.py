@@ -1,4 +1,4 @@
-"""The side of the stand-in that a bot calls: the Bot API's methods and their rules."""
+"""Answers the Bot API's methods, and enforces Telegram's rules for them."""
 
 import math
 import mimetypes
@@ -11,16 +11,16 @@ from aiohttp import web
 from trunkline.adapters.messages import Upload
 from trunkline.bot.testing.platform import Action, Chat, Fault, LoopbackPlatform, Posted
 from trunkline.bot.testing.telegram.room import Room
-from trunkline.bot.testing.telegram.text import Reading, read_sent
-from trunkline.bot.testing.telegram.updates import Updates
-from trunkline.bot.testing.telegram.webhook import Webhook
+from trunkline.bot.testing.telegram.updates import Updates, Webhook
 from trunkline.bot.testing.telegram.wire import (
     Json,
+    Reading,
     Refusal,
     failure,
     number,
     read_buttons,
     read_call,
+    read_sent,
     success,
 )
 

@@ -1,4 +1,4 @@
-"""One Telegram chat and the messages in it."""
+"""Holds one Telegram chat and the messages in it."""
 
 import asyncio
 import time
@@ -74,7 +74,7 @@ class Room:
             raise Refusal("not enough rights to send this message to the chat")
 
     def in_full(self) -> Json:
-        """Its `ChatFullInfo` object."""
+        """Build its `ChatFullInfo` object."""
         gifts = ("unlimited_gifts", "limited_gifts", "unique_gifts", "gifts_from_channels")
         rights = {f"can_{right}": self.standing != "read_only" for right in _MEMBER_RIGHTS}
         return (
@@ -88,7 +88,7 @@ class Room:
         )
 
     def membership(self, bot: Json) -> Json:
-        """The bot's `ChatMember` object."""
+        """Build the bot's `ChatMember` object."""
         if self.standing in ("member", "read_only"):
             return {"status": "member", "user": bot}
         if self.standing == "administrator":

@@ -1,6 +1,10 @@
-"""The Bot API's forms of a call, an answer and a refusal."""
+"""Reads and writes the Bot API's calls, answers and refusals, and the text in messages."""
 
+import html
 import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from aiohttp import web
@@ -36,7 +40,7 @@ def failure(status: int, description: str, **parameters: int) -> web.Response:
 
 
 async def read_call(request: web.Request) -> Json:
-    """A call's parameters, whether they came in the query, a form or JSON."""
+    """Read a call's parameters, whether they came in the query, a form or JSON."""
     call: Json = dict(request.query)
     try:
         if request.content_type == "application/json":
@@ -55,7 +59,7 @@ async def read_call(request: web.Request) -> Json:
 
 
 def number(call: Json, name: str, default: int = 0) -> int:
-    """A whole-number parameter, which a form carries as text."""
+    """Read a whole-number parameter, which a form carries as text."""
     try:
         return int(call.get(name, default))
     except ValueError:
@@ -63,7 +67,7 @@ def number(call: Json, name: str, default: int = 0) -> int:
 
 
 def read_buttons(call: Json) -> dict[str, str]:
-    """The data of a call's inline buttons, by label."""
+    """Read the data of a call's inline buttons, by label."""
     keys = [key for row in call.get("reply_markup", {}).get("inline_keyboard", []) for key in row]
     if len(keys) > 100:
         raise Refusal("reply markup is too long")
@@ -71,3 +75,107 @@ def read_buttons(call: Json) -> dict[str, str]:
         if not key.get("text") or not 1 <= len(key.get("callback_data", "").encode()) <= 64:
             raise Refusal("BUTTON_DATA_INVALID")
     return {key["text"]: key["callback_data"] for key in keys}
+
+
+_STYLES = {"b", "strong", "i", "em", "u", "ins", "s", "strike", "del", "blockquote", "tg-spoiler"}
+_VERBATIM = {"a", "code", "pre"}  # no mention is found inside these
+_TAGS = _STYLES | _VERBATIM | {"span", "tg-emoji", "tg-time"}
+_ENTITY_BYTES = 10_000  # Telegram does not publish its limit
+
+_ADDRESS = re.compile(r'<a href="([^"]*)"')
+_PIECE = re.compile(r"<(/?)([^\s<>]*)([^<>]*)(>?)|[^<]+")
+_ESCAPE = re.compile(r"&(?:lt|gt|amp|quot|#[0-9]{1,7}|#x[0-9a-fA-F]{1,6});")
+_USER_LINK = re.compile(r"""href=["']?tg://user\?id=(\d+)""")
+_USERNAME = re.compile(r"(?<!\w)@(\w{4,32})(?!\w)")
+_TYPED = re.compile(
+    r"<@(?P<text_mention>\d+)>"
+    rf"|(?P<mention>{_USERNAME.pattern})"
+    r"|(?P<bot_command>(?<![\w/<>])/[A-Za-z0-9_]{1,64}(?:@\w{3,32})?(?![\w/<>]))"
+)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A bot's text as people get it."""
+
+    text: str
+    mentions: set[str]
+    """The usernames, in lower case, and the IDs of the people that it notifies."""
+
+
+def length(text: str) -> int:
+    """Count UTF-16 code units."""
+    return len(text.encode("utf-16-le")) // 2
+
+
+def read_sent(raw: str, parse_mode: str) -> Reading:
+    """Apply the markup of a message, or refuse the message."""
+    match parse_mode.lower():
+        case "html":
+            text, mentions = _read_html(raw)
+        case "":
+            text, mentions = raw, set(_USERNAME.findall(raw.lower()))
+        case _:
+            raise Refusal("unsupported parse_mode: this stand-in reads only HTML and plain text")
+    text = text.strip()
+    try:
+        size = length(text)
+    except UnicodeEncodeError:
+        raise Refusal("text must be encoded in UTF-8") from None
+    if not size:
+        raise Refusal("message text is empty")
+    if size > 4096:
+        raise Refusal("message is too long")
+    if parse_mode and sum(map(len, _ADDRESS.findall(raw))) > _ENTITY_BYTES:
+        raise Refusal("ENTITIES_TOO_LONG")
+    return Reading(text, mentions)
+
+
+def _read_html(raw: str) -> tuple[str, set[str]]:
+    shown: list[str] = []
+    searched: list[str] = []
+    linked: set[str] = set()
+    opened: list[str] = []
+    for piece in _PIECE.finditer(raw):
+        closing, name, attributes, end = piece.groups()
+        if name is None:
+            words = _ESCAPE.sub(lambda escape: html.unescape(escape[0]), piece[0])
+            shown.append(words)
+            searched.append(words if _VERBATIM.isdisjoint(opened) else " ")
+        elif not end:
+            raise _unreadable("Unclosed start tag")
+        elif closing:
+            if not opened or opened.pop() != name.lower():
+                raise _unreadable(f'Unmatched end tag "{name}"')
+        elif name.lower() not in _TAGS:
+            raise _unreadable(f'Unsupported start tag "{name}"')
+        elif name.lower() == "span" and "tg-spoiler" not in attributes:
+            raise _unreadable('Tag "span" must have class "tg-spoiler"')
+        else:
+            opened.append(name.lower())
+            linked.update(_USER_LINK.findall(attributes))
+    if opened:
+        raise _unreadable(f'Can\'t find end tag corresponding to start tag "{opened[-1]}"')
+    return "".join(shown), linked | set(_USERNAME.findall("".join(searched).lower()))
+
+
+def _unreadable(reason: str) -> Refusal:
+    return Refusal(f"can't parse entities: {reason}")
+
+
+def read_typed(typed: str, users: Mapping[int, Json]) -> tuple[str, list[Json]]:
+    """Read what a person typed as text and entities. `<@ID>` is a name picked from the list."""
+    text = ""
+    entities: list[Json] = []
+    done = 0
+    for found in _TYPED.finditer(typed):
+        text += typed[done : found.start()]
+        entity: Json = {"type": found.lastgroup, "offset": length(text)}
+        shown = found[0]
+        if found["text_mention"]:
+            entity["user"] = users[int(found["text_mention"])]
+            shown = entity["user"]["first_name"]
+        entities.append(entity | {"length": length(shown)})
+        text += shown
+        done = found.end()
+    return text + typed[done:], entities

@@ -3,7 +3,7 @@
 import aiohttp
 import pytest
 
-from trunkline.bot.testing.discord.markup import visible
+from trunkline.bot.testing.discord.world import visible
 
 BUTTON = {"type": 2, "style": 1, "label": "a", "custom_id": "a"}
 

@@ -3,7 +3,7 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 
-from trunkline.adapters.messages import MenuEntry
+from trunkline.adapters.messages import MenuEntry, Place
 from trunkline.adapters.telegram.settings import TelegramSettings
 from trunkline.bot.testing.server import until
 from trunkline.bot.testing.telegram import LoopbackTelegram
@@ -91,3 +91,8 @@ def member(telegram):
 @pytest.fixture
 def group(telegram):
     return telegram.channel()
+
+
+@pytest.fixture
+def place(group):
+    return Place(channel=group.channel, group=group.group)

@@ -4,18 +4,18 @@ from dataclasses import replace
 import pytest
 
 from trunkline.adapters.errors import MessageGone, OutcomeUnknown, Rejected, TryLater
-from trunkline.adapters.messages import Attachment, Button, Outgoing, Place, Profile, Upload
-from trunkline.bot.testing.platform import Chat, Fault
+from trunkline.adapters.messages import (
+    Button,
+    Outgoing,
+    Place,
+    Upload,
+)
+from trunkline.bot.testing.platform import Fault
 from trunkline.bot.testing.server import until
 
 
 def out(text, **fields):
     return Outgoing(key="k", text=text, **fields)
-
-
-@pytest.fixture
-def place(group):
-    return Place(channel=group.channel, group=group.group)
 
 
 async def test_an_answer_is_one_call_and_quotes_nothing_in_a_direct_chat(
@@ -136,32 +136,6 @@ async def test_a_send_that_can_never_work_is_rejected_and_goes_nowhere_else(
 
 
 @pytest.mark.parametrize(
-    ("name", "shown"), [("résumé 1.csv", "résumé 1.csv"), ("a\r\nb.txt", "a__b.txt")]
-)
-async def test_a_file_is_posted_in_its_topic(telegram, adapter, group, place, name, shown):
-    topic = await telegram.thread(group)
-    await adapter.upload(replace(place, thread=topic.thread), Upload(name, b"\x00\xff"))
-    assert [(p.chat, p.file) for p in telegram.posted] == [(topic, Upload(shown, b"\x00\xff"))]
-
-
-async def test_an_oversized_upload_is_rejected_without_a_call(telegram, adapter, place):
-    with pytest.raises(Rejected, match="50 MB"):
-        await adapter.upload(place, Upload("big.bin", bytes(50 * 2**20 + 1)))
-    assert telegram.calls == []
-
-
-@pytest.mark.parametrize(("size", "calls"), [(1000, []), (None, ["other"]), (1, ["other"])])
-async def test_a_download_stops_at_the_limit_whatever_size_was_claimed(
-    telegram, adapter, inbox, member, group, size, calls
-):
-    await telegram.say(member, group, "", files=[Upload("a.bin", bytes(1000))])
-    (file,) = (await inbox.next()).attachments
-    with pytest.raises(Rejected, match="larger than 999 bytes"):
-        await adapter.download(replace(file, size=size), limit=999)
-    assert telegram.calls == calls
-
-
-@pytest.mark.parametrize(
     "faults", [[], [Fault("rate_limit")], [Fault("server_error")], [Fault("forbidden")]]
 )
 async def test_typing_goes_on_until_cancelled(telegram, adapter, place, faults):
@@ -173,14 +147,6 @@ async def test_typing_goes_on_until_cancelled(telegram, adapter, place, faults):
     with pytest.raises(asyncio.CancelledError):
         await working
     assert (telegram.calls, telegram.refusals) == (["working"], [])
-
-
-async def test_an_admin_has_standing_only_in_a_group(telegram, adapter, member, place):
-    admin = telegram.person("admin", admin=True)
-    direct = Place(channel=telegram.direct(admin).channel, direct=True)
-    assert await adapter.profile(place, admin.id) == Profile("admin", "group_admin")
-    assert await adapter.profile(place, member.id) == Profile("member", "none")
-    assert await adapter.profile(direct, admin.id) == Profile("admin", "none")
 
 
 async def test_a_thousand_chats_are_each_answered_in_their_own(telegram, adapter, inbox):
@@ -203,15 +169,6 @@ async def test_typing_is_seen_where_the_question_was_asked(telegram, adapter, in
     assert (telegram.typing, telegram.refusals) == (chats, [])
 
 
-async def test_files_that_telegram_will_not_carry_give_the_reason(telegram, adapter, place):
-    with pytest.raises(Rejected, match="no empty file"):
-        await adapter.upload(place, Upload("empty.txt", b""))
-    large = Attachment(name="a.pdf", media_type="application/pdf", size=21 * 2**20, ref="a")
-    with pytest.raises(Rejected, match="up to 20 MB"):
-        await adapter.download(large, limit=2**30)
-    assert telegram.calls == []
-
-
 async def test_a_send_counts_whatever_it_replied_to(telegram, adapter, member, group, place):
     said = await telegram.send_fields(member, group, {"dice": {"unheard_of": 1}})
     message_id = await adapter.send(replace(place, message=said.id), out("hello"))
@@ -224,13 +181,37 @@ async def test_more_markup_than_telegram_carries_is_sent_as_bare_words(telegram,
     assert telegram.refusals == ["Bad Request: ENTITIES_TOO_LONG"]
 
 
-async def test_someone_who_left_a_group_is_not_present_there(telegram, adapter, member, place):
-    assert await adapter.is_present(place, member.id)
-    assert await adapter.is_present(Place(channel=member.id, direct=True), member.id)
-    telegram.remove(member, Chat(place.channel))
-    assert not await adapter.is_present(place, member.id)
-    assert not await adapter.is_present(place, "999999")
-    assert await adapter.is_present(place, f"anonymous{place.channel}")
-    telegram.fail("profile", Fault("rate_limit"))
-    with pytest.raises(TryLater):
-        await adapter.is_present(place, member.id)
+async def test_a_place_from_before_the_move_still_works(telegram, adapter, inbox, member):
+    admin, old = telegram.person("admin", admin=True), telegram.basic_group()
+    await telegram.say(member, old, "remind us", mention=True)
+    place = (await inbox.next()).place
+    preview = await adapter.send(place, out("so far"))
+    new = await telegram.move(old)
+
+    answer = await adapter.send(place, out("draft"))
+    await adapter.edit(place, answer, out("reminder"))
+    await adapter.delete(place, await adapter.send(place, out("mistake")))
+    await adapter.upload(place, Upload("a.txt", b"plum"))
+    with pytest.raises(MessageGone):  # its number is now another message's
+        await adapter.edit(place, preview, out("overwritten"))
+    await adapter.delete(place, preview)
+    assert [(p.chat, p.text, p.reply_to) for p in telegram.posted[1:]] == [
+        (new, "reminder", None),
+        (new, "", None),
+    ]
+
+    assert (await adapter.profile(place, admin.id)).standing == "group_admin"
+    working = asyncio.create_task(adapter.show_working(place))
+    await until(lambda: telegram.calls.count("working") == 2)
+    working.cancel()
+    assert telegram.refusals == []
+
+
+async def test_a_summary_sent_to_the_old_id_is_replied_to_in_the_new_chat(telegram, adapter):
+    old = telegram.basic_group()
+    new = await telegram.move(old)
+    place = Place(channel=old.channel)
+    thread = await adapter.open_thread(place, await adapter.send(place, out("Disk full")), "")
+    await adapter.send(thread, out("It is the logs"))
+    summary, answer = telegram.posted
+    assert (answer.chat, answer.reply_to) == (new, summary.id)

@@ -5,6 +5,24 @@ from telegram import Bot, InlineKeyboardButton, InlineKeyboardMarkup
 from telegram.error import BadRequest
 from telegram.request import HTTPXRequest
 
+from trunkline.bot.testing import LoopbackTelegram
+
+
+@pytest.fixture
+async def telegram():
+    async with LoopbackTelegram() as server:
+        yield server
+
+
+@pytest.fixture
+def member(telegram):
+    return telegram.person("member")
+
+
+@pytest.fixture
+def group(telegram):
+    return telegram.channel()
+
 
 @pytest.fixture
 async def sdk(telegram):

@@ -1,14 +1,120 @@
 import asyncio
 import logging
+import socket
+import traceback
 
 import pytest
+from aiohttp import web
 
-from trunkline.adapters.errors import Misconfigured
-from trunkline.adapters.messages import Button, MenuEntry, Outgoing, Place
+from trunkline.adapters.errors import Misconfigured, TryLater
+from trunkline.adapters.messages import (
+    Button,
+    Outgoing,
+    Place,
+    Upload,
+)
 from trunkline.bot.testing.platform import Fault
-from trunkline.bot.testing.server import until
+from trunkline.bot.testing.server import LoopbackServer, until
 
+SECRET = "loopback-token"
 CARD = Outgoing(key="k", text="Run it?", buttons=(Button("Yes", "/approve 7"),))
+
+
+class Answering(LoopbackServer):
+    def __init__(self, answer):
+        self.answer = answer
+
+    def route(self, app):
+        app.router.add_route("*", "/{path:.*}", self.answer)
+
+
+async def failure_to_connect(adapter, kind):
+    with pytest.raises(kind) as failure:
+        async with adapter.connect():
+            pass
+    return "".join(traceback.format_exception(failure.value))
+
+
+@pytest.fixture(autouse=True)
+def the_token_is_never_logged(caplog):
+    caplog.set_level(logging.DEBUG)
+    yield
+    formatter = logging.Formatter()
+    assert not [r for r in caplog.get_records("call") if SECRET in formatter.format(r)]
+
+
+async def test_a_move_is_stored_before_it_is_confirmed_and_before_what_follows(
+    telegram, running, inbox, member
+):
+    old = telegram.basic_group()
+    new = await telegram.move(old)
+    await telegram.say(member, new, "still there?", mention=True)
+    inbox.unstorable = {"a move"}
+    async with running() as adapter:
+        assert adapter.traits.groups_move
+        await until(lambda: inbox.attempts > 1)
+        assert (len(telegram.updates.unconfirmed), inbox.messages) == (3, [])
+        inbox.unstorable.clear()
+        assert (await inbox.next()).place.channel == new.channel
+    assert inbox.moves == [(old.channel, new.channel)] * 2  # one notice in each chat
+
+
+async def test_padded_settings_work_for_messages_and_files(telegram, running, inbox, member, group):
+    async with running(token=f" {telegram.token}\r\n", api_url=f" {telegram.url}/ ") as adapter:
+        await telegram.say(member, group, "", files=[Upload("a.txt", b"plum")])
+        (file,) = (await inbox.next()).attachments
+        assert await adapter.download(file, limit=10) == b"plum"
+
+
+async def test_a_wrong_token_names_the_platform_and_the_key(build):
+    report = await failure_to_connect(build(token=f"1:{SECRET}"), Misconfigured)
+    assert "Telegram refused the token in adapters.chat.token" in report
+    assert SECRET not in report
+
+
+async def test_an_unreachable_server_can_be_tried_later(build):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        adapter = build(api_url=f"http://127.0.0.1:{unused.getsockname()[1]}")
+        report = await failure_to_connect(adapter, TryLater)
+    assert "cannot be reached" in report
+    assert SECRET not in report
+
+
+async def test_a_silent_server_can_be_tried_later(build):
+    async def never(request):
+        await asyncio.Event().wait()
+
+    async with Answering(never) as server:
+        report = await failure_to_connect(build(api_url=server.url, timeout_seconds=0.2), TryLater)
+    assert "Timeout" in report
+
+
+@pytest.mark.parametrize(
+    ("status", "kind"),
+    [(200, Misconfigured), (302, Misconfigured), (404, Misconfigured), (503, TryLater)],
+)
+async def test_a_page_that_is_not_the_api_points_at_api_url(build, status, kind):
+    async def page(request):
+        return web.Response(status=status, text=f"<p>Cannot POST {request.path}")
+
+    async with Answering(page) as server:
+        report = await failure_to_connect(build(api_url=server.url), kind)
+    assert "api_url" in report
+    assert SECRET not in report
+
+
+async def test_the_proxy_in_the_environment_is_used(telegram, build, monkeypatch):
+    hosts = []
+
+    async def relay(request):
+        hosts.append(request.headers["Host"])
+        return web.json_response({"ok": True, "result": telegram.me})
+
+    async with Answering(relay) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        async with build().connect():
+            assert hosts == [telegram.url.removeprefix("http://")]
 
 
 async def test_a_message_is_confirmed_only_once_it_is_stored(
@@ -139,23 +245,6 @@ async def test_a_revoked_token_ends_listening_with_the_fix(telegram, build, inbo
         telegram.token = "900:replaced"
         with pytest.raises(Misconfigured, match=r"adapters\.chat\.token"):
             await adapter.listen(inbox)
-
-
-async def test_the_menu_lists_all_that_telegram_allows(telegram, running, inbox):
-    inbox.menu += [MenuEntry("roll-back", "Undo"), MenuEntry("long", "x" * 300), MenuEntry("é", "")]
-    inbox.menu += [MenuEntry(f"c{number}", "") for number in range(120)]
-    async with running() as adapter:
-        await telegram.connected()
-        assert adapter.routes(inbox) == {}
-    assert (telegram.menu[:4], len(telegram.menu)) == (["model", "roll_back", "long", "c0"], 100)
-
-
-async def test_a_refused_menu_is_logged_and_not_fatal(telegram, running, caplog):
-    async with running():
-        telegram.fail("other", Fault("server_error"))
-        await telegram.connected()
-    assert telegram.menu == []
-    assert "could not publish its menu" in caplog.text
 
 
 @pytest.mark.parametrize(("privacy_mode", "heard"), [(True, "/help"), (False, "chatter")])
