@@ -18,11 +18,10 @@ from trunkline.bot.chat.declarations.decorators import (
     DeclaredCommand,
     call_within,
 )
-from trunkline.bot.chat.declarations.plugins import Plugins
 from trunkline.bot.engine.posts import Post
 from trunkline.bot.engine.work import Work
 from trunkline.bot.errors import BadCommand
-from trunkline.bot.services.commands import Command, CommandCall, Registry
+from trunkline.bot.services.commands import Command, CommandCall
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.writes import Mark
 
@@ -106,23 +105,3 @@ def _plainer(value: object) -> object:
     if isinstance(value, Mapping):
         return dict(value)
     return list(value) if isinstance(value, Collection) else str(value)
-
-
-def all_commands(plugins: Plugins) -> Registry:  # transitional
-    from importlib import import_module
-    from unittest.mock import MagicMock
-
-    registry = Registry()
-    services = MagicMock(commands=registry)
-    built = import_module("trunkline.bot.app.assembly")._feature_modules()
-    features = [
-        each.feature(services)
-        for name, each in built.items()
-        if name in ("schedules", "memory") and hasattr(each, "feature")
-    ]
-    moved = [name for name, each in built.items() if hasattr(each, "feature")]
-    features += import_module("trunkline.bot.app.unmoved").unmoved_in_chat(services, moved)
-    built_in = import_module("trunkline.bot.chat.commands.builtin").BuiltInCommands(services)
-    built_in.register(command for each in features for command in each.commands)
-    DeclaredCommands(services).register(plugins.commands)
-    return registry

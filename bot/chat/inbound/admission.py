@@ -263,9 +263,3 @@ def _refusal(origin: Origin, text: str) -> Enqueue:
     """Queue a refusal in its sender's own lane, so that a flood holds up nobody else."""
     lane = f"{control_lane(origin)}/{origin.person}"
     return Work(origin, Refusal(text=text)).enqueue("control", lane, origin.key, cap=MAX_QUEUE)
-
-
-# transitional
-def skip_line(work: Work) -> Enqueue:
-    """A place that waits for no turn."""
-    return work.enqueue("control", control_lane(work.origin), work.origin.key)
