@@ -1,10 +1,9 @@
 """The IDs of conversations, sessions and people, and the scopes that choose a conversation."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal, Protocol, Self
+from typing import Literal, Self
 from urllib.parse import quote, unquote
 
 from trunkline.bindings.errors import BindingError
@@ -109,40 +108,6 @@ class SessionId:
 def person_id(adapter: str, user: str) -> str:
     """How a person is written: `slack:U01`."""
     return f"{_escape(adapter)}:{_escape(user)}"
-
-
-class _Adapter(Protocol):
-    @property
-    def platform(self) -> str: ...
-
-
-def parse_person(text: str, adapters: Mapping[str, _Adapter] | None = None) -> str:
-    """A typed person ID in its one spelling. `adapters` is as for `spell_id`."""
-    adapter, _, user = (unquote(part.strip()) for part in text.partition(":"))
-    if not adapter or not user or user.startswith("@"):  # a username would match nobody
-        raise BindingError(
-            f"{text!r} is not a person's ID. Write one like slack:U01 or telegram:42."
-        )
-    return spell_id(person_id(adapter, user), adapters)
-
-
-def spell_id(typed: str, adapters: Mapping[str, _Adapter] | None = None) -> str:
-    """A typed ID of a person, a conversation or a session, in the letter case that is stored.
-
-    `adapters` are the config's, by name. A name that is not among them is taken for a platform's.
-    """
-    if ":" not in typed:
-        return typed
-    name, *parts = typed.strip().split(":")
-    name = name.lower()
-    platform = adapters[name].platform if adapters and name in adapters else name
-    parts[::2] = [platform_id(platform, part) for part in parts[::2]]  # between them is t or u
-    return ":".join([name, *parts])
-
-
-def platform_id(platform: str, typed: str) -> str:
-    """A typed ID as its platform spells it. Only Slack's have letters, and those are capitals."""
-    return typed.upper() if platform == "slack" and typed.islower() else typed
 
 
 def deliver(

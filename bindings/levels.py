@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, Self
 
-from trunkline.bindings.delivery import GLOBAL, DeliveryId, SessionId, spell_id
+from trunkline.bindings.delivery import GLOBAL, DeliveryId, SessionId
 
 Level = Literal["global", "channel", "thread", "user", "session"]
 
@@ -21,10 +21,9 @@ class Position:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Read "global", a delivery ID or a session ID."""
+        """Read "global", a delivery ID or a session ID, in the letter case that is stored."""
         if text.strip().lower() == GLOBAL:
             return cls()
-        text = spell_id(text)
         if "@" in text:
             session = SessionId.parse(text)
             return cls(session.delivery, session.number)

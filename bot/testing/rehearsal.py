@@ -17,9 +17,9 @@ from trunkline.adapters.telegram.markdown import to_telegram
 from trunkline.agents.models.installed import InstalledProviders
 from trunkline.agents.models.providers import BUILT_IN
 from trunkline.agents.models.settings import ModelSettings, ProviderSettings
-from trunkline.bot.app.assembly import assemble, load_config
+from trunkline.bot.app.assembly import load_config, open_bot
 from trunkline.bot.app.bot import Bot
-from trunkline.bot.app.runtime import Service
+from trunkline.bot.app.runtime import Runtime
 from trunkline.bot.config.load import Config
 from trunkline.bot.config.tables import StoreTable
 from trunkline.bot.engine.platforms import Platform
@@ -58,13 +58,13 @@ class Rehearsal:
             config = self._config(Path(stack.enter_context(TemporaryDirectory())))
             platform = Platform(name=_NAME, adapter=self._channel, stream=False)
             sandbox, declared = config.tables.shell.sandbox, self._bot._declared
-            parts = await stack.enter_async_context(
-                assemble(config, [platform], sandbox=sandbox, declared=declared)
+            services, extensions = await stack.enter_async_context(
+                open_bot(config, [platform], sandbox=sandbox, declared=declared)
             )
-            service = Service(parts)
-            await stack.enter_async_context(alongside(platform.stay_connected(), service.work()))
+            runtime = Runtime(services, extensions)
+            await stack.enter_async_context(alongside(platform.stay_connected(), runtime.work()))
             await platform.connected.wait()
-            self._inbox, self._store = service.inboxes[_NAME], parts.store
+            self._inbox, self._store = runtime.inboxes[_NAME], services.store
             self._stack = stack.pop_all()
         return self
 
@@ -98,19 +98,16 @@ class Rehearsal:
     def _config(self, folder: Path) -> Config:
         """Load the bot's config, less all that leads to its data or to a paid model."""
         folder = folder.resolve()
-        config = load_config(self._bot._file, lambda key, variable: UNSET)
+        config = load_config(self._bot._file, lambda key, variable: UNSET).without_feature_tables()
         tables, scripted = config.tables, ProviderSettings.model_validate(self.model.settings())
         named = {*BUILT_IN, *InstalledProviders().entries, *tables.providers, "scripted"}
-        own = {"model": tables.bot.model or "scripted/model", "title_model": None}
+        own = {"model": tables.bot.model or "scripted/model"}
         changes: dict[str, object] = {
             "bot": tables.bot.model_copy(update=own),
             "providers": dict.fromkeys({name.lower() for name in named} - {"local"}, scripted),
             "store": StoreTable(),
             "limits": tables.limits.model_copy(update={"messages_per_minute": 0}),
             "approvals": tables.approvals.model_copy(update={"to": None}),
-            "hooks": {},
-            "schedules": {},
-            "tracing": None,
         }
         if not tables.bot.model:  # a budget refuses a model that has no price
             free = ModelSettings.model_validate({"price": {"input": 0, "output": 0}})
