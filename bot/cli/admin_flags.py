@@ -31,51 +31,6 @@ manifest = typer.Typer(
 bindings = typer.Typer(help="Show and change bindings.", no_args_is_help=True)
 store = typer.Typer(help="Look after the store.", no_args_is_help=True)
 
-
-@store.command()
-def forget(
-    person: Annotated[str, Argument(metavar="PERSON", help="Such as slack:U01.")],
-    config: Config = None,
-    json: Json = False,
-) -> None:
-    """Erase what a person wrote, and what was made from it."""
-    from trunkline.bot.cli.storage import erase_person
-
-    erase_person(config, person, json)
-
-
-@store.command()
-def copy(
-    to: Annotated[str, Option(metavar="URL", help="An address such as store.url takes.")],
-    config: Config = None,
-    json: Json = False,
-) -> None:
-    """Copy everything into another store."""
-    from trunkline.bot.cli.storage import copy_store
-
-    copy_store(config, to, json)
-
-
-@store.command()
-def backup(
-    file: Annotated[Path, Argument(metavar="FILE", help="Where to write it.")],
-    config: Config = None,
-    json: Json = False,
-) -> None:
-    """Write a copy of the store to a file."""
-    from trunkline.bot.cli.storage import back_up
-
-    back_up(config, file, json)
-
-
-@store.command()
-def undelivered(config: Config = None, json: Json = False) -> None:
-    """Show the messages that no platform has taken."""
-    from trunkline.bot.cli.storage import show_undelivered
-
-    show_undelivered(config, json)
-
-
 At = Annotated[str, Argument(metavar="AT", help="`global`, a delivery ID or a session ID.")]
 Kind = Annotated[
     Literal["agent", "model", "cwd", "submodel"],
@@ -130,3 +85,47 @@ def clear(
     from trunkline.bot.cli.bindings import bind
 
     bind(config, at, kind, "reset", lock=None, for_agent=for_agent, as_json=json)
+
+
+@store.command()
+def forget(
+    person: Annotated[str, Argument(metavar="PERSON", help="Such as slack:U01.")],
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Erase what a person wrote, and what was made from it."""
+    from trunkline.bot.cli.storage import erase_person
+
+    erase_person(config, person, json)
+
+
+@store.command()
+def copy(
+    to: Annotated[str, Option(metavar="URL", help="An address such as store.url takes.")],
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Copy everything into another store."""
+    from trunkline.bot.cli.storage import copy_store
+
+    copy_store(config, to, json)
+
+
+@store.command()
+def backup(
+    file: Annotated[Path, Argument(metavar="FILE", help="Where to write it.")],
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Write a copy of the store to a file."""
+    from trunkline.bot.cli.storage import back_up
+
+    back_up(config, file, json)
+
+
+@store.command()
+def undelivered(config: Config = None, json: Json = False) -> None:
+    """Show the messages that no platform has taken."""
+    from trunkline.bot.cli.storage import show_undelivered
+
+    show_undelivered(config, json)

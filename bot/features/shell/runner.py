@@ -72,10 +72,8 @@ class ScriptRunner:
 
     async def serve(self, job: Job, origin: Origin, script: Script) -> None:
         if script.hint:
-            ending = await self._sandbox.hint(origin, script)
-            return await job.finish(
-                *self._sessions.store_result(origin, script.session, ending.as_result())
-            )
+            result = (await self._sandbox.hint(origin, script)).as_result()
+            return await job.finish(*self._sessions.store_result(origin, script.session, result))
         if not await self._sessions.summary(script.session):
             raise BadCommand(f"There is no session {script.session}.")
         await _ScriptJob(self._sandbox, self._sessions, self._store, job, origin, script).serve()
@@ -119,12 +117,11 @@ class _ScriptJob:
             return await job.finish(
                 work.enqueue("turn", origin.conversation, origin.key, gate=gate)
             )
-        kept = self._sessions.store_result(
-            origin, script.session, await asyncio.to_thread(ending.as_result)
-        )
+        result = await asyncio.to_thread(ending.as_result)
+        stored = self._sessions.store_result(origin, script.session, result)
         entry = replace(self._entry(), status=ending.status, text=_excerpt(ending))
-        if not (self._cwd and await self._log(entry, *kept, Finish())):
-            await job.finish(*kept)
+        if not (self._cwd and await self._log(entry, *stored, Finish())):
+            await job.finish(*stored)
 
     async def _run(self) -> Ending | None:
         sandbox, script = self._sandbox, self._script
