@@ -1,6 +1,8 @@
 """The commands themselves, and how `serve` refuses to start."""
 
 import re
+import subprocess
+import sys
 from importlib.metadata import version
 from pathlib import Path
 
@@ -31,6 +33,25 @@ def test_every_command_has_help_and_is_in_the_manual(trunkline):
 def test_the_manual_has_every_flag(trunkline, command):
     flags = set(re.findall(r"--[a-z-]+", trunkline(command, "--help").out))
     assert flags - set(re.findall(r"--[a-z-]+", MANUAL.read_text())) == set()
+
+
+def test_help_imports_no_feature_but_its_command_line_and_follows_the_list():
+    def help_with(features):
+        script = (
+            "import sys\n"
+            "from trunkline.bot.app import features\n"
+            f"features.FEATURES = {features}\n"
+            "from trunkline.bot.cli.app import app\n"
+            "app(['--help'], standalone_mode=False)\n"
+            "print(*sys.modules)"
+        )
+        done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+        return done.stdout.decode().split()
+
+    words = help_with(["memory", "hooks", "shell"])
+    assert {"shell", "trunkline.bot.features.shell.cli"} <= set(words)
+    assert not {"pydantic", "asyncio", "trunkline.bot.features.hooks"} & set(words)
+    assert not [word for word in help_with(["memory"]) if word.endswith((".shell", ".shell.cli"))]
 
 
 def test_the_version_is_shown(trunkline):

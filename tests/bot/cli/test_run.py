@@ -26,6 +26,14 @@ def schema(here):
     return ("--schema", "schema.json")
 
 
+def test_a_secret_in_the_prompt_is_redacted(trunkline, served):
+    served.script(Reply("Noted."))
+    session = trunkline("run", f"my key is {served.key}").json["session"]
+    sent = str(served.requests)
+    assert ("my key is" in sent, f"my key is {served.key}" in sent) == (True, False)
+    assert served.key not in trunkline("session", "oplog", session).out
+
+
 def test_it_prints_one_object_and_nothing_else(trunkline, served):
     served.script(Reply("Hello.", input_tokens=1000, output_tokens=500))
     done = trunkline("run", "say", "hello")
