@@ -21,14 +21,7 @@ from trunkline.bot.services.audit import audited
 from trunkline.bot.services.binding_editor import Change
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.session_editor import nth_last_message
-from trunkline.bot.services.sessions import (
-    PAUSED,
-    SETUPS,
-    SUMMARIES,
-    Setup,
-    Summary,
-    read_log,
-)
+from trunkline.bot.services.sessions import PAUSED, SETUPS, SUMMARIES, Setup, Summary, read_log
 from trunkline.bot.store.writes import Append, Hasten, Signal, Withdraw, Write
 
 SETTINGS = (*KINDS, "thinking")

@@ -87,9 +87,7 @@ class BindingTree:
 
     def _cell(self, kind: Kind, resolution: Resolution, level: Level) -> Cell:
         label = partial(self._label, kind)
-        lost = [
-            hit for hit in resolution.hits if hit.level == level and hit is not resolution.winner
-        ]
+        lost = [h for h in resolution.hits if h.level == level and h is not resolution.winner]
         return Cell(
             value=label(resolution.value),
             winner=resolution.winner,
@@ -99,9 +97,8 @@ class BindingTree:
         )
 
     def _label(self, kind: Kind, value: str) -> str:
-        workspace = self._workspace
-        if kind is CWD and Path(value).is_relative_to(workspace):
-            return str(Path(value).relative_to(workspace.parent))
+        if kind is CWD and Path(value).is_relative_to(self._workspace):
+            return str(Path(value).relative_to(self._workspace.parent))
         return value
 
 

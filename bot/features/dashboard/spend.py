@@ -91,10 +91,8 @@ class Spend:
     ) -> list[Spender]:
         named = [each for each in spenders if each.name]
         budgets = await self._budgets([account_of(each.name) for each in named])
-        budgeted = [
-            replace(each, budget=budget) for each, budget in zip(named, budgets, strict=True)
-        ]
-        return [*budgeted, *spenders[len(named) :]]
+        pairs = zip(named, budgets, strict=True)
+        return [*(replace(each, budget=budget) for each, budget in pairs), *spenders[len(named) :]]
 
     async def _budgets(self, accounts: Sequence[Account]) -> list[Budget]:
         return [_budget(balance) for balance in await self._accounts.balances(accounts)]
