@@ -190,7 +190,6 @@ def build_bot(
     commands = [command for each in built.values() for command in each.commands]
     BuiltInCommands(services, on_retry).register(commands)
     DeclaredCommands(services).register(plugins.commands)
-    services.extensions.append(Extensions(built, plugins))
     return services, Extensions(built, plugins)
 
 
@@ -198,7 +197,7 @@ class _Shared:
     """Holds the lists that the services are given at once, and that features then add to."""
 
     def __init__(self) -> None:
-        # Of two tools with one name, that of the later group is used. So no server replaces ours.
+        # Of two tools with one name, the later group's is used, so no server replaces ours.
         self.tools: dict[str, list[Tool]] = {"mcp": [], "plugins": []}
         self.tool_names: list[str] = []
         self.records: list[Record[Any]] = [*SERVICES_RECORDS, *CHAT_RECORDS]
@@ -364,16 +363,3 @@ def rule_warnings(
         named = [replace(todo, spec=replace(todo.spec, name=name)) for name in (*listed, *absent)]
         for rule, fix in idle_rules(rules, [*every_tool(kit), *named]):
             yield f"{place} {rule}", f"This rule decides nothing. {fix}"
-
-
-@asynccontextmanager
-async def assemble(
-    config: Config,
-    platforms: Sequence[Platform] = (),
-    *,
-    sandbox: bool = False,
-    store: BackEnd | None = None,
-    declared: Iterable[Declared] = (),
-) -> AsyncIterator[Services]:
-    async with open_bot(config, platforms, sandbox=sandbox, store=store, declared=declared) as bot:
-        yield bot[0]

@@ -240,8 +240,3 @@ async def _attempt(chore: Awaitable[object]) -> None:
         await chore
     except Exception as error:
         logger.error("A chore failed. %s", error, exc_info=not isinstance(error, StoreError))
-
-
-class Service(Runtime):  # transitional
-    def __init__(self, parts: Services, pool: str = SHARED, *, only: str = "") -> None:
-        super().__init__(parts, parts.extensions[0], pool, only=only)

@@ -5,12 +5,12 @@ A platform's, a provider's or a tool's table is kept with its code.
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, tzinfo
+from datetime import tzinfo
 from decimal import Decimal
 from functools import cache, reduce
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, Protocol, Self, TypeVar, cast
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import available_timezones
 
 from pydantic import (
     AfterValidator,
@@ -33,6 +33,7 @@ from trunkline.bindings.errors import nearest
 from trunkline.bindings.levels import Position
 from trunkline.bindings.roles import Role
 from trunkline.bindings.settings import S, Secret, Settings, Word
+from trunkline.bot.config.zones import zone_named
 
 T = TypeVar("T")
 
@@ -114,7 +115,7 @@ class BotTable(Settings):
 
     @property
     def zone(self) -> tzinfo:
-        return UTC if self.timezone == "UTC" else ZoneInfo(self.timezone)
+        return zone_named(self.timezone)
 
 
 class StoreTable(Settings):
@@ -269,6 +270,7 @@ class Table(Generic[T]):
         return Table(key, kind, meaning=meaning, is_optional=True)
 
     def of(self, config: _HasTables) -> T:
+        """Return its checked value in a `Config`."""
         return self.read(config.tables)
 
     def read(self, tables: Tables) -> T:

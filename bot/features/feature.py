@@ -56,6 +56,7 @@ class Feature:
     on_result: "Callable[[Origin, Result], Sequence[Write]] | None" = None
     """Gives writes to commit with the result of a turn or a command."""
     listener: "Listener | None" = None
+    """Gets every event of `services/events.py` while this process serves turns."""
     session_labels: "Mapping[str, Record[str]]" = field(default_factory=dict)
     """Records that are shown beside a session wherever it is listed, by their label."""
     histories: "Callable[[SessionId | None], Iterable[Path]] | None" = None
@@ -73,6 +74,6 @@ class Feature:
     chores: Sequence[Callable[[], Awaitable[None]]] = ()
     """`serve` runs each of them once an hour."""
     routes: "Callable[[web.Application], None] | None" = None
-    """Adds its addresses to the port of `[http]`."""
+    """Adds its addresses to the port of `[http]`. Without that table, it is never called."""
     worker_routes: "Callable[[web.Application], None] | None" = None
-    """The same, for those that `serve --worker` has too."""
+    """Adds the addresses at which `serve --worker` answers too."""

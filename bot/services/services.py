@@ -1,14 +1,12 @@
-"""The parts of a running bot, which turns and commands are served with."""
+"""Gathers what the layers above are built from."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
 
 from trunkline.agents.executors.protocol import BotExecutor
 from trunkline.agents.mcp.servers import McpServers
 from trunkline.agents.models.catalog import Catalog
 from trunkline.agents.turn import Toolkit
-from trunkline.bot.chat.declarations.plugins import Plugins
 from trunkline.bot.config.load import Config
 from trunkline.bot.engine.logs import OutageLog
 from trunkline.bot.engine.platforms import Platform
@@ -18,15 +16,13 @@ from trunkline.bot.services.approvals import Approvals
 from trunkline.bot.services.binding_editor import BindingEditor
 from trunkline.bot.services.binding_reader import BindingReader
 from trunkline.bot.services.budgets.meter import Budgets
+from trunkline.bot.services.commands import Registry
 from trunkline.bot.services.definitions import Definitions
 from trunkline.bot.services.erasure.eraser import Eraser
 from trunkline.bot.services.events import Events
 from trunkline.bot.services.session_editor import SessionEditor
 from trunkline.bot.services.sessions import Sessions
 from trunkline.bot.store.protocol import BackEnd
-
-if TYPE_CHECKING:
-    from trunkline.bot.services.commands import Registry
 
 
 @dataclass(slots=True)
@@ -42,45 +38,35 @@ class Health:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Services:
+    """Offers every service of one bot to a constructor, or to a feature's `feature`.
+
+    Take the pieces that you need, and keep those, never this. Do not use them there yet: the store
+    is not open, and the agents, tools and commands are filled in afterwards.
+    """
+
     config: Config
     store: BackEnd
     platforms: dict[str, Platform]
+    """By adapter. A command of the CLI adds one only when it has something to post there."""
+
     catalog: Catalog
-    toolkit: Toolkit
-    commands: "Registry"
-    redact: Redact
     definitions: Definitions
+    toolkit: Toolkit
     mcp: McpServers
     executors: Mapping[str | None, BotExecutor]
     """By toolserver. None is this machine."""
-    sessions: Sessions
-    session_editor: SessionEditor
-    eraser: Eraser
+    commands: Registry
+
     access: Access
+    approvals: Approvals
     bindings: BindingReader
     binding_editor: BindingEditor
     budgets: Budgets
-    approvals: Approvals
-    outages: OutageLog
+    sessions: Sessions
+    session_editor: SessionEditor
+    eraser: Eraser
+
+    redact: Redact
     events: Events
+    outages: OutageLog
     health: Health
-
-    # All that follows is on its way out.
-    extensions: list[Any] = field(default_factory=list)
-
-    @property
-    def plugins(self) -> Plugins:
-        plugins: Plugins = self.extensions[0].plugins
-        return plugins
-
-    @property
-    def kit(self) -> Toolkit:
-        return self.toolkit
-
-    @property
-    def choices(self) -> BindingReader:
-        return self.bindings
-
-    @property
-    def changes(self) -> BindingEditor:
-        return self.binding_editor

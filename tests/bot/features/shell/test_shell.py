@@ -10,7 +10,7 @@ import signal
 import pytest
 
 from trunkline.bindings.delivery import SessionId
-from trunkline.bot.app.assembly import assemble, load_config
+from trunkline.bot.app.assembly import load_config, open_services
 from trunkline.bot.operations.control import SessionControl
 from trunkline.bot.operations.logs import LogReader
 from trunkline.bot.operations.operator import operator
@@ -28,7 +28,7 @@ PLUGIN = """
 
 @pytest.fixture
 async def parts(rig):
-    async with assemble(load_config(rig.configure())) as parts:
+    async with open_services(load_config(rig.configure())) as parts:
         yield parts
 
 
