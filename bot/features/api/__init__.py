@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from trunkline.bot.config.tables import API_PERSON
 from trunkline.bot.features.feature import Feature
 from trunkline.bot.operations.web_access import DIRECT_CHATS
 from trunkline.bot.services.access import Program
@@ -9,9 +10,6 @@ from trunkline.bot.services.services import Services
 
 if TYPE_CHECKING:
     from aiohttp import web
-
-PERSON = "api"
-"""Whom a message that comes through the API is from."""
 
 TABLES = (DIRECT_CHATS,)
 
@@ -23,5 +21,5 @@ def feature(services: Services) -> Feature:
         app.add_subapp("/api", Api(services).application())
 
     http = services.config.tables.http
-    person = Program(id=PERSON, role=http.role if http else "member", table="http")
+    person = Program(id=API_PERSON, role=http.role if http else "member", table="http")
     return Feature(programs=[person], routes=add_routes)

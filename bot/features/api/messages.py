@@ -14,11 +14,11 @@ from trunkline.agents.log.entries import Prompted
 from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.errors import Unavailable
 from trunkline.bindings.settings import Settings, read_settings
+from trunkline.bot.config.tables import API_PERSON
 from trunkline.bot.engine.redaction import Redact
 from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import BadCommand
-from trunkline.bot.features.api import PERSON
 from trunkline.bot.features.api.exchange import (
     MAX_INDEX,
     UNCACHED,
@@ -67,7 +67,7 @@ class Messages:
         seconds, body = _seconds_to_wait(request), await _body(request)
         session = await self._sessions.named_in(request, must_exist=False)
         await self._sessions.check_writable(session.delivery)
-        caller = Origin(conversation="", person=PERSON, key="")
+        caller = Origin(conversation="", person=API_PERSON, key="")
         origin = collecting(caller, session, request.headers.get("Idempotency-Key"))
         # The place to wait is taken first, so that a request that is turned away has sent nothing.
         with self._waiting(request, seconds) as must_stop:
