@@ -1,4 +1,4 @@
-"""The agent kernel. It needs no chat and no config."""
+"""Runs agents. This kernel needs no chat and no config."""
 
 from trunkline.agents.agent import Agent
 from trunkline.agents.events import Event, Retrying, TextDelta, ThinkingDelta

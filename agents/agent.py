@@ -1,4 +1,4 @@
-"""What an agent is."""
+"""Defines an agent: a prompt, a model and tools."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -61,7 +61,7 @@ class Agent:
         until_exit: bool = False,
         **options: Any,
     ) -> "Result":
-        """As `Session.run`, in a new session. The other options are those of `Session`."""
+        """Answer a prompt in a new session. The options are those of `Session` and its `run`."""
         from trunkline.agents.session import Session
 
         async with Session(self, **options) as session:

@@ -1,4 +1,4 @@
-"""How a call waits for a person: it suspends, and runs again once they have decided."""
+"""Lets a call wait for a person: it suspends, and runs again once they have decided."""
 
 import hashlib
 import secrets
@@ -21,7 +21,7 @@ class Suspended(Exception):
 def own_decision(
     context: CallContext, type: Literal["approval", "question"]
 ) -> tuple[Ask, Decided] | None:
-    """What was decided about this call itself, as against those of its subagent."""
+    """Return what was decided about this call itself, as against those of its subagent."""
     own = (context.session, context.call.ref, type)
     decisions = context.call.decisions
     return next(((a, d) for a, d in decisions if (a.session, a.call, a.type) == own), None)
@@ -35,7 +35,7 @@ async def decision(
     question: str = "",
     options: Sequence[str] = (),
 ) -> Decided:
-    """What a person decided about this call. The first time, it asks them and suspends."""
+    """Return what a person decided about this call. The first time, it asks them and suspends."""
     turn, call = context.turn, context.call
     ask = Ask(
         id=secrets.token_hex(4),

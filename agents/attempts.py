@@ -1,4 +1,4 @@
-"""One model call, whatever it takes: retries, then fallbacks, each of them metered."""
+"""Makes one model call, with retries and then fallbacks, and meters each attempt."""
 
 import asyncio
 import logging
@@ -42,7 +42,7 @@ class Outage(Unavailable):
 async def call_model(
     turn: Turn, request: Request, size: InputSize, purpose: Purpose
 ) -> tuple[str, Response]:
-    """The name of the model that answered, and its answer, with the cost filled in."""
+    """Ask the models in turn. Return the name of the one that answered, and its priced answer."""
     errors: list[ModelError] = []
     refusal = None
     for tried, model in enumerate(turn.seat.models, 1):

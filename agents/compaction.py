@@ -1,4 +1,4 @@
-"""Replacing the older part of a history with a summary."""
+"""Replaces the older part of a history with a summary."""
 
 import time
 from collections.abc import Sequence
@@ -82,7 +82,7 @@ async def compact(
 
 
 def choose_cut(history: Sequence[Message], budget: int, *, pin: bool, one: bool) -> int:
-    """Where the kept messages begin. It is never between a call and its results."""
+    """Say where the kept messages begin. It is never between a call and its results."""
     cut, weight = len(history), 0
     for index in range(len(history) - 1, -1, -1):
         message = history[index]
@@ -109,7 +109,7 @@ def _pruned(messages: Sequence[Message], limit: int, note: str) -> list[Message]
 async def _summarise(
     turn: Turn, transcript: str, window: int, focus: str
 ) -> tuple[str, list[SummaryCall]]:
-    """A history that outgrew the window is read in pieces, each with the summary so far."""
+    """Write the summary. A history larger than the window is read in pieces."""
     unread, model = transcript.encode(errors="replace"), turn.seat.models[0].info
     summary, calls = "", []
     while unread:

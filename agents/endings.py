@@ -1,4 +1,4 @@
-"""Whether a turn is over, or the model needs a word from us first. Pure."""
+"""Decides whether a turn is over, or the model needs a nudge first. It does no I/O."""
 
 from trunkline.agents.log.entries import Nudged, Responded, TurnEnded
 from trunkline.agents.log.fold import Progress, State
@@ -21,7 +21,7 @@ _STOPS = {
 
 
 def next_entry(state: State, goal: Goal, max_steps: int) -> Nudged | TurnEnded | None:
-    """What to record now that no call is open, or None if it is simply the model's move."""
+    """Choose what to record now that no call is open. None means that the model goes next."""
     progress = state.progress
     if progress.exit:
         return TurnEnded(status="exited")

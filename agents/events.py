@@ -1,4 +1,4 @@
-"""What a turn reports as it goes: its log's entries, and a few things not worth storing."""
+"""Defines what a turn reports as it runs: its log's entries, and events that are not stored."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -1,13 +1,14 @@
-"""Agent files: `agents/NAME.md`, and the five that are built in."""
+"""Reads agents (`agents/NAME.md`, and the five built in) and skills from their files."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import Field
 
 from trunkline.agents.agent import Agent, Mode
 from trunkline.agents.foreign import Installed, Translation
-from trunkline.agents.frontmatter import read_front_matter
+from trunkline.agents.frontmatter import read_front_matter, read_text
 from trunkline.agents.models.protocol import Thinking
 from trunkline.agents.permissions import Rules
 from trunkline.bindings.errors import ConfigError
@@ -55,7 +56,7 @@ def parse_agent(path: Path, text: str) -> Agent:
 
 
 def read_agent(path: Path, text: str, installed: Installed) -> tuple[Agent, str]:
-    """The agent, and a warning if something in a file for another program is passed over."""
+    """Read an agent, with a warning if keys meant for another program are passed over."""
     name = path.stem.lower()
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,39}", name) or name == "reset":
         raise ConfigError(
@@ -80,6 +81,42 @@ def read_agent(path: Path, text: str, installed: Installed) -> tuple[Agent, str]
 
 
 def markdown_files(folder: Path) -> list[Path]:
-    """Without editors' hidden files, or a README that explains the folder."""
+    """List a folder's Markdown files, without hidden ones or a README."""
     found = sorted(folder.glob("[!.]*.[mM][dD]"))
     return [path for path in found if path.stem.lower() != "readme"]
+
+
+@dataclass(frozen=True, slots=True)
+class Skill:
+    """Instructions that a model loads on demand. Only name and description are in the prompt."""
+
+    name: str
+    description: str
+    body: str
+
+
+def skill_files(folder: Path) -> dict[str, Path]:
+    """Find each skill's file, `NAME.md` or `NAME/SKILL.md`, by name."""
+    named = [(path.stem, path) for path in markdown_files(folder)]
+    named += [(path.parent.name, path) for path in folder.glob("*/[sS][kK][iI][lL][lL].[mM][dD]")]
+    files: dict[str, Path] = {}
+    for name, path in sorted((name.lower(), path) for name, path in named):
+        if files.setdefault(name, path) != path:
+            raise ConfigError(f"{path}: there are two skills named {name}. Remove one.")
+    return files
+
+
+def parse_skill(name: str, path: Path, text: str) -> Skill:
+    """Read a skill from its text. Keys meant for other programs are passed over."""
+    table, body = read_front_matter(path, text)
+    if not body:
+        raise ConfigError(f"{path}: it has no instructions. Write them below the front matter.")
+    given = {key.lower(): value for key, value in table.items()}.get("description")
+    description = str(given or body.splitlines()[0].lstrip("# "))
+    return Skill(name, " ".join(description.split())[:1024], body)
+
+
+def read_skills(folder: Path) -> dict[str, Skill]:
+    return {
+        name: parse_skill(name, path, read_text(path)) for name, path in skill_files(folder).items()
+    }

@@ -1,4 +1,4 @@
-"""Reading the front matter of agent files that were written for Claude Code or opencode.
+"""Translates the front matter of agent files written for Claude Code or opencode.
 
 What has a meaning here is put in our own keys, and the rest is passed over with a note. An agent
 never comes out with more rights than its file gave it: what cannot be enforced is an error.
@@ -11,7 +11,7 @@ from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import Any, get_args
 
-from trunkline.agents.mcp.names import wire_names
+from trunkline.agents.mcp.settings import wire_names
 from trunkline.agents.models.protocol import Thinking
 from trunkline.agents.permissions import OTHERS
 
@@ -60,7 +60,7 @@ _EVERYTHING = ("*", "**", "**/*")
 
 @dataclass(frozen=True, slots=True)
 class Installed:
-    """What a bot has for its agent files to name."""
+    """The things in a bot that its agent files may name."""
 
     tools: Collection[str] = _FILE_TOOLS
     servers: Collection[str] = ()
@@ -68,7 +68,7 @@ class Installed:
 
 
 class Translation:
-    """One file's front matter in our keys. It raises `ValueError` for what it cannot enforce.
+    """Puts one file's front matter in our keys. What it cannot enforce is a `ValueError`.
 
     A name that looks like a slip of one of ours is left in, for the usual checks to report.
     """
@@ -80,7 +80,7 @@ class Translation:
         tools: Collection[str],
         has: Installed,
     ) -> None:
-        """`keys` are ours, and `tools` are those of an agent that names none."""
+        """Take our own `keys`, and the `tools` of an agent that names none."""
         self.table: dict[str, Any] = {}
         self.notes: list[str] = []
         self._keys, self._default, self._has = keys, list(tools), has
@@ -172,7 +172,7 @@ class Translation:
             self.table["permissions"] = self._rules
 
     def _name(self, written: str) -> str:
-        """Ours for one of theirs, or empty if nothing here answers to it."""
+        """Translate their name for a tool. It is empty if there is no such tool here."""
         name = written.strip().lower()
         self._is_foreign |= written[:1].isupper()
         if found := re.fullmatch(r"mcp__(.+?)(?:__(.+))?", written.strip()):
@@ -208,7 +208,7 @@ class Translation:
         return list(filter(None, tools))
 
     def _switched(self, switches: dict[str, Any]) -> tuple[list[str], list[str]]:
-        """The tools that a map of switches leaves on, and those that it turns off."""
+        """Return the tools that a map of switches leaves on, and those that it turns off."""
         words = {name: str(value).strip().lower() for name, value in switches.items()}
         for name, word in words.items():
             if word not in ("true", "false"):
@@ -218,7 +218,7 @@ class Translation:
         return [*base, *on], [n for n, word in words.items() if word == "false" and n != "*"]
 
     def _deny(self, written: str, tools: list[str], denied: list[str]) -> list[str]:
-        """A rule goes with it, which also binds its subagents and what a pattern lets in."""
+        """Take a tool away, with a rule that also binds subagents and what a pattern lets in."""
         tool, pattern = _specified(written)
         name = self._name(tool)
         if name == "bash" and pattern != "*":
@@ -239,7 +239,7 @@ class Translation:
         return [each for each in tools if each not in names]
 
     def _permit(self, permission: Any, tools: list[str]) -> list[str]:
-        """opencode's `permission`, in which a later entry makes an exception to an earlier one."""
+        """Translate opencode's `permission`, where a later entry overrides an earlier one."""
         table = permission if isinstance(permission, dict) else {"*": permission}
         closed, kept = _word(table.get("*")) == "deny", list[str]()
         for written, given in table.items():
@@ -283,7 +283,7 @@ class Translation:
         return "deny" if rules == {OTHERS: "deny"} else rules
 
     def _rule(self, key: str, verdicts: Any) -> None:
-        """Of two for one tool, the stricter holds."""
+        """Add a rule. Of two for one tool, the stricter holds."""
         old = self._rules.setdefault(key, verdicts)
         if old == "allow" or verdicts == "deny":
             self._rules[key] = verdicts
@@ -318,6 +318,6 @@ def _listed(value: object, key: str) -> list[str]:
 
 
 def _specified(written: str) -> tuple[str, str]:
-    """The tool and the pattern of `Bash(git diff:*)`."""
+    """Split `Bash(git diff:*)` into its tool and its pattern."""
     tool, _, pattern = written.partition("(")
     return tool, re.sub(r":\*$", " *", pattern.removesuffix(")").strip()) or "*"

@@ -1,4 +1,4 @@
-"""Reading a Markdown file that opens with YAML, as agents and skills do."""
+"""Reads a Markdown file that opens with YAML, as those of agents and skills do."""
 
 import json
 import re
@@ -49,7 +49,7 @@ class _Loader(yaml.BaseLoader):
 
 
 def read_text(path: Path) -> str:
-    """A file that an operator wrote, or a `ConfigError` that says what is wrong with it."""
+    """Read a file that an operator wrote, or raise a `ConfigError` that says what is wrong."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ConfigError(f"{path}: it is larger than 1 MiB.")
@@ -62,14 +62,14 @@ def read_text(path: Path) -> str:
 
 
 def _quoted(prose: re.Match[str]) -> str:
-    """People write colons and #channels in a description, where YAML would want quotes."""
+    """Quote values with colons or #channels, which people leave bare and YAML refuses."""
     text = " ".join(re.sub(r"[ \t]#[ \t].*", "", prose[2]).split())
     return prose[1] + json.dumps(text, ensure_ascii=False) + "\n" * prose[2].count("\n")
 
 
 @lru_cache(maxsize=64)  # YAML is slow, and a start reads each file twice
 def read_front_matter(path: Path, text: str) -> tuple[dict[str, object], str]:
-    """The keys that have values, and the body. Errors name `path`."""
+    """Split a file into the keys that have values, and the body. Errors name `path`."""
     found = _FRONT.match(text)
     if not found:
         if text.lstrip().startswith("---"):

@@ -1,4 +1,4 @@
-"""The agent loop: look at the log's fold, and do what comes next.
+"""Runs the agent loop: it looks at the log's fold, and does what comes next.
 
 An ordinary step, carrying on after a crash and resuming after an approval are all `advance`.
 """

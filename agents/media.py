@@ -56,7 +56,7 @@ class Room:
 
 
 def media_type(data: bytes) -> str | None:
-    """The type of image or PDF that `data` starts as, if any."""
+    """Return the type of image or PDF that `data` starts as, if any."""
     for kind, signature in _SIGNATURES.items():
         if re.match(signature, data, re.DOTALL):
             return kind
@@ -64,7 +64,7 @@ def media_type(data: bytes) -> str | None:
 
 
 def sniff(name: str, data: bytes) -> File:
-    """The file as a model can take it, or a `ToolError` that says why no model would."""
+    """Check that a model can take a file, or raise a `ToolError` that says why none would."""
     kind = media_type(data)
     if kind is None:
         raise ToolError(f"{name} is not a PNG, JPEG, GIF, WebP or PDF file, going by its content.")

@@ -1,4 +1,4 @@
-"""A conversation's history in our own types, so that any provider can continue it."""
+"""Defines a conversation's history in our own types, so that any provider can continue it."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -104,12 +104,12 @@ NO_USAGE = Usage(cost=Decimal(0))
 
 
 def without_raw(messages: Sequence[Message]) -> list[Message]:
-    """Signed reasoning is bound to all that came before it, so it goes when that changes."""
+    """Drop signed reasoning, which is only valid while all that came before is unchanged."""
     return [replace(m, raw=None) if isinstance(m, AssistantMessage) else m for m in messages]
 
 
 def without_refused_media(messages: Sequence[Message]) -> list[Message]:
-    """Providers seldom say which file they refused: those not yet answered go, or else all."""
+    """Drop the files not yet answered, or else all. Providers seldom say which they refused."""
     told = [
         (at, m) for at, m in enumerate(messages) if not isinstance(m, AssistantMessage) and m.media
     ]

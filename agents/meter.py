@@ -1,4 +1,4 @@
-"""What the loop asks before each model call, and tells after it. Budgets plug in here."""
+"""Defines what the loop asks before each model call, and reports after. Budgets plug in here."""
 
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -38,7 +38,7 @@ class Allowance:
 
 
 class Reservation(Protocol):
-    """Leave to make one call."""
+    """Permits one call, and records what it used."""
 
     @property
     def max_output(self) -> int:
@@ -59,11 +59,11 @@ class Meter(Protocol):
         """Wait until the call may start, or raise `LimitReached`."""
 
     async def allowance(self, model: ModelInfo, input_tokens: int) -> Allowance | None:
-        """At the price of a request of this size. None unless a shorter history could matter."""
+        """Price the budgets for a request of this size. None unless a shorter one could matter."""
 
 
 def priced(usage: Usage, rates: Rates | None) -> Usage:
-    """A reported cost is the truth. Failing that the rates apply, and else it stays unknown."""
+    """Fill in a cost: the reported one, else what the rates give. It may stay unknown."""
     return replace(usage, cost=rates.cost(usage)) if usage.cost is None and rates else usage
 
 

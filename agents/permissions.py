@@ -76,7 +76,7 @@ _Matcher = Callable[[str, Verdict], bool]
 def judge(
     tool: Tool, subjects: Sequence[str], rules: Rules, *tighter: Rules, values: Iterable[str] = ()
 ) -> Verdict:
-    """The strictest verdict that any subject gets. A call with none is judged by its `values`.
+    """Give a call the strictest verdict of its subjects or, with none, of its `values`.
 
     Deny wins, then the longest pattern, then the key that names the tool most closely, then
     `tool.default`. Each of `tighter` can only make the verdict stricter.
@@ -93,7 +93,7 @@ def judge(
 
 
 def idle_rules(rules: Rules, tools: Collection[Tool]) -> Iterator[tuple[str, str]]:
-    """Each rule that can decide no call of these tools, and what to do about it."""
+    """Return each rule that can decide no call of these tools, and what to do about it."""
     for key, value in rules.items():
         covered = [tool for tool in tools if _covers(key, tool)]
         if not covered:
@@ -119,7 +119,7 @@ def _is_denied(tool: Tool, rules: Rules) -> bool:
 
 
 def _fault(tool: Tool, pattern: str | None, verdict: Verdict) -> str:
-    """Why a pattern can match no call of a tool, if it cannot."""
+    """Say why a pattern can match no call of a tool, if it cannot."""
     if pattern is None or pattern == OTHERS or set(pattern) == {"*"}:
         return ""
     if not pattern:
@@ -194,7 +194,7 @@ def _match_text(subject: str) -> _Matcher:
 
 
 def _match_values(values: Iterable[str]) -> _Matcher:
-    """One value is enough to deny or ask. None vouches for the rest, so only `*` allows."""
+    """Match a call by its values. One is enough to deny or ask, but only `*` allows."""
     folded = {"", *(_tidy_path(each.strip()).casefold() for each in values)}
 
     def matches(pattern: str, verdict: Verdict) -> bool:
@@ -234,7 +234,7 @@ def _match_anywhere(script: str) -> _Matcher:
 
 
 def _spell(words: Sequence[str]) -> str:
-    """One spelling of a command, in which a word with spaces cannot pass for two."""
+    """Spell a command in one way, in which a word with spaces cannot pass for two."""
     return " ".join(f"'{word}'" if " " in word else word for word in words)
 
 

@@ -1,4 +1,4 @@
-"""What a run comes to."""
+"""Describes the result of a run."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""Checking an answer against a JSON schema or a pydantic model."""
+"""Checks an answer against a JSON schema or a pydantic model."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _FENCED = re.compile(r"```\w*(.*)```", re.DOTALL)
 
 
 def unfenced(text: str) -> str:
-    """Models without native structured output tend to put their JSON in a code block."""
+    """Take off the code fence that models without structured output put around JSON."""
     found = _FENCED.fullmatch(text.strip())
     return found[1] if found else text
 
@@ -32,7 +32,7 @@ def model_check(model: type[BaseModel]) -> Callable[[str], str]:
 
 
 def schema_check(schema: JsonObject) -> Callable[[str], str]:
-    """Raises `ConfigError` if the schema itself is wrong."""
+    """Make a check for a JSON schema. It raises `ConfigError` if the schema is wrong."""
     import jsonschema
     from referencing import Registry
     from referencing.exceptions import Unresolvable

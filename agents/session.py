@@ -1,4 +1,4 @@
-"""Running an agent inside a program of your own, with no bot and no config."""
+"""Runs an agent inside a program of your own, with no bot and no config."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
@@ -7,25 +7,34 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from trunkline.agents.agent import Agent
 from trunkline.agents.compaction import compact
 from trunkline.agents.events import Event
 from trunkline.agents.executors.local import LocalExecutor
 from trunkline.agents.executors.protocol import Executor
-from trunkline.agents.log.entries import Decided
+from trunkline.agents.files import read_skills
+from trunkline.agents.log.entries import Ask, Compacted, Decided
 from trunkline.agents.log.journal import Journal
 from trunkline.agents.log.lines import LogStore, open_log
 from trunkline.agents.loop import advance, stop
 from trunkline.agents.media import sniff
 from trunkline.agents.messages import Message
 from trunkline.agents.meter import NoLimits
-from trunkline.agents.program import Program, ProgramHost
+from trunkline.agents.models.catalog import Catalog, ready
+from trunkline.agents.models.settings import ModelSettings, ProviderSettings
+from trunkline.agents.permissions import Rules
 from trunkline.agents.result import Result, result_of
 from trunkline.agents.schemas import model_check, unfenced
-from trunkline.agents.turn import EXIT_NUDGE, PRUNING_NOTE, Goal, Turn
+from trunkline.agents.toolbox import check_tool_names
+from trunkline.agents.tools.tool import Tool
+from trunkline.agents.tools.web.settings import WebSettings
+from trunkline.agents.tools.web.tools import web_tools
+from trunkline.agents.tools.workspace import WORKSPACE_TOOLS
+from trunkline.agents.turn import EXIT_NUDGE, PRUNING_NOTE, Assignment, Goal, Toolkit, Turn
 from trunkline.bindings.errors import ConfigError, TrunklineError
+from trunkline.bindings.settings import Settings, read_settings
 
 _Listener = Callable[[Event], None]
 _Opening = Callable[[Turn], Awaitable[None]]
@@ -168,11 +177,11 @@ class Session:
         if prompt is not None:
             turn.begin(prompt, media=turn.keep(read))
 
-    def _host(self, listener: _Listener | None) -> ProgramHost:
+    def _host(self, listener: _Listener | None) -> "ProgramHost":
         catalog = self._program.catalog
         return ProgramHost(self._journal, catalog, self._executor, self._cwd, listener)
 
-    async def _turn(self, host: ProgramHost) -> Turn:
+    async def _turn(self, host: "ProgramHost") -> Turn:
         return Turn(
             journal=self._journal,
             seat=await host.seat(self._program.agent, None),
@@ -201,3 +210,94 @@ class Session:
                 output = self._output.model_validate_json(unfenced(result.answer))
                 return replace(result, output=output)
             return result
+
+
+class _Tables(Settings):
+    permissions: Rules = Field(default_factory=dict)
+    providers: dict[str, ProviderSettings] = Field(default_factory=dict)
+    models: dict[str, ModelSettings] = Field(default_factory=dict)
+
+
+class Program:
+    """Checks a `Session`'s arguments as a config would be checked, and holds them."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        subagents: Sequence[Agent],
+        skills: str | Path | None,
+        tables: Mapping[str, object],
+    ) -> None:
+        settings = read_settings(_Tables, {k: v for k, v in tables.items() if v}, "Session")
+        if skills and not Path(skills).is_dir():
+            raise ConfigError(f"Session: skills: there is no folder {skills}.")
+        # These two are offered only where there are skills and subagents.
+        self.agent = _checked(replace(agent, tools=[*agent.tools, "skill", "task"]))
+        self.catalog = Catalog(settings.providers, settings.models)
+        self.kit = Toolkit(
+            agents={s.name.lower(): _checked(replace(s, mode="subagent")) for s in subagents},
+            tools={"": [*WORKSPACE_TOOLS, *web_tools(WebSettings())]},
+            skills=read_skills(Path(skills)) if skills else {},
+            rules=settings.permissions,
+        )
+        agents = (agent, *subagents)
+        own = [tool for each in agents for tool in each.tools if isinstance(tool, Tool)]
+        with_own = replace(self.kit, tools={**self.kit.tools, "own": own})
+        check_tool_names(settings.permissions, with_own, "Session: permissions")
+        for each in agents:
+            check_tool_names(each.tools, self.kit, f"{each.name}: tools")
+            check_tool_names(each.permissions, with_own, f"{each.name}: permissions")
+
+
+def _checked(agent: Agent) -> Agent:
+    rules = read_settings(_Tables, {"permissions": agent.permissions}, agent.name).permissions
+    return replace(agent, permissions=rules)
+
+
+class ProgramHost:
+    """Gives agents their models, and follows what one run adds to its session."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        catalog: Catalog,
+        executor: Executor,
+        cwd: Path,
+        listener: Callable[[Event], None] | None,
+    ) -> None:
+        self.added: list[Message] = []
+        self._journal = journal
+        self._catalog = catalog
+        self._executor = executor
+        self._cwd = cwd
+        self._listener = listener
+        self._seen = len(journal.state.history)
+        self._tasks = 0
+
+    def emit(self, session: str, event: Event) -> None:
+        if session != self._journal.log.id:
+            return
+        history = self._journal.state.history
+        if not isinstance(event, Compacted):
+            self.added += history[self._seen :]
+        self._seen = len(history)
+        if self._listener:
+            self._listener(event)
+
+    async def seat(self, subagent: Agent, parent: Turn | None) -> Assignment:
+        if parent and not subagent.model:
+            return replace(parent.seat, agent=subagent)
+        model = subagent.model or self._catalog.default()
+        models = self._catalog.chain(model) if isinstance(model, str) else [model]
+        await ready(models[0])
+        return Assignment(agent=subagent, models=models, executor=self._executor, cwd=self._cwd)
+
+    async def ask(self, ask: Ask) -> None:
+        """Let the call wait, since the program can always be asked."""
+
+    async def count_task(self, limit: int) -> bool:
+        self._tasks += 1
+        return self._tasks <= limit
+
+    def start_task(self, parent: Turn, child: int, subagent: Agent, prompt: str) -> bool:
+        return False  # there is no inbox to wake the session through

@@ -1,7 +1,8 @@
-"""One step: ask the model, making room in its window or its budget first if need be."""
+"""Takes one step: builds the prompt and asks the model, compacting first if it must."""
 
 import json
 import logging
+import platform
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -14,13 +15,14 @@ from trunkline.agents.messages import AssistantMessage, Media
 from trunkline.agents.meter import LimitReached
 from trunkline.agents.models.errors import ContextOverflow, ModelError
 from trunkline.agents.models.protocol import ModelInfo, Request
-from trunkline.agents.prompt import system_prompt
 from trunkline.agents.tokens import BYTES_A_TOKEN, Size, weigh, weigh_text
 from trunkline.agents.tools.tool import Tool
 from trunkline.agents.turn import Turn
 
 logger = logging.getLogger(__name__)
 
+
+_SPEAKERS = "Where people share a conversation, each message opens with [its sender's name, ID]."
 OVERFLOWS = 3
 """How many times a step that the provider finds too long is compacted and sent again."""
 MEDIA_FILES = 20
@@ -63,7 +65,7 @@ async def take(turn: Turn, tools: Mapping[str, Tool]) -> None:
 
 
 async def _is_too_long(turn: Turn, fixed: int) -> bool:
-    """Whether the history nearly fills the window, or costs a quarter of a budget to send."""
+    """Say whether the history nearly fills the window, or costs a quarter of a budget to send."""
     state, info = turn.state, turn.seat.models[0].info
     room = info.context * 9 // 10 - min(info.max_output, info.context // 4)
     if _likely_tokens(state, fixed) > room:
@@ -119,7 +121,7 @@ def _fixed_weight(request: Request) -> int:
 
 
 def _history_size(state: State, model: ModelInfo) -> Size:
-    """Another model's count is of no use, since tokenizers differ."""
+    """Measure the history. Another model's count is not used, since tokenizers differ."""
     if state.measured and state.measured[0] == model.name:
         _, tokens, weight = state.measured
         return Size(tokens=tokens, uncounted=state.weight - weight)
@@ -127,7 +129,7 @@ def _history_size(state: State, model: ModelInfo) -> Size:
 
 
 def _likely_tokens(state: State, fixed: int) -> int:
-    """The next request's size: the provider's last count, and a guess at what came since."""
+    """Return the next request's size: the provider's last count, and a guess at what came since."""
     _, tokens, weight = state.measured or ("", fixed // BYTES_A_TOKEN, 0)
     return tokens + (state.weight - weight) // BYTES_A_TOKEN
 
@@ -148,3 +150,25 @@ async def _blobs(turn: Turn, media: list[Media]) -> dict[str, bytes]:
             blobs[each.blob] = data
             room -= len(data)
     return blobs
+
+
+def system_prompt(turn: Turn, tools: Mapping[str, Tool]) -> str:
+    agent, model = turn.agent, turn.seat.models[0].info
+    variants = (text for key, text in agent.variants.items() if key.lower() in model.name.lower())
+    prompt = next(variants, agent.prompt).strip()
+    if model.name.startswith("local/") and not model.tools:
+        return prompt.split("\n\n")[0]  # a tiny model loses its way in a long prompt
+
+    environment = [f"Working directory: {turn.seat.cwd}"]
+    if not agent.toolserver:
+        environment.append(f"System: {platform.system()}")
+    if turn.platform:
+        environment.insert(0, f"Platform: {turn.platform}. Write Markdown. {_SPEAKERS}")
+    sections = [prompt, "\n".join(["# Environment", *environment])]
+    if "skill" in tools:
+        listed = (
+            f"- {skill.name}: {skill.description}" for _, skill in sorted(turn.kit.skills.items())
+        )
+        heading = "# Skills\nLoad one with the `skill` tool before work that it covers."
+        sections.append("\n".join([heading, *listed]))
+    return "\n\n".join(sections)

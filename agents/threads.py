@@ -1,4 +1,4 @@
-"""Blocking work that may take long, or never end."""
+"""Runs blocking work that may take long, or never end."""
 
 import asyncio
 import threading
@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 async def detached(work: Callable[[], T], *, name: str) -> T:
-    """Run it in a thread of its own. Those of `to_thread` are few, and exit waits for them."""
+    """Run `work` in a thread of its own. Those of `to_thread` are few, and exit waits for them."""
     future: Future[T] = Future()
 
     def run() -> None:

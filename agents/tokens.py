@@ -1,4 +1,4 @@
-"""Sizes in tokens, without a tokenizer: a likely one for the window, a high one for budgets."""
+"""Estimates tokens without a tokenizer: a likely count for the window, a high one for budgets."""
 
 from dataclasses import dataclass
 
@@ -31,7 +31,7 @@ class Size:
 
 
 def weigh(message: Message) -> int:
-    """The bytes that a message adds to a request, with a fixed allowance for each image."""
+    """Return the bytes that a message adds to a request, with a fixed allowance for each image."""
     if isinstance(message, AssistantMessage):
         texts = [message.text, *(call.name + call.id + call.arguments for call in message.calls)]
         return sum(weigh_text(text) for text in texts)
@@ -43,14 +43,14 @@ def weigh_text(text: str) -> int:
 
 
 def boundary(data: bytes, at: int) -> int:
-    """Where the UTF-8 character that holds this byte begins."""
+    """Say where the UTF-8 character that holds this byte begins."""
     while 0 < at < len(data) and data[at] & 0xC0 == 0x80:
         at -= 1
     return at
 
 
 def clip(text: str, limit: int, note: str) -> str:
-    """The beginning and end of a text, about `limit` bytes in all, with a note between them."""
+    """Cut a text to its beginning and end, about `limit` bytes in all, with a note between."""
     data = text.encode(errors="replace")
     if len(data) <= limit:
         return text

@@ -1,16 +1,12 @@
-"""Which tools an agent gets."""
+"""Decides which tools an agent gets."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from trunkline.agents.files import DEFAULT_TOOLS
-from trunkline.agents.tools.exit import exit_tool
-from trunkline.agents.tools.output import read_output
-from trunkline.agents.tools.question import question
-from trunkline.agents.tools.skill import skill
+from trunkline.agents.tools.builtin import exit_tool, question, read_output, skill, todo
 from trunkline.agents.tools.task import subagents, task, task_tool
-from trunkline.agents.tools.todo import todo
 from trunkline.agents.tools.tool import Tool
 from trunkline.agents.turn import Toolkit, Turn
 from trunkline.bindings.errors import ConfigError, nearest
@@ -20,7 +16,7 @@ KERNEL_TOOLS = tuple(tool.name for tool in _KERNEL)
 
 
 def tools_for(turn: Turn) -> dict[str, Tool]:
-    """Sorted by name, and the same whoever is speaking, so that requests stay cacheable."""
+    """List an agent's tools by name, the same for every speaker so that requests cache."""
     if not turn.seat.models[0].info.tools:
         return {}
     named = tuple(each for each in turn.agent.tools if isinstance(each, str))
@@ -46,7 +42,7 @@ def _covers(patterns: tuple[str, ...], group: str, name: str) -> bool:
 
 
 def _available(turn: Turn) -> Iterator[tuple[str, Tool]]:
-    """Of two tools with one name the later is kept, so no server can stand in for ours."""
+    """Gather all tools by name. Ours come last, so that no server can stand in for one."""
     for group, tools in turn.kit.tools.items():
         for tool in tools:
             yield group, tool
@@ -64,7 +60,7 @@ def every_tool(kit: Toolkit) -> list[Tool]:
 def check_tool_names(
     names: Iterable[object], kit: Toolkit, place: str, later: Sequence[str] = ()
 ) -> None:
-    """A misspelt name gives no tool or, in a rule, guards nothing. `later` are MCP prefixes."""
+    """Refuse a misspelt tool, which would be missing or unguarded. `later` are MCP prefixes."""
     known = {*(tool.name.lower() for tool in every_tool(kit)), *DEFAULT_TOOLS}
     for name in (each.lower() for each in names if isinstance(each, str)):
         if not any(fnmatchcase(each, name) for each in known) and not name.startswith(tuple(later)):

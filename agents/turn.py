@@ -1,4 +1,4 @@
-"""Everything that one turn works with."""
+"""Holds everything that one turn works with."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -9,6 +9,7 @@ from typing import Protocol
 from trunkline.agents.agent import Agent
 from trunkline.agents.events import Event
 from trunkline.agents.executors.protocol import Executor
+from trunkline.agents.files import Skill
 from trunkline.agents.log.entries import Ask, Entry, Prompted
 from trunkline.agents.log.fold import OpenCall, State
 from trunkline.agents.log.journal import Journal
@@ -17,7 +18,6 @@ from trunkline.agents.messages import NO_USAGE, Media, Usage
 from trunkline.agents.meter import Meter
 from trunkline.agents.models.protocol import JsonObject, Model, Thinking
 from trunkline.agents.permissions import Rules
-from trunkline.agents.skills import Skill
 from trunkline.agents.tools.tool import File, Tool, ToolContext
 
 PRUNING_NOTE = "[Older output was pruned here to save space.]"
@@ -73,7 +73,7 @@ class Assignment:
 
 
 class Host(Protocol):
-    """The bot or program that a turn runs in. A `ToolError` from it goes to the model."""
+    """Serves a turn for the bot or program that runs it. A `ToolError` goes to the model."""
 
     def emit(self, session: str, event: Event) -> None: ...
 

@@ -1,4 +1,4 @@
-"""Who is answered by what: IDs, levels and the resolver. Nothing here does I/O."""
+"""Decides which agent and model answer whom. Nothing here does I/O."""
 
 from trunkline.bindings.delivery import DeliveryId, SessionId
 from trunkline.bindings.errors import BindingError, ConfigError, TrunklineError, Unavailable

@@ -1,11 +1,11 @@
-"""How long to pause before trying something again. Every retry uses this."""
+"""Decides how long to pause before trying something again. Every retry uses this."""
 
 import asyncio
 import random
 
 
 def pause_after(failures: int, *, first: float = 0.25, longest: float) -> float:
-    """Seconds that double with each failure, and are uneven so that replicas do not act at once."""
+    """Choose a pause that doubles with each failure, unevenly so that replicas spread out."""
     return min(first * 2.0 ** min(failures - 1, 30), longest) * random.uniform(0.75, 1)
 
 

@@ -1,4 +1,4 @@
-"""The IDs of conversations, sessions and people, and the scopes that choose a conversation."""
+"""Defines the IDs of conversations, sessions and people, and the scopes of a conversation."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The root of the error tree. Every message is worded for the person who will read it.
+"""Defines the root of the error tree. Each message is worded for whoever will read it.
 
 TrunklineError
 ├── BindingError      a bad ID, level or value
@@ -35,7 +35,7 @@ class Unavailable(TrunklineError):
 
 
 def nearest(name: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the choices closest to a mistyped name, or else all of them."""
+    """Write a sentence that offers the choices closest to a mistyped name, or else all."""
     known = {choice.lower(): choice for choice in sorted(choices)}
     typed = name[:100].lower()
     close = get_close_matches(typed, known, n=3) or [each for each in known if typed in each][:3]

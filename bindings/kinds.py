@@ -1,4 +1,4 @@
-"""What can be bound, and the slots that bindings are kept in."""
+"""Defines what can be bound, and the slots that bindings are kept in."""
 
 from dataclasses import dataclass
 
@@ -41,7 +41,7 @@ class Kind:
     """The least role that may set it, even at the finest level."""
 
     def slot(self, position: Position, level: Level, agent: str, *, locked: bool = False) -> str:
-        """Where a binding at `level` is kept. If it cannot exist, the error says why."""
+        """Say where a binding at `level` is kept. If it cannot exist, the error says why."""
         if level not in self.levels:
             raise BindingError(
                 f"The {self.name} has no {level} level, only {' and '.join(self.levels)}."
@@ -56,7 +56,7 @@ class Kind:
         return f"{key} {self.name}"
 
     def stack(self, position: Position, agent: str) -> list[tuple[Level, str]]:
-        """Every slot that can decide this kind at a position, finest first."""
+        """Return every slot that can decide this kind at a position, finest first."""
         stack = [
             (level, f"{key} {self.name}")
             for level, key in position.keys.items()
@@ -76,5 +76,8 @@ KINDS = {kind.name: kind for kind in (AGENT, MODEL, CWD)}
 
 
 def submodel_slot(subagent: str) -> str:
-    """Where `/submodel NAME` is kept. No stack includes it, so it never reaches a main agent."""
+    """Say where `/submodel NAME` is kept.
+
+    No stack includes it, so it never reaches a main agent.
+    """
     return f"{GLOBAL} submodel {subagent}"

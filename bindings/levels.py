@@ -1,4 +1,4 @@
-"""The five levels, and the key that a conversation has at each."""
+"""Defines the five levels, and the key that a conversation has at each."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,7 +30,7 @@ class Position:
         return cls(DeliveryId.parse(text))
 
     def key(self, level: Level) -> str | None:
-        """What a binding at `level` is stored under, or None if this position lacks the level."""
+        """Return a binding's key at `level`, or None if this position lacks the level."""
         return self.keys.get(level)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Which binding wins: the coarsest lock, else the finest level that has a value."""
+"""Decides which binding wins: the broadest lock, else the narrowest level with a value."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -66,7 +66,7 @@ class Bindings:
     def subagent_model(
         self, subagent: str, *, declared: str | None, parent: str, default: str, exists: Exists
     ) -> tuple[str, str]:
-        """A subagent's model, and the rule that chose it. No conversation's binding reaches it."""
+        """Choose a subagent's model, and say by which rule. No conversation's binding counts."""
         inherited = self.resolve(MODEL, Position(), agent=parent, default="", exists=exists).winner
         rules = (
             (Binding(declared) if declared else None, "its agent file"),

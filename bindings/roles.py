@@ -1,4 +1,4 @@
-"""The ladder of roles."""
+"""Ranks the roles."""
 
 from typing import Literal
 
@@ -8,5 +8,5 @@ _LADDER: tuple[Role | None, ...] = (None, "member", "admin", "owner")
 
 
 def reaches(role: Role | None, needed: Role) -> bool:
-    """Whether someone with `role` (None for a stranger) may do what `needed` may."""
+    """Say whether someone with `role` (None for a stranger) may do what `needed` may."""
     return _LADDER.index(role) >= _LADDER.index(needed)

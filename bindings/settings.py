@@ -1,4 +1,4 @@
-"""The base of every table that an operator writes, and the wording of its mistakes."""
+"""Reads the tables that an operator writes, and words their mistakes."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -126,7 +126,7 @@ def _mistakes(kind: type[Settings], error: ValidationError, at: tuple[str, ...])
 
 
 def _table_with(key: str, kind: type[Settings]) -> str | None:
-    """Where a key belongs that was written under the wrong heading, or above them all."""
+    """Say where a key belongs that was written under the wrong heading, or above them all."""
     for name, field in kind.model_fields.items():
         if key in getattr(field.annotation, "model_fields", ()):
             return name

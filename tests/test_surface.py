@@ -18,7 +18,7 @@ from pydantic import BaseModel
 
 from trunkline.adapters import platforms
 from trunkline.agents import Event, files
-from trunkline.agents.models import installed
+from trunkline.agents.models import catalog
 from trunkline.bot.app.assembly import (
     build_bot,
     feature_tables,
@@ -170,7 +170,7 @@ async def test_the_surface_is_as_it_was_promised(tmp_path):
     adapters = [keys(kind, f"adapters.{name}.") for name, kind in platforms.PLATFORMS.items()]
     sections = {
         "Python, under trunkline (* marks a keyword-only argument)": map(short, python()),
-        "Entry points": [platforms.ENTRY_POINTS, installed.ENTRY_POINTS],
+        "Entry points": [platforms.ENTRY_POINTS, catalog.ENTRY_POINTS],
         "Command line": command_line(typer.main.get_command(app)),
         "Chat commands": [
             f"/{name} {each.usage}".strip() + f" ({each.role})"

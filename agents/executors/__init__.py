@@ -1,1 +1,1 @@
-"""Executors: where file tools and the shell run."""
+"""Executors run the file tools and the shell, on this machine or another."""

@@ -1,4 +1,4 @@
-"""A directory that file operations cannot leave.
+"""Confines file operations to one directory.
 
 A path is first resolved and checked, and then opened one part at a time without following
 symlinks. So a link that is swapped in after the check makes the open fail rather than escape.
@@ -28,7 +28,7 @@ class Content:
 
 @contextmanager
 def open_directory(path: Path, *, create: int | None = None) -> Iterator[int]:
-    """A descriptor of an absolute path with no symlink in it. `create` is a mode for new parts."""
+    """Open an absolute path that has no symlink in it. `create` is a mode for new parts."""
     descriptor = os.open("/", _PASS_THROUGH)
     try:
         for part in path.parts[1:]:
@@ -66,7 +66,7 @@ def check_cwd(path: Path, *, create: bool) -> None:
 
 
 class Directory:
-    """Its methods block. They take the relative paths that `resolve` returns."""
+    """Reads and writes under one root. Its methods block, and take paths from `resolve`."""
 
     def __init__(self, root: Path, hidden: Sequence[Path] = ()) -> None:
         self.root = root
@@ -75,7 +75,7 @@ class Directory:
         self._identities = [(root / path).stat() for path in self._hidden if (root / path).exists()]
 
     def resolve(self, path: str) -> Path:
-        """Where a model's path leads, relative to the root."""
+        """Say where a model's path leads, relative to the root."""
         try:
             real = Path(os.path.realpath(self.root / os.path.expanduser(path)))  # noqa: PTH111
         except (OSError, ValueError, RecursionError):
@@ -90,7 +90,7 @@ class Directory:
         return relative
 
     def status(self, path: Path) -> os.stat_result | None:
-        """What is at a path, if anything."""
+        """Look up what is at a path, if anything."""
         with explained(path), suppress(FileNotFoundError), self._parent(path) as parent:
             return os.stat(path.name or ".", dir_fd=parent, follow_symlinks=False)
         return None
@@ -100,7 +100,7 @@ class Directory:
         return status is not None and stat.S_ISDIR(status.st_mode)
 
     def entries(self, path: Path) -> list[tuple[str, str]]:
-        """The sorted names in a directory, each with `/` for a directory, `` for a file, or `@`."""
+        """List a directory in order, with `/` for a directory, `` for a file, or `@` for others."""
         with (
             explained(path),
             self._open(path, os.O_DIRECTORY) as opened,

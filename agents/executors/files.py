@@ -8,10 +8,11 @@ from trunkline.agents.executors.directory import Content, Directory
 from trunkline.agents.media import media_type, sniff
 from trunkline.agents.tools.tool import ToolError, ToolOutput
 from trunkline.agents.tools.workspace.calls import ApplyPatch, Edit, MultiEdit, Read, Write
-from trunkline.agents.tools.workspace.lines import number_lines
 from trunkline.agents.tools.workspace.patch import Change, apply_hunks, parse_patch
 from trunkline.agents.tools.workspace.text import Text, is_binary, rewrite, substitute
 
+PAGE = 28_000
+"""The characters in a page."""
 Files = dict[Path, Content | None]
 """What is at each path. None is no file."""
 
@@ -31,7 +32,7 @@ def read(directory: Directory, call: Read) -> ToolOutput:
 
 
 def change(directory: Directory, call: Write | Edit | MultiEdit | ApplyPatch) -> ToolOutput:
-    """Work out every new file first, and only then touch the disk."""
+    """Apply a call that changes files. All new content is worked out before the disk is touched."""
     if isinstance(call, ApplyPatch):
         return ToolOutput(_patch(directory, parse_patch(call.patch)))
     path = directory.resolve(call.path)
@@ -46,7 +47,7 @@ def change(directory: Directory, call: Write | Edit | MultiEdit | ApplyPatch) ->
 
 
 def printable(text: str) -> str:
-    """Text that can be stored and sent, even if it holds a file name that is not UTF-8."""
+    """Make text safe to store and send, even if it holds a file name that is not UTF-8."""
     return text.encode(errors="surrogateescape").decode(errors="replace")
 
 
@@ -135,3 +136,38 @@ def _commit(directory: Directory, before: Files, after: Files) -> None:
             put(path, after[path])
             undo.callback(put, path, before[path])
         undo.pop_all()
+
+
+def number_lines(
+    text: str, offset: int = 1, limit: int = 2000, column: int = 1, *, room: int = PAGE
+) -> str:
+    """Show up to `limit` lines from `offset`, in about `room` characters, and how to go on.
+
+    A line that no page can hold is shown in parts, each starting at a `column`.
+    """
+    if not text:
+        return "(empty)"
+    total = text.count("\n") + (not text.endswith("\n"))
+    if offset > total:
+        raise ToolError(f"There is no line {offset}: the last is line {total}.")
+    last = min(total, offset + min(limit, room) - 1)
+    # Only \n ends a line, so the numbers agree with grep's and an editor's.
+    lines = text.split("\n", last)[offset - 1 : last]
+    lines[0] = lines[0][column - 1 :]
+    rows: list[str] = []
+    left = room
+    for number, line in enumerate(lines, offset):
+        row = f"{number}\t" + line.removesuffix("\r")
+        if not rows and len(line) > room + 1:
+            return (
+                f"{number}\t{line[:room]}\n"
+                f"[Line {number} goes on. Continue with offset={number}, column={column + room}.]"
+            )
+        if rows and len(row) > left:
+            break
+        rows.append(row)
+        left -= len(row) + 1
+    following = offset + len(rows)
+    if following <= total:
+        rows.append(f"[There are {total} lines. Continue with offset={following}.]")
+    return "\n".join(rows)

@@ -1,4 +1,4 @@
-"""The executor that works on this machine."""
+"""Runs the file tools and the shell on this machine."""
 
 import asyncio
 import os
@@ -10,10 +10,10 @@ from weakref import WeakValueDictionary
 
 from trunkline.agents.executors import files, search
 from trunkline.agents.executors.directory import Directory, check_cwd, explained
-from trunkline.agents.executors.scripts import Executed, Execution
+from trunkline.agents.executors.protocol import Executed, Execution
+from trunkline.agents.executors.search import walk
 from trunkline.agents.executors.settings import ShellSettings
 from trunkline.agents.executors.shell import Shell
-from trunkline.agents.executors.walk import walk
 from trunkline.agents.models.protocol import JsonObject
 from trunkline.agents.tools.tool import ToolError, ToolOutput
 from trunkline.agents.tools.workspace.calls import Bash, Call, Glob, Grep, Read, parse_call

@@ -1,4 +1,4 @@
-"""The program in which `grep` runs a model's regular expression.
+"""Runs a model's regular expression for `grep`, as a program of its own.
 
 Python's `re` can take for ever, holds the GIL, and cannot be interrupted from another thread; a
 process can be killed. It imports only the standard library, so that it starts at once. It reads

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 
-from trunkline.agents.executors.scripts import MAX_STREAM
+from trunkline.agents.executors.protocol import MAX_STREAM
 
 MAX_OUTPUT = 1_000_000
 _DRAIN_SECONDS = 0.5
 
 
 class Stream:
-    """What a program wrote to one pipe. Of too much, the start and the end."""
+    """Keeps what a program wrote to one pipe: if that is too much, its start and its end."""
 
     def __init__(self, limit: int) -> None:
         self.dropped = 0
@@ -51,7 +51,7 @@ class Finished:
 
 
 class _Capture(asyncio.SubprocessProtocol):
-    """Sees the exit apart from the end of output, which `Process.wait` does not."""
+    """Collects output, and tells an exit from the end of output, unlike `Process.wait`."""
 
     def __init__(self, limit: int, pipes: int) -> None:
         self.exited = asyncio.Event()
@@ -80,7 +80,7 @@ async def run_process(
     pass_fds: Sequence[int] = (),
     apart: bool = False,
 ) -> Finished:
-    """Run it in a session of its own, with no terminal and no input.
+    """Run a program in a session of its own, with no terminal and no input.
 
     With `apart`, stdout and stderr each have a pipe, and more of them is kept.
     """

@@ -1,12 +1,45 @@
-"""What the file tools and the shell ask of the machine that they work on."""
+"""Defines what the file tools and the shell ask of the machine that they work on."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from trunkline.agents.executors.scripts import Executed, Execution
+from pydantic import ConfigDict, with_config
+
 from trunkline.agents.models.protocol import JsonObject
 from trunkline.agents.tools.tool import ToolError, ToolOutput
+
+MAX_STREAM = 10 * 2**20
+"""The bytes that are kept of stdout, and of stderr."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Execution:
+    command: str
+    directory: str = "."
+    """Where it starts: relative to the cwd, or absolute."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    timeout: float | None = None
+    is_followed: bool = False
+    """Whether another command comes after it, for which `has_exited` and `branch` are learnt."""
+
+
+@with_config(ConfigDict(ser_json_bytes="base64", val_json_bytes="base64"))
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Executed:
+    stdout: bytes = b""
+    stderr: bytes = b""
+    status: int | None = None
+    """None if its time ran out."""
+    is_cut: bool = False
+    """Whether the middle of a stream is left out."""
+    directory: str = ""
+    """Where it ended, or if it did not say, where it began. Empty if it could not begin there."""
+    has_exited: bool = False
+    """Whether it ended by calling `exit`."""
+    branch: str = ""
+    """Git's, in that directory."""
 
 
 class OutcomeUnknown(ToolError):
@@ -25,17 +58,17 @@ class Executor(Protocol):
         """
 
     async def resolve(self, paths: Sequence[str], cwd: Path) -> list[str]:
-        """Each path relative to `cwd`, with symlinks followed. One that leads out is an error."""
+        """Make each path relative to `cwd`, following symlinks. One that leads out is an error."""
 
     async def find(self, path: str, pattern: str, cwd: Path) -> list[str]:
-        """The files under `path` that match a glob, relative to `cwd`: what `grep` would read."""
+        """List the files under `path` that match a glob, relative to `cwd`, as `grep` would."""
 
 
 class BotExecutor(Executor, Protocol):
-    """What a bot asks besides. Only ours are these, so unlike `Executor` it is free to grow."""
+    """Adds what only a bot needs. It is not public, so unlike `Executor` it is free to grow."""
 
     async def execute(self, execution: Execution, cwd: Path) -> Executed:
         """Run an operator's script just where and how `bash` would run."""
 
     async def fetch(self, path: str, cwd: Path, limit: int) -> bytes:
-        """A file's bytes, confined as `read` is. One over `limit` bytes, or 20 MiB, is an error."""
+        """Read a file, confined as `read` is. One over `limit` bytes, or 20 MiB, is an error."""

@@ -1,4 +1,4 @@
-"""The executor that sends calls to a toolserver."""
+"""Sends the file tools' and the shell's calls to a toolserver."""
 
 import asyncio
 import itertools
@@ -14,8 +14,7 @@ from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
 
 from trunkline.agents.executors import wire
-from trunkline.agents.executors.protocol import OutcomeUnknown
-from trunkline.agents.executors.scripts import Executed, Execution
+from trunkline.agents.executors.protocol import Executed, Execution, OutcomeUnknown
 from trunkline.agents.executors.settings import ToolserverSettings
 from trunkline.agents.models.protocol import JsonObject
 from trunkline.agents.tools.tool import ToolError, ToolOutput
@@ -24,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 class RemoteExecutor:
-    """Connects on first use, and again on the first call after a loss. No call is sent twice.
+    """Runs calls on a toolserver, connecting when it has to. No call is sent twice.
 
     A `cwd` is relative to the toolserver's root.
     """
@@ -94,7 +93,7 @@ class _Pending:
 
 
 class _Connection:
-    """One attempt to connect, and the calls that share its fate."""
+    """Holds one connection and its open calls, which fail if it is lost."""
 
     def __init__(self, settings: ToolserverSettings) -> None:
         self.ended = False

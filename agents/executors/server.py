@@ -1,4 +1,4 @@
-"""The toolserver: an executor behind a token-protected WebSocket."""
+"""Serves an executor over a WebSocket that a token protects. This is the toolserver."""
 
 import asyncio
 import hashlib
@@ -75,12 +75,12 @@ async def serve_tools(
 
 
 def _digest(text: str) -> bytes:
-    """Of one length whatever the text's, so that comparing does not tell the token's length."""
+    """Hash a token, so that comparing two does not reveal its length."""
     return hashlib.sha256(text.encode(errors="surrogateescape")).digest()
 
 
 class _Client:
-    """One bot's connection. Its calls end with it."""
+    """Serves one bot's connection, and ends its calls when that closes."""
 
     def __init__(self, socket: web.WebSocketResponse, executor: BotExecutor, root: Path) -> None:
         self._socket = socket

@@ -1,4 +1,4 @@
-"""The config's `[shell]` and `[toolservers.NAME]` tables."""
+"""Declares the config's `[shell]` and `[toolservers.NAME]` tables."""
 
 from pathlib import Path
 from typing import Annotated

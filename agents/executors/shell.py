@@ -1,19 +1,21 @@
 """Carries out `bash`, in the sandbox or not."""
 
 import asyncio
+import fcntl
 import logging
 import os
 import shlex
 import shutil
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
+from shlex import quote
 
 from trunkline.agents.executors.directory import explained, open_directory
-from trunkline.agents.executors.prelude import Prelude, prelude
 from trunkline.agents.executors.process import Finished, run_process
-from trunkline.agents.executors.sandbox import bubblewrap
-from trunkline.agents.executors.scripts import Executed, Execution
+from trunkline.agents.executors.protocol import Executed, Execution
 from trunkline.agents.executors.settings import ShellSettings
 from trunkline.agents.tools.tool import ToolError, ToolOutput
 from trunkline.agents.tools.workspace.calls import Bash
@@ -21,6 +23,37 @@ from trunkline.agents.tools.workspace.script import split
 
 logger = logging.getLogger(__name__)
 
+
+_ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
+_SYSTEM = (
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    # Not all of /etc, where configs and keys are kept.
+    "/etc/alternatives",
+    "/etc/group",
+    "/etc/hosts",
+    "/etc/ld.so.cache",
+    "/etc/localtime",
+    "/etc/nsswitch.conf",
+    "/etc/os-release",
+    "/etc/passwd",
+    "/etc/resolv.conf",
+    "/etc/ca-certificates/extracted",
+    "/etc/pki/ca-trust",
+    "/etc/pki/tls/certs",
+    "/etc/ssl/cert.pem",
+    "/etc/ssl/certs",
+)
+
+_Mount = tuple[str, ...]
+"""An option of bubblewrap and its values, the last of which is the path inside."""
+_FIRST_DESCRIPTOR = 100
+"""Above those that scripts open for themselves."""
+_BRANCH = "git symbolic-ref --short -q HEAD || git rev-parse --short HEAD"
 PASSED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR")
 COMPRESSED = frozenset(
     {
@@ -36,12 +69,45 @@ COMPRESSED = frozenset(
     }
 )
 """Read-only commands that rtk takes under their own names."""
-
 _NO_SANDBOX = (
     "The shell is refused, because its sandbox cannot start: {why}. Install bubblewrap 0.10 or "
     "later (such as with `apt install bubblewrap`), allow it user namespaces, and restart. To run "
     "commands with no sandbox, set `sandbox = false` under [shell] in the config."
 )
+
+
+@dataclass(frozen=True, slots=True)
+class Prelude:
+    descriptor: int
+
+    def write(self, env: Mapping[str, str], tracked: Execution | None) -> None:
+        lines = ["unset BASH_ENV", *(self._tracking(tracked) if tracked else ())]
+        lines += [f"export {quote(f'{name}={value}')}" for name, value in env.items()]
+        if not tracked:
+            lines.append(f"exec {self.descriptor}<&-")
+        os.pwrite(self.descriptor, "\n".join(lines).encode(errors="replace") + b"\n", 0)
+
+    def report(self) -> tuple[str, str, bool]:
+        """Read a tracked command's last directory and branch, and whether it called `exit`."""
+        size = os.fstat(self.descriptor).st_size
+        tail = os.pread(self.descriptor, 16384, max(size - 16384, 0)).decode(errors="replace")
+        if tail.count("\0") < 3:
+            return "", "", False
+        *_, directory, function, branch = tail.split("\0")
+        return directory, branch.strip(), function == "exit"
+
+    def _tracking(self, execution: Execution) -> list[str]:
+        where = r"""builtin printf '\0%s\0%s\0' "${PWD-}" "${FUNCNAME-}" """
+        branch = f"{_BRANCH} || :" if execution.is_followed else ":"
+        # The redirection also keeps `set -x` from showing any of this.
+        at_exit = f"{{ {where}; {branch}; }} 2>/dev/null >&{self.descriptor}"
+        directory = os.path.join(".", execution.directory)  # noqa: PTH118 (a lone - needs the ./)
+        return [
+            f"cd -- {quote(directory)} 2>/dev/null || exit",
+            f"{where} >&{self.descriptor}",
+            f"trap -- {quote(at_exit)} EXIT",
+            'exit() { builtin exit "$@"; }' if execution.is_followed else "",
+        ]
 
 
 class Shell:
@@ -145,7 +211,7 @@ class Shell:
             )
 
     def _compressed(self, command: str) -> str:
-        """Only a lone command is compressed: in a pipeline, the next one expects the real thing."""
+        """Shorten a lone command's output. In a pipeline, the next command expects all of it."""
         if self._compressor and "\n" not in command.strip():
             match split(command):
                 case [words] if words[:1] in COMPRESSED or words[:2] in COMPRESSED:
@@ -158,3 +224,57 @@ def _locate(compressor: str) -> Path | None:
         return Path(found).resolve()
     logger.warning("shell.compressor: %s is not on the PATH, so output stays as it is.", compressor)
     return None
+
+
+@contextmanager
+def prelude(env: Mapping[str, str], tracked: Execution | None = None) -> Iterator[Prelude]:
+    """Write what bash runs first. With `tracked`, it enters the directory and reports its last."""
+    with tempfile.TemporaryFile("a+b") as file:
+        made = Prelude(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, _FIRST_DESCRIPTOR))
+    try:
+        fcntl.fcntl(made.descriptor, fcntl.F_SETFL, os.O_APPEND)
+        made.write(env, tracked)
+        yield made
+    finally:
+        os.close(made.descriptor)
+
+
+def bubblewrap(
+    cwd: Path, descriptor: int, *, mounts: Sequence[Path], hidden: Sequence[Path], network: bool
+) -> list[str]:
+    """Build the sandbox's arguments. `descriptor` is the open `cwd`. It blocks."""
+    shown = [path for path in (*map(Path, _SYSTEM), *mounts) if path.exists()]
+    layers: list[_Mount] = [("--proc", "/proc"), ("--dev", "/dev"), ("--tmpfs", "/tmp")]
+    layers += [
+        ("--ro-bind", str(path), str(path)) for path in shown if not path.is_relative_to(cwd)
+    ]
+    layers.append(("--bind-fd", str(descriptor), str(cwd)))  # by name, it could be swapped
+    masked = set(_masked(cwd, shown, hidden))
+    for path in masked:
+        layers.append(("--tmpfs", str(path)) if path.is_dir() else _blank(path))
+        # A mount point cannot be renamed, so the path stays the one that the next call masks.
+        pinned = [parent for parent in path.parents if cwd in parent.parents]
+        layers += [("--bind", str(parent), str(parent)) for parent in pinned]
+    # A mount covers whatever was mounted below it before.
+    layers = sorted(dict.fromkeys(layers), key=lambda layer: len(Path(layer[-1]).parts))
+    layers += [("--remount-ro", str(path)) for path in masked if path.is_dir()]
+    return [
+        *_ISOLATION,
+        *(["--share-net"] if network else []),
+        *(word for layer in layers for word in layer),
+        *("--remount-ro", "/", "--chdir", str(cwd), "--"),
+    ]
+
+
+def _blank(path: Path) -> _Mount:
+    return "--ro-bind", "/dev/null", str(path)
+
+
+def _masked(cwd: Path, shown: Sequence[Path], hidden: Sequence[Path]) -> Iterator[Path]:
+    """List each place inside the sandbox where a hidden path would show."""
+    for view in (cwd, *shown):
+        real = view.resolve()
+        inside = [path for path in hidden if path.is_relative_to(real) and path.exists()]
+        for path in inside:
+            if not any(other in path.parents for other in inside):
+                yield view / path.relative_to(real)

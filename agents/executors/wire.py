@@ -1,10 +1,10 @@
-"""What a bot and a toolserver say to each other: one JSON object in each WebSocket message."""
+"""Defines the messages between a bot and a toolserver: one JSON object in each."""
 
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter
 
-from trunkline.agents.executors.scripts import Executed, Execution
+from trunkline.agents.executors.protocol import Executed, Execution
 from trunkline.agents.tools.tool import ToolOutput
 
 PROTOCOL = "trunkline-tools.2"

@@ -1,1 +1,1 @@
-"""The session log: its entries, the fold that gives them meaning, and where they are kept."""
+"""Keeps a session as a log of entries, and folds them into its state."""

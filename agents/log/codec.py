@@ -1,4 +1,4 @@
-"""Typed values to and from the JSON that is stored."""
+"""Converts typed values to and from the JSON that is stored."""
 
 import json
 from functools import cached_property
@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class Codec(Generic[T]):
-    """The stored form of one type."""
+    """Encodes and decodes one type."""
 
     def __init__(self, kind: Any) -> None:
         self._kind = kind

@@ -1,4 +1,4 @@
-"""The entries of a session log. They are stored, so a field may be added but never changed."""
+"""Defines a session log's entries. They are stored, so a field may be added but never changed."""
 
 import time
 from dataclasses import dataclass, field
@@ -70,7 +70,7 @@ class Prompted(_Entry):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Nudged(_Entry):
-    """The loop's own word to the model, within a turn."""
+    """A message from the loop to the model, within a turn."""
 
     kind: Literal["nudge"] = "nudge"
     text: str
@@ -92,7 +92,7 @@ class Responded(_Entry):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolStarted(_Entry):
-    """Stored before a tool runs. With no result after it, the outcome is unknown."""
+    """A tool is about to run. If no result follows this entry, the outcome is unknown."""
 
     kind: Literal["tool-start"] = "tool-start"
     call: str

@@ -1,4 +1,4 @@
-"""History, status and what to do next, as a pure fold of a session's entries."""
+"""Works out a session's history, status and next move from its entries, with no I/O."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -43,7 +43,7 @@ class OpenCall:
     result: ToolResult | None = None
 
     def cancelled(self, not_run: str = _CANCELLED) -> str:
-        """What the model reads in place of a result. A subagent may have acted, then asked."""
+        """Write what the model reads in place of a result. A subagent may have acted already."""
         return _CUT_SHORT if self.started or self.child else not_run
 
 
@@ -245,7 +245,7 @@ class State:
         self.start = min(self.progress.start, *unfinished, self.length)
 
     def _revert(self, entry: e.Reverted) -> None:
-        """What it takes back has been skipped, so all that is left is to close what was open."""
+        """Close what was open at a revert. The entries that it takes back were skipped."""
         if entry.kept is None:
             self._end(e.TurnEnded(status="cancelled"))
             for call in list(self.parked):
@@ -271,7 +271,7 @@ class State:
         self.running, self.ended = False, entry
 
     def _leave_out_turn(self) -> None:
-        """A provider that has refused a turn refuses every request that holds it."""
+        """Drop a refused turn from the history, or every later request is refused too."""
         progress = self.progress
         self.history = self.history[: len(self.history) - progress.messages]
         self.weight, self.measured = sum(map(weigh, self.history)), None
@@ -280,7 +280,7 @@ class State:
 
 
 def standing(entries: Sequence[e.Entry], first: int = 1) -> Iterator[int]:
-    """The indexes of the entries that no revert has taken back, newest first.
+    """Return the indexes of the entries that no revert has taken back, newest first.
 
     `first` is the index of the first that is given. A revert can itself be reverted.
     """

@@ -1,4 +1,4 @@
-"""A session's log together with its fold, and a log that lives in memory."""
+"""Keeps a session's log and its fold in step, and offers a log that lives in memory."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from trunkline.agents.messages import Message
 
 
 class Log(Protocol):
-    """Where one session is kept. What is added need not be durable before `flush`."""
+    """Stores one session. What is added need not be durable before `flush`."""
 
     @property
     def id(self) -> str: ...
@@ -29,7 +29,7 @@ class Log(Protocol):
         """Make all that was added durable. The loop calls it before anything with an effect."""
 
     def child(self, number: int) -> "Log":
-        """The log of a subagent's session."""
+        """Return the log of a subagent's session."""
 
 
 class MemoryLog:

@@ -1,4 +1,4 @@
-"""A program's own log: a session, its subagents and their blobs, as one list of JSON lines."""
+"""Stores a program's session, its subagents and their blobs as one list of JSON lines."""
 
 import asyncio
 import json
@@ -18,10 +18,10 @@ from trunkline.bindings.errors import TrunklineError, Unavailable
 
 
 class LogStore(Protocol):
-    """Where a program keeps one session."""
+    """Stores one session for a program."""
 
     async def read(self) -> Iterable[str]:
-        """Every line so far, in order."""
+        """Return every line so far, in order."""
 
     async def append(self, lines: Sequence[str]) -> None:
         """Keep these lines, in order. If it fails or is cancelled, they are given again."""
@@ -45,12 +45,12 @@ _LINE = Codec[_EntryLine | _BlobLine](_EntryLine | _BlobLine)
 
 
 def _ascii(line: _EntryLine | _BlobLine) -> str:
-    """So that neither a file's encoding nor `splitlines` can change it."""
+    """Write a line in ASCII, so that neither an encoding nor `splitlines` can change it."""
     return json.dumps(json.loads(_LINE.encode(line)))
 
 
 class _Tree:
-    """What a session and its subagents share, so that their lines are stored in one order."""
+    """Stores the lines of a session and its subagents in one order."""
 
     def __init__(self, store: LogStore) -> None:
         self.unsaved: list[_EntryLine | _BlobLine] = []
@@ -92,7 +92,7 @@ class _Log(MemoryLog):
 
 
 async def open_log(store: LogStore | None) -> MemoryLog:
-    """The session that a store holds, or a new one."""
+    """Open the session that a store holds, or a new one."""
     session = f"program:{secrets.token_hex(8)}@1"  # providers key their caches by it
     if store is None:
         return MemoryLog(session)

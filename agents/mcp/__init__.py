@@ -1,1 +1,1 @@
-"""Tools from MCP servers."""
+"""Offers the tools of MCP servers to agents."""

@@ -1,32 +1,41 @@
-"""One connection to one server, from its handshake until it is lost."""
+"""Holds one connection to a server, over stdio or HTTP, from its handshake until it is lost."""
 
 import asyncio
 import logging
 import math
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import os
+import re
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import anyio
 import httpx2
 from mcp import Client, MCPError, types
+from mcp.client.sse import sse_client
+from mcp.client.stdio import StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 
 from trunkline.agents.mcp.settings import McpSettings
-from trunkline.agents.mcp.transports import Transport
 from trunkline.agents.models.protocol import JsonObject
 from trunkline.bindings.backoff import Backoff
 
 logger = logging.getLogger(__name__)
 
+
+MAX_EVENT_BYTES = 16 * 2**20
+"""Room for a 5 MiB file in base64, sent as content and again as structured content."""
+_SESSION_IS_GONE = re.compile(rb"session|not initialized", re.IGNORECASE)
 CHECK_SECONDS = 60
 MAX_PAGES = 100
 MAX_TOOLS = 1000
 
 
 class Connection:
-    """`hold` opens and closes it in one task, as the SDK requires. Any task may `call`."""
+    """Talks to one server. One task runs `hold`, as the SDK requires, and any may `call`."""
 
     def __init__(self, name: str, settings: McpSettings, cwd: Path) -> None:
         self._settings = settings
@@ -59,7 +68,7 @@ class Connection:
                     await self._let_calls_end()
 
     async def call(self, tool: str, arguments: JsonObject) -> types.CallToolResult:
-        """Each report of progress starts the timeout again, up to `max_timeout`."""
+        """Call a tool. Each report of progress starts the timeout again, up to `max_timeout`."""
         longest = max(self._timeout, self._settings.max_timeout)
         patience = anyio.move_on_after(self._timeout)
         latest = anyio.current_time() + longest
@@ -81,7 +90,7 @@ class Connection:
             self._calls -= 1
 
     def describe(self, error: BaseException) -> str:
-        """A failure in one line that a model may read."""
+        """Describe a failure in one line that a model may read."""
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         if isinstance(error, TimeoutError) and not error.args:
@@ -92,7 +101,7 @@ class Connection:
         return " ".join(words)[:300] or type(error).__name__
 
     def explain(self, error: BaseException) -> str:
-        """Why the connection ended, for the operator."""
+        """Say why the connection ended, for the operator."""
         clue = self._transport.clue
         return f"{self.describe(error)} ({clue})" if clue else self.describe(error)
 
@@ -135,7 +144,7 @@ class Connection:
         return not needs_tasks
 
     async def _let_calls_end(self) -> None:
-        """Closing now would turn a refusal that is on its way into an unknown outcome."""
+        """Wait for open calls, or a refusal on its way would become an unknown outcome."""
         with anyio.move_on_after(2):
             while self._calls:  # noqa: ASYNC110 (rare and brief)
                 await anyio.sleep(0.01)
@@ -145,7 +154,7 @@ class Connection:
             self._stale.set()
 
     async def _subscribe(self) -> None:
-        """From protocol 2026-07-28 on, a server announces changes only to those who ask."""
+        """Ask to be told of changes. From protocol 2026-07-28 on, no server does so unasked."""
         offer = self._client.server_capabilities.tools
         backoff = Backoff(CHECK_SECONDS, first=1)
         with suppress(ListenNotSupportedError):
@@ -163,3 +172,112 @@ class Connection:
                     )
                 self._stale.set()
                 await backoff.wait()
+
+
+@dataclass(slots=True)
+class Transport:
+    """Opens the streams to one server, for one connection."""
+
+    name: str
+    settings: McpSettings
+    cwd: Path
+    on_exit: Callable[[], None]
+    """Called when a child's stderr or the SSE stream ends: the only early sign of a dead server."""
+    clue: str = ""
+    """The last HTTP error or line of stderr, which often says why a connection failed."""
+
+    def open(self) -> AbstractAsyncContextManager[Any]:
+        return self._http(self.settings.url) if self.settings.url else self._stdio()
+
+    @asynccontextmanager
+    async def _http(self, url: str) -> AsyncIterator[Any]:
+        client = await asyncio.to_thread(  # it loads the system's certificates
+            httpx2.AsyncClient,
+            headers={key: value.get_secret_value() for key, value in self.settings.headers.items()},
+            timeout=httpx2.Timeout(self.settings.timeout, read=None),  # streams may stay silent
+            event_hooks={"response": [self._note]},
+        )
+        if self.settings.type == "sse":
+            opening = sse_client(
+                url,
+                httpx_client_factory=lambda headers=None, timeout=None, auth=None: client,
+                max_sse_event_size=MAX_EVENT_BYTES,
+            )
+        else:
+            opening = streamable_http_client(
+                url,
+                http_client=client,
+                max_sse_event_size=MAX_EVENT_BYTES,
+                keep_open_on_network_error=True,  # one broken call must not end the others
+            )
+        try:
+            async with opening as streams:
+                yield streams
+        finally:
+            with anyio.CancelScope(shield=True):
+                await client.aclose()
+
+    async def _note(self, response: httpx2.Response) -> None:
+        request, status = response.request, response.status_code
+        if request.method != "POST":
+            if self.settings.type == "sse" and isinstance(response.stream, httpx2.AsyncByteStream):
+                response.stream = _Watched(response.stream, self.on_exit)
+            return
+        self.clue = f"HTTP status {status}" if response.is_error else ""
+        if "mcp-session-id" in request.headers:
+            # The SDK knows a lost session by its 404, but many servers copy an example with 400.
+            if status == 400 and _SESSION_IS_GONE.search(await response.aread()):
+                response.status_code = 404
+        elif status in (404, 405) and self.settings.type != "sse":
+            self.clue += (
+                ": either the path is wrong, or the server speaks only the older SSE transport "
+                'and needs type = "sse"'
+            )
+
+    @asynccontextmanager
+    async def _stdio(self) -> AsyncIterator[Any]:
+        program, *arguments = *self.settings.command, *self.settings.args
+        env, cwd = self.settings.variables(), self.cwd / self.settings.cwd
+        child = StdioServerParameters(command=program, args=arguments, env=env, cwd=cwd)
+        ours, theirs = os.pipe()
+        with os.fdopen(ours, "rb") as source, os.fdopen(theirs, "w") as sink:
+            lines = asyncio.StreamReader()
+            pipe, _ = await asyncio.get_running_loop().connect_read_pipe(
+                lambda: asyncio.StreamReaderProtocol(lines), source
+            )
+            with closing(pipe):
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(self._log_stderr, lines)
+                    async with stdio_client(child, errlog=sink) as streams:
+                        sink.close()  # so that the pipe ends with the child
+                        yield streams
+                    tasks.cancel_scope.cancel()
+
+    async def _log_stderr(self, lines: asyncio.StreamReader) -> None:
+        while not lines.at_eof():
+            try:
+                line = await lines.readline()
+            except ValueError:
+                line = b"(a line of over 64 KiB)"
+            if text := self.settings.redact(line.decode(errors="replace").strip()):
+                logger.info("MCP server %s: %r", self.name, text)
+                self.clue = f"it last wrote {text[:200]!r}"
+        self.on_exit()
+
+
+@dataclass
+class _Watched(httpx2.AsyncByteStream):
+    """Wraps a response's body, and reports when it has ended."""
+
+    body: httpx2.AsyncByteStream
+    on_end: Callable[[], None]
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in self.body:
+                yield chunk
+        finally:
+            self.on_end()
+
+    async def aclose(self) -> None:
+        await self.body.aclose()

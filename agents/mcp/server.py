@@ -1,9 +1,12 @@
 """Keeps one server connected, and offers its tools as ours."""
 
 import asyncio
+import json
 import logging
 import time
+from base64 import b64decode
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,20 +15,22 @@ from mcp import MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from trunkline.agents.mcp.connection import Connection
-from trunkline.agents.mcp.names import wire_names
-from trunkline.agents.mcp.results import to_output
-from trunkline.agents.mcp.settings import McpSettings
+from trunkline.agents.mcp.settings import McpSettings, wire_names
+from trunkline.agents.media import sniff
 from trunkline.agents.models.protocol import JsonObject, ToolSpec
-from trunkline.agents.tools.tool import Tool, ToolContext, ToolError, ToolOutput
+from trunkline.agents.tools.tool import File, Tool, ToolContext, ToolError, ToolOutput
 from trunkline.bindings.backoff import pause_after
 
 logger = logging.getLogger(__name__)
 
+
+_WORTH_LEAVING_OUT = 200
+"""Characters. A shorter repeated value is easier to read in its place."""
 STEADY_SECONDS = 30
 
 
 class Server:
-    """One `[mcp.NAME]`. `on_change` gets its tools, and why it is down or None."""
+    """Runs one `[mcp.NAME]`. `on_change` gets its tools, and why it is down or None."""
 
     def __init__(
         self,
@@ -48,7 +53,7 @@ class Server:
         """Set while it is up or down, and clear while its connection is in doubt."""
 
     async def keep_connected(self) -> None:
-        """The server's owner task."""
+        """Connect, and connect again after each loss, until cancelled."""
         try:
             while True:
                 await self._recover(await self._connect())
@@ -143,3 +148,66 @@ class Server:
             f"The call to the MCP server {self._name} failed: {reason}. Its outcome is unknown, "
             "so check whether it took effect before you repeat it."
         )
+
+
+def to_output(result: types.CallToolResult) -> ToolOutput:
+    """Convert a result for a model, with a note for each part that it cannot take."""
+    texts: list[str] = []
+    files: list[File] = []
+    for block in result.content:
+        match part := _part(block):
+            case File():
+                files.append(part)
+                texts.append(f"[{part.name} is attached]")
+            case str():
+                texts.append(part)
+    if news := _what_is_new(result.structured_content, result.content):
+        texts.append(news)
+    text = "\n".join(texts) or ("The tool failed." if result.is_error else "Done.")
+    return ToolOutput(text, is_error=result.is_error, files=tuple(files))
+
+
+def _part(block: types.ContentBlock) -> str | File:
+    match block:
+        case types.TextContent():
+            return block.text
+        case types.ImageContent():
+            return _file("The image", block.data)
+        case types.AudioContent():
+            return f"[Left out: audio, {block.mime_type}]"
+        case types.ResourceLink():
+            return f"[{block.name}]({block.uri}) {block.description or ''}".strip()
+        case types.EmbeddedResource(resource=resource):
+            if isinstance(resource, types.TextResourceContents):
+                return f"{resource.uri}:\n{resource.text}"
+            return _file(resource.uri, resource.blob)
+
+
+def _file(name: str, encoded: str) -> str | File:
+    try:
+        return sniff(name, b64decode(encoded))
+    except ValueError:
+        return f"[Left out: {name} is not valid base64.]"
+    except ToolError as error:
+        return f"[Left out: {error}]"
+
+
+def _what_is_new(structured: object, content: Sequence[types.ContentBlock]) -> str:
+    """Write structured content as JSON, without what `content` already holds."""
+    texts = [block.text for block in content if isinstance(block, types.TextContent)]
+    values: list[object] = list(texts)
+    for index, text in enumerate(texts):
+        with suppress(ValueError, RecursionError):
+            values[index] = json.loads(text)
+    blocks = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in content]
+    # SDKs wrap what is not an object under one key, and Python's sends a text for each list item.
+    inner = [*structured.values()] if isinstance(structured, dict) and len(structured) == 1 else []
+    sent = [each for each in (texts, values, blocks) if each] + [*texts, *values, *blocks]
+    if structured is None or any(each in sent for each in (structured, *inner)):
+        return ""
+    news = json.dumps(structured, ensure_ascii=False)
+    for block in blocks:
+        for part in block.get("resource", block).values():
+            if isinstance(part, str) and len(part) > _WORTH_LEAVING_OUT:
+                news = news.replace(json.dumps(part, ensure_ascii=False), '"[as above]"')
+    return news

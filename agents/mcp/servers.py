@@ -1,4 +1,4 @@
-"""All the configured MCP servers, behind one list of tools."""
+"""Offers the tools of all the configured MCP servers as one list."""
 
 import asyncio
 import logging
@@ -17,7 +17,7 @@ FIRST_WAIT_SECONDS = 10
 
 
 class McpServers:
-    """Connects in the background inside `async with`. Commands run in `cwd`."""
+    """Connects to each server in the background, inside `async with`. Commands run in `cwd`."""
 
     def __init__(self, servers: Mapping[str, McpSettings], cwd: Path) -> None:
         self._settings = dict(servers)
@@ -44,13 +44,16 @@ class McpServers:
             await asyncio.shield(self._task)  # cancelling it could leave a child running
 
     async def tools(self) -> Sequence[Tool]:
-        """The tools of the servers that are up, by name. Only first attempts are waited for."""
+        """Return the tools of the servers that are up, by name.
+
+        Only first attempts are waited for.
+        """
         if self._task:
             await self._tried.wait()
         return self._tools
 
     def status(self) -> Mapping[str, str | None]:
-        """For each server, None if it is up, or else why not."""
+        """Say why each server is down, or None if it is up."""
         return dict(self._status)
 
     async def _run(self) -> None:

@@ -1,9 +1,11 @@
-"""A `[mcp.NAME]` table of the config."""
+"""Declares a `[mcp.NAME]` table of the config, and names that server's tools."""
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
+from hashlib import sha256
 from numbers import Number
 from typing import Annotated, Literal, Self
 from urllib.parse import unquote
@@ -12,9 +14,9 @@ from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_v
 
 from trunkline.bindings.settings import PLAIN_NAMES, HttpAddress, Secret, Settings
 
+MAX_LENGTH = 64
 COMMAND_LINE = re.compile(r"[\w.-]+\s")
 """Matches "npx -y desk", and not a path that has a space in it."""
-
 _INHERITED = (
     *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"),
     *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
@@ -34,8 +36,31 @@ _WRITTEN_SECRET = re.compile(
 """As in `?key=X`, `--api-key X`, `Bearer X` and `postgres://me:X@host`."""
 
 
+def wire_names(server: str, tools: Collection[str], servers: Collection[str]) -> dict[str, str]:
+    """Name each tool `SERVER_tool`, with a hash if that is too long or could mean another.
+
+    A name does not depend on what the other servers list or whether they are up, so a call that
+    waits for approval still means the same tool after a restart.
+    """
+    prefix = _valid(f"{server}_")
+    others = (_valid(f"{other}_") for other in servers if other != server)
+    taken = tuple(other for other in others if other.startswith(prefix))
+    names = {tool: prefix + _valid(tool) for tool in tools}
+    uses = Counter(names.values())
+    for tool, name in names.items():
+        clashes = name.startswith(taken) or (uses[name] > 1 and tool != _valid(tool))
+        if clashes or len(name) > MAX_LENGTH:
+            mark = sha256(ascii((server, tool)).encode()).hexdigest()[:8]
+            names[tool] = f"{name[: MAX_LENGTH - 9]}_{mark}"
+    return names
+
+
+def _valid(text: str) -> str:
+    return re.sub(r"[^a-zA-Z0-9_-]", "_", text)
+
+
 def _variable(value: object) -> SecretStr:
-    """Unlike a token, it may be empty or hold any text."""
+    """Read an environment value. Unlike a token, it may be empty or hold any text."""
     if not isinstance(value, str | Number | SecretStr):
         raise ValueError("it should be text in quotes")
     text = value.get_secret_value() if isinstance(value, SecretStr) else str(value)
@@ -114,14 +139,14 @@ class McpSettings(Settings):
         return is_among(self.include_tools) and not is_among(self.exclude_tools)
 
     def variables(self) -> dict[str, str]:
-        """The variables for `command`: its own, and the bot's way out to the network."""
+        """Return the variables for `command`: its own, and the bot's way out to the network."""
         own = {name: _plain(value) for name, value in self.env.items()}
         taken = {name.upper() for name in own}  # an inherited https_proxy would beat HTTPS_PROXY
         inherited = [name for name in _INHERITED if name in os.environ]
         return {name: os.environ[name] for name in inherited if name.upper() not in taken} | own
 
     def secrets(self) -> list[str]:
-        """All that we give the server in confidence, also inside its URL, arguments or proxy."""
+        """List the secrets that the server is given, also inside its URL, arguments or proxy."""
         given = (*self.headers.values(), *self.env.values())
         found = [each.get_secret_value() for each in given if isinstance(each, SecretStr)]
         text = " ".join((self.url or "", *self.command, *self.args, *self.variables().values()))
@@ -131,7 +156,7 @@ class McpSettings(Settings):
         return [each for each in (*found, *(key for key in keys if key in text)) if each]
 
     def redact(self, text: str) -> str:
-        """The server's words without what we gave it, with or without a prefix like `Bearer`."""
+        """Cut its secrets out of a server's words, with or without a prefix like `Bearer`."""
         for secret in self.secrets():
             for form in (secret, secret.rpartition(" ")[2]):
                 if len(form) >= _SHORTEST_SECRET:
@@ -139,7 +164,7 @@ class McpSettings(Settings):
         return text
 
     def fix(self, name: str) -> str:
-        """What an operator can do when the server of that name cannot be reached."""
+        """Return what an operator can do when the server of that name cannot be reached."""
         keys = "url and headers, and that it is running" if self.url else "command and env"
         return f"Check mcp.{name}: its {keys}."
 

@@ -1,1 +1,1 @@
-"""Models: one protocol, and a file for each way of reaching one."""
+"""Reaches models: one protocol, and a file for each way of doing so."""

@@ -1,24 +1,27 @@
-"""The models that can be named, and the one connection pool that they share."""
+"""Finds models by name, and shares one connection pool among them."""
 
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import MappingProxyType
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from trunkline.agents.models.connections import Connections
 from trunkline.agents.models.errors import ModelError
 from trunkline.agents.models.families import describe
-from trunkline.agents.models.installed import InstalledProviders
-from trunkline.agents.models.protocol import Model
+from trunkline.agents.models.protocol import Model, ModelInfo
 from trunkline.agents.models.providers import BUILT_IN, Provider, read_provider
 from trunkline.agents.models.settings import ModelSettings, ProviderSettings
 from trunkline.bindings.errors import ConfigError, nearest
 
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+
+ENTRY_POINTS = "trunkline.providers"
 STARTER = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
 """The model that runs when there is no key at all."""
-
 _LONGEST_NAME = 500
 
 
@@ -60,7 +63,7 @@ class Catalog:
         return self._entries
 
     def canonical(self, name: str) -> str | None:
-        """The PROVIDER/NAME that an alias or a typed name means, or None if it means none."""
+        """Resolve an alias or a typed name to PROVIDER/NAME, or None if it names no model."""
         name = name.strip()
         if configured := self._spellings.get(name.lower()):
             return configured
@@ -73,13 +76,16 @@ class Catalog:
         return f"{provider}/{rest}"
 
     def label(self, name: str) -> str:
-        """A model as people see it, such as `fast (acme/small)`."""
+        """Return a model as people see it, such as `fast (acme/small)`."""
         name = self.canonical(name) or name
         entry = self._entries.get(name)
         return f"{entry.alias} ({name})" if entry and entry.alias else name
 
     def get(self, name: str) -> Model:
-        """The model of that name. Nothing is connected or loaded until it is asked something."""
+        """Return the model of that name.
+
+        Nothing is connected or loaded until it is asked something.
+        """
         name = self._require(name)
         if not name.startswith("local/"):
             return self._remote(name)
@@ -93,23 +99,26 @@ class Catalog:
         return self._local[name]
 
     def chain(self, name: str) -> list[Model]:
-        """A model, then its fallbacks in the order to try them."""
+        """List a model, then its fallbacks in the order to try them."""
         return [self.get(link) for link in self._follow(self._require(name))]
 
     def missing_key(self, name: str) -> str | None:
-        """The environment variable that must be set before this model can answer, if any."""
+        """Return the environment variable that must be set before this model can answer, if any."""
         name = self.canonical(name) or ""
         return self._provider_of(name).missing if name else None
 
     def default(self) -> str:
-        """A model of the first provider that has a key, or else the starter."""
+        """Choose a model of the first provider that has a key, or else the starter."""
         for name, built_in in BUILT_IN.items():
             if built_in.pick and not self._providers[name].missing:
                 return f"{name}/{built_in.pick}"
         return STARTER
 
     def secrets(self) -> list[str]:
-        """Every key in use, from the config or the environment. An `api_key_command` adds more."""
+        """Return every key in use, from the config or the environment.
+
+        An `api_key_command` adds more.
+        """
         return [secret for provider in self._providers.values() for secret in provider.secrets()]
 
     def _add(self, written: str, entry: ModelSettings) -> None:
@@ -127,7 +136,7 @@ class Catalog:
                 raise ConfigError(f"{place}.alias: {entry.alias} already means {owner}; change one")
 
     def known(self, name: str, place: str) -> str:
-        """As `canonical`, for a name in a file: the `ConfigError` begins with `place`."""
+        """Resolve a name from a file, like `canonical`. A `ConfigError` begins with `place`."""
         if canonical := self.canonical(name):
             return canonical
         raise ConfigError(f"{place}: there is {self._no_such(name)}")
@@ -138,7 +147,7 @@ class Catalog:
         raise ModelError(f"There is {self._no_such(name)}")
 
     def unknown_provider(self, name: str) -> str | None:
-        """What follows "There is", if the fault in a model's name is before its slash."""
+        """Describe a name whose provider is unknown, in words that follow "There is"."""
         provider, slash, _ = name.strip()[:100].partition("/")
         if not slash or self._has_provider(provider.lower()):
             return None
@@ -181,10 +190,34 @@ class Catalog:
 
 
 async def ready(model: Model) -> Model:
-    """The model, once its `info` is exact. One that runs in process has to be loaded for that."""
+    """Get a model whose `info` is exact. One that runs in process is loaded for that."""
     if load := getattr(model, "load", None):
         await load()
     return model
+
+
+class InstalledProviders:
+    """Finds the providers that other packages offer. That is slow, so ask it last."""
+
+    @cached_property
+    def entries(self) -> "dict[str, EntryPoint]":
+        from importlib.metadata import entry_points
+
+        return {entry.name.lower(): entry for entry in entry_points(group=ENTRY_POINTS)}
+
+    def make(self, info: ModelInfo, api_key: str | None) -> Model:
+        entry = self.entries[info.name.partition("/")[0]]
+        try:
+            model: Model = entry.load()(info, api_key)
+        except ModelError:
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise ModelError(f"{entry.value} could not make {info.name}: {cause}") from error
+        # Prices, roles and budgets all go by this name.
+        if getattr(getattr(model, "info", None), "name", None) != info.name:
+            raise ModelError(f"{entry.value} should give a model whose info.name is {info.name}.")
+        return model
 
 
 def _read_providers(

@@ -1,4 +1,4 @@
-"""The HTTP client that all of a catalog's models share."""
+"""Holds the HTTP client that all of a catalog's models share."""
 
 import asyncio
 import math
@@ -24,7 +24,7 @@ class Connections:
         self._making = asyncio.Lock()
 
     async def client(self) -> "httpx.AsyncClient":
-        """The shared client."""
+        """Return the shared client."""
         if self._client is None:
             async with self._making:
                 if self._client is None:
@@ -40,7 +40,7 @@ class Connections:
 
 @lru_cache(maxsize=1)
 def _trust(*variables: str | None) -> "ssl.SSLContext":
-    """The certificates take longer to read than a short run takes, so each is read once."""
+    """Read the certificates, once: that takes longer than a short run does."""
     import httpx
 
     return httpx.create_ssl_context()

@@ -1,4 +1,4 @@
-"""Finding a local model's files, and fetching them from Hugging Face with progress."""
+"""Finds a local model's files, and fetches them from Hugging Face with progress."""
 
 import asyncio
 import json
@@ -25,7 +25,7 @@ EXPLAINED = 44
 
 
 def on_disk(source: str) -> Path | None:
-    """The model's folder, if it is there and whole. This never uses the network."""
+    """Return the model's folder, if it is there and whole. This never uses the network."""
     folder = Path(source).expanduser()
     if source and folder.is_dir():
         return folder.resolve()
@@ -94,7 +94,7 @@ async def _show_progress(repo: str, counts: asyncio.StreamReader) -> None:
 
 
 def _is_whole(folder: Path) -> bool:
-    """Whether a download finished. Optional files come first, so they need no check."""
+    """Say whether a download finished. Optional files come first, so they need no check."""
     weights = [WEIGHTS]
     if not (folder / WEIGHTS).exists():
         with suppress(OSError, ValueError, LookupError):  # the download says what is wrong with it
@@ -107,7 +107,7 @@ def _shards(index: Path) -> list[str]:
 
 
 def _main() -> None:
-    """The child's side of `download`. It prints the bytes so far and the bytes in all."""
+    """Download, in the child process. It prints the bytes so far and the bytes in all."""
     try:
         _fetch(sys.argv[1])
     except Exception as error:
@@ -156,14 +156,14 @@ def _fetch(repo: str) -> None:
 
 
 def _http_error(error: BaseException) -> "HfHubHTTPError | None":
-    """The hub's answer, which its library wraps in "check your connection" for most statuses."""
+    """Find the hub's answer, which its library mostly wraps in "check your connection"."""
     from huggingface_hub.errors import HfHubHTTPError
 
     return next((e for e in (error, error.__cause__) if isinstance(e, HfHubHTTPError)), None)
 
 
 def _explain(repo: str, error: Exception) -> str:
-    """Why a download failed, in one line. It quotes no URL, which may hold a key."""
+    """Say why a download failed, in one line. It quotes no URL, which may hold a key."""
     from huggingface_hub import errors
 
     if isinstance(error, errors.RepositoryNotFoundError):

@@ -1,4 +1,4 @@
-"""How a model call fails."""
+"""Defines the ways in which a model call fails."""
 
 from trunkline.agents.messages import Usage
 from trunkline.bindings.errors import TrunklineError

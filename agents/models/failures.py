@@ -154,7 +154,7 @@ class Flagged(ModelError):
 
 
 def refusal(model: str, status: int, headers: Mapping[str, str], body: str) -> ModelError:
-    """The error for an answer whose status is not 200."""
+    """Return the error for an answer whose status is not 200."""
     error = _classify(model, status, body)
     request_id = headers.get("x-request-id") or headers.get("request-id")
     error.detail = f"HTTP {status}{f' ({request_id})' if request_id else ''}: {body}"
@@ -168,7 +168,7 @@ def refusal(model: str, status: int, headers: Mapping[str, str], body: str) -> M
 
 
 def interruption(model: str, said: object) -> ModelError:
-    """The error for a failure reported under status 200."""
+    """Return the error for a failure reported under status 200."""
     fields = said if isinstance(said, dict) else {"type": said}
     code = str(fields.get("code"))
     kind = f"{fields.get('type')} {code}"

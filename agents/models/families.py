@@ -1,4 +1,4 @@
-"""What can be told of a model from its name."""
+"""Works out what a model can do from its name."""
 
 import re
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Family:
     `none`. With `unasked`, it does not think unless it is told to."""
 
     def effort(self, asked: Thinking | None) -> Thinking | None:
-        """The effort that it takes in place of the one asked for."""
+        """Return the effort that it takes in place of the one asked for."""
         if asked is None or self.most is None:
             return None
         upwards = _EFFORTS[_EFFORTS.index(asked) : _EFFORTS.index(self.most)]
@@ -79,7 +79,7 @@ _OLLAMA = Family(context=4096, lacks=("minimal",), most="high")
 
 
 def family_of(name: str) -> Family:
-    """The family of PROVIDER/NAME, whatever vendor prefix a gateway puts before NAME."""
+    """Return the family of PROVIDER/NAME, whatever vendor prefix a gateway puts before NAME."""
     if name.startswith("ollama/"):
         return _OLLAMA
     last = _BEDROCK_PREFIX.sub("", name.rpartition("/")[2].lower())
@@ -87,7 +87,7 @@ def family_of(name: str) -> Family:
 
 
 def describe(name: str, entry: ModelSettings) -> ModelInfo:
-    """What the config says of a model, and its family's defaults for the rest."""
+    """Combine what the config says of a model with its family's defaults."""
     family = family_of(name)
     context = entry.context or max(family.context, 2 * (entry.max_output or 0))
     free = Price(input=Decimal(0), output=Decimal(0)) if name.startswith("ollama/") else None

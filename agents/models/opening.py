@@ -31,10 +31,10 @@ _BARE_CALL = re.compile(_BARE + r': ?"([^"]+)",\s*"(?:arguments|parameters)":')
 
 
 class Opening:
-    """Is fed an answer's text in pieces, and holds back what may yet turn out not to be words."""
+    """Reads an answer in pieces, and holds back what may turn out to be thinking or a call."""
 
     def __init__(self, tools: Collection[str] = ()) -> None:
-        """A JSON object with no tag around it is a call only if it names one of `tools`."""
+        """Take the names of `tools`. Bare JSON counts as a call only if it names one."""
         self.wrote_call = False
         """Whether the text was a tool call, once it has ended."""
         self._tools = tools
@@ -45,7 +45,7 @@ class Opening:
         self._thought = self._in_call = self._in_words = False
 
     def feed(self, piece: str, *, whole: bool = False) -> list[Delta]:
-        """What can be shown now. In a `whole` text, a tag that is never closed is plain words."""
+        """Take a piece, and return what to show. In a `whole` text, an unclosed tag is words."""
         if self._in_words:
             return [Delta(piece)]
         self._held.append(piece)
@@ -67,7 +67,7 @@ class Opening:
         return [Delta(self._held.pop())]
 
     def end(self) -> list[Delta]:
-        """What was held back, unless it is a call."""
+        """Return what was held back, unless it is a call."""
         text, self._held = "".join(self._held), []
         self.wrote_call = self._in_call and self._is_call(text.lstrip())
         return [Delta(text, bool(self._closing))] if text and not self.wrote_call else []
@@ -91,7 +91,10 @@ class Opening:
 
 
 def unparsed_call(model: str, usage: Usage | None) -> ModelError:
-    """The error for an answer that is a call in text. Asked again, a model often gets it right."""
+    """Return the error for an answer that is a call in text.
+
+    Asked again, a model often gets it right.
+    """
     return ModelError(
         f"The model {model} wrote a tool call as plain text, so nothing was run. "
         "Its server may not be set up to parse tool calls.",

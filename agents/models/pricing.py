@@ -1,4 +1,4 @@
-"""What a call costs, and the most that it can: from the config, else genai-prices' own table."""
+"""Works out what a call costs, and the most that it can, from the config or genai-prices."""
 
 import asyncio
 import re
@@ -54,7 +54,7 @@ class Rates:
     """The last one that holds is in force. The first always holds."""
 
     def cost(self, usage: Usage, *, at: datetime | None = None) -> Decimal:
-        """The dollars for one call, made now unless `at` says when."""
+        """Return the dollars for one call, made now unless `at` says when."""
         now = _utc(at)
         period = next(period for period in reversed(self._periods) if period.holds(now))
         read, written = usage.cache_read_tokens, usage.cache_write_tokens
@@ -76,7 +76,7 @@ class Rates:
     def dearest(
         self, input_tokens: int, *, at: datetime | None = None
     ) -> tuple[Decimal, Decimal, Decimal]:
-        """The highest dollars for an input token, an output token and the request itself.
+        """Return the highest dollars for an input token, an output token and the request itself.
 
         It holds for any call with at most that much input that ends within a day.
         """
@@ -99,7 +99,7 @@ def _utc(at: datetime | None) -> datetime:
 
 
 async def rates_for(info: ModelInfo) -> Rates | None:
-    """A model's configured prices, else its listed ones, else None."""
+    """Return a model's configured prices, else its listed ones, else None."""
     if info.price:
         return _configured(info.price)
     listing = _listing(info.name.lower())
@@ -122,7 +122,7 @@ def _configured(price: Price) -> Rates:
 
 @dataclass(slots=True)
 class _Listing:
-    """The table's answer for one name, kept so that only the first call needs a thread."""
+    """Caches the table's answer for one name, so that only the first call needs a thread."""
 
     name: str
     searched: bool = False
@@ -140,7 +140,7 @@ _listing = lru_cache(maxsize=1024)(_Listing)
 
 
 def _entries(name: str, providers: "list[table.Provider]") -> "Iterator[table.ModelInfo]":
-    """The entries for this very model: its provider's if that is listed, or else its maker's."""
+    """Find this very model's entries: its provider's if that is listed, or else its maker's."""
     prefix, _, model = name.partition("/")
     sellers = [provider for provider in providers if provider.id == _SELLERS.get(prefix, prefix)]
     if not sellers:
@@ -158,7 +158,10 @@ def _entries(name: str, providers: "list[table.Provider]") -> "Iterator[table.Mo
 
 
 def _names(clause: "table.MatchLogic") -> Iterator[str]:
-    """The names that a rule spells out. The rule itself lets a prefix match any later model."""
+    """Return the names that a rule spells out.
+
+    The rule itself lets a prefix match any later model.
+    """
     from genai_prices import types as table
 
     match clause:

@@ -1,4 +1,4 @@
-"""What the loop asks of a model."""
+"""Defines what the loop asks of a model."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""A model behind HTTP: one streamed attempt on any wire, within its deadlines."""
+"""Calls a model over HTTP: one streamed attempt on any wire, within its deadlines."""
 
 import asyncio
 import json
@@ -21,14 +21,26 @@ from trunkline.agents.models.families import LITTLE
 from trunkline.agents.models.protocol import Delta, ModelInfo, Request, Response
 from trunkline.agents.models.providers import Provider
 from trunkline.agents.models.settings import Api
-from trunkline.agents.models.sse import Events
 from trunkline.agents.models.wires import chat, messages, responses
 from trunkline.agents.models.wires.history import tidy
 from trunkline.agents.models.wires.reader import Reader
-from trunkline.agents.models.wires.tools import ToolSpecs
+from trunkline.agents.models.wires.schemas import ToolSpecs
 from trunkline.agents.models.wires.wire import Target, Wire, encode
 
 logger = logging.getLogger(__name__)
+_MOST_STREAMED = 64 * 2**20  # 128,000 tokens, each in an event of 500 bytes
+_MOST_OF_AN_ERROR = 64 * 2**10
+_MOST_DETAIL = 2000
+_JUST_RELEASED = 0.25  # seconds
+_LINGER = 0.25  # seconds to wait for the body's end, which lets the connection be used again
+_ABOUT_THINKING = re.compile(r"reasoning|thinking|effort", re.IGNORECASE)
+_ABOUT_SCHEMA = re.compile(
+    r"response.?(format|schema|mime)|json.?(schema|mode)|(text|output|output_config).format"
+    r"|structured.output",
+    re.IGNORECASE,
+)
+_BROKEN = (TimeoutError, httpx.HTTPError, aiohttp.ClientError, HttpProcessingError, UnicodeError)
+
 
 _WIRES: Mapping[Api, Wire] = {
     "chat": chat.WIRE,
@@ -36,22 +48,10 @@ _WIRES: Mapping[Api, Wire] = {
     "messages": messages.WIRE,
 }
 
-_MOST_STREAMED = 64 * 2**20  # 128,000 tokens, each in an event of 500 bytes
-_MOST_OF_AN_ERROR = 64 * 2**10
-_MOST_DETAIL = 2000
-_JUST_RELEASED = 0.25  # seconds
-_LINGER = 0.25  # seconds to wait for the body's end, which lets the connection be used again
 
 # What an error names when it is about a field that the request can do without.
-_ABOUT_THINKING = re.compile(r"reasoning|thinking|effort", re.IGNORECASE)
-_ABOUT_SCHEMA = re.compile(
-    r"response.?(format|schema|mime)|json.?(schema|mode)|(text|output|output_config).format"
-    r"|structured.output",
-    re.IGNORECASE,
-)
 
 # The transport translates most of aiohttp's errors, but not those about malformed HTTP.
-_BROKEN = (TimeoutError, httpx.HTTPError, aiohttp.ClientError, HttpProcessingError, UnicodeError)
 
 
 class RemoteModel:
@@ -92,7 +92,10 @@ class RemoteModel:
             return Response(AssistantMessage(""), usage, "refused")
 
     async def listed(self, *, with_key: bool = True) -> list[str]:
-        """The names that its provider lists, which costs nothing. Empty if it gives no list."""
+        """Return the names that its provider lists, which costs nothing.
+
+        Empty if it gives no list.
+        """
         client = await self._connections.client()
         headers = httpx.Headers({"accept-encoding": "identity"})
         if with_key:
@@ -193,17 +196,15 @@ class RemoteModel:
         post = httpx.Request(
             "POST", self._url, headers=headers, content=content, extensions=extensions
         )
-        # The client only picks the proxy. Its cookies and redirects would cost 5% of a turn.
-        transport = client._transport_for_url(self._url)
         released_at = self._connections.released_at
         try:
-            return await transport.handle_async_request(post)
+            return await client.send(post, stream=True)
         except httpx.ConnectError:
             # llama.cpp offers to keep a connection, then closes it after a stream. The request
             # that is given it a moment later is never read.
             if time.monotonic() - released_at > _JUST_RELEASED:
                 raise
-        return await transport.handle_async_request(post)
+        return await client.send(post, stream=True)
 
     @cached_property
     def _url(self) -> httpx.URL:
@@ -294,3 +295,32 @@ async def _text(answer: httpx.Response, most: int) -> str:
         if len(body) > most:
             break
     return body.decode(errors="replace")
+
+
+class Events:
+    """Parses server-sent events. It splits bytes, since `str` would also split at U+2028."""
+
+    def __init__(self) -> None:
+        self._unended: list[bytes] = []
+        self._data: list[bytes] = []
+        self._after_return = False
+
+    def feed(self, chunk: bytes) -> list[str]:
+        """Return the events that this piece completes."""
+        if self._after_return:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_return = chunk.endswith(b"\r")
+        lines = chunk.splitlines()
+        rest = [lines.pop()] if lines and not chunk.endswith((b"\n", b"\r")) else []
+        if lines and self._unended:
+            lines[0], self._unended = b"".join([*self._unended, lines[0]]), []
+        self._unended += rest
+        events = []
+        for line in lines:
+            if line.startswith((b"data:", b"\xef\xbb\xbfdata:")):
+                self._data.append(line.partition(b":")[2].removeprefix(b" "))
+            elif not line:
+                if data := b"\n".join(self._data):
+                    events.append(data.decode(errors="replace"))
+                self._data = []
+        return events

@@ -1,4 +1,4 @@
-"""The `[providers.NAME]` and `[models."PROVIDER/NAME"]` tables."""
+"""Declares the `[providers.NAME]` and `[models."PROVIDER/NAME"]` tables."""
 
 from collections import deque
 from typing import Annotated, Literal, Self

@@ -1,1 +1,1 @@
-"""Tools: how one is declared, and the built-in ones."""
+"""Defines tools, and holds the built-in ones."""

@@ -1,4 +1,4 @@
-"""The `task` tool, which runs a subagent in a child session."""
+"""Declares the `task` tool, which runs a subagent in a child session."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -106,6 +106,6 @@ async def _run_child(context: CallContext, child: Turn, prompt: str) -> ToolOutp
 
 
 def report(state: State) -> str:
-    """What a parent hears of its subagent: its last words, and why it stopped if it failed."""
+    """Write a subagent's result for its parent: its last words, and why it failed if it did."""
     reason = state.ended.reason if state.ended else ""
     return "\n\n".join(filter(None, [*state.progress.said[-1:], reason]))

@@ -1,4 +1,4 @@
-"""What a tool is, and `@tool`, which makes one of a typed function."""
+"""Defines a tool, and `@tool`, which makes one of a typed function."""
 
 import asyncio
 import inspect
@@ -96,7 +96,7 @@ class Tool:
 
     @property
     def has_subjects(self) -> bool:
-        """If it has none, deny and ask patterns are tried on each of a call's values."""
+        """Whether it names what rules match. If not, they are tried on each of a call's values."""
         return self.subjects is not _no_subjects
 
 
@@ -198,7 +198,7 @@ async def _make_cwd(context: ToolContext) -> None:
 
 
 def describe(error: ValidationError) -> str:
-    """A validation error in one line that a model can act on."""
+    """Describe a validation error in one line that a model can act on."""
     return "; ".join(
         f"{'.'.join(map(str, mistake['loc'])) or 'the value'}: {mistake['msg']}"
         for mistake in error.errors()

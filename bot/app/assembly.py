@@ -24,7 +24,7 @@ from trunkline.agents.mcp.servers import McpServers
 from trunkline.agents.models.catalog import Catalog
 from trunkline.agents.permissions import Rules, idle_rules
 from trunkline.agents.toolbox import KERNEL_TOOLS, check_tool_names, every_tool
-from trunkline.agents.tools.todo import todo
+from trunkline.agents.tools.builtin import todo
 from trunkline.agents.tools.tool import Tool
 from trunkline.agents.tools.web.tools import web_tools
 from trunkline.agents.tools.workspace import WORKSPACE_TOOLS

@@ -20,7 +20,7 @@ from trunkline.agents.executors.local import LocalExecutor
 from trunkline.agents.executors.protocol import Executor
 from trunkline.agents.executors.remote import RemoteExecutor
 from trunkline.agents.executors.settings import ShellSettings, ToolserverSettings
-from trunkline.agents.mcp.names import wire_names
+from trunkline.agents.mcp.settings import wire_names
 from trunkline.agents.messages import UserMessage
 from trunkline.agents.models.catalog import STARTER, Catalog, ready
 from trunkline.agents.models.download import on_disk

@@ -14,7 +14,7 @@ from trunkline.adapters.messages import Incoming, Outgoing, Place, Profile, Stan
 from trunkline.adapters.protocol import Adapter, Inbox, Traits
 from trunkline.adapters.settings import UNSET
 from trunkline.adapters.telegram.markdown import to_telegram
-from trunkline.agents.models.installed import InstalledProviders
+from trunkline.agents.models.catalog import InstalledProviders
 from trunkline.agents.models.providers import BUILT_IN
 from trunkline.agents.models.settings import ModelSettings, ProviderSettings
 from trunkline.bot.app.assembly import load_config, open_bot

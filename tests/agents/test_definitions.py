@@ -2,9 +2,8 @@
 
 import pytest
 
-from trunkline.agents.files import BUILT_IN, markdown_files, parse_agent
+from trunkline.agents.files import BUILT_IN, markdown_files, parse_agent, read_skills
 from trunkline.agents.frontmatter import read_text
-from trunkline.agents.skills import read_skills
 from trunkline.bindings import ConfigError
 
 ONCALL = """\

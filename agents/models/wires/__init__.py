@@ -1,1 +1,1 @@
-"""The three ways of asking a model over HTTP, a file each, and what they share."""
+"""Speaks the three HTTP APIs for models, a file each, with what they share."""

@@ -1,4 +1,4 @@
-"""The chat completions wire, as OpenAI and the many servers that imitate it speak it."""
+"""Speaks the chat completions API, as OpenAI and its many imitators do."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -254,7 +254,7 @@ def _readable(pieces: list[Json]) -> str:
 
 
 def _joined(pieces: list[Json]) -> list[Json]:
-    """Whole blocks of reasoning from their streamed pieces. A signature ends a block."""
+    """Join streamed pieces of reasoning into whole blocks. A signature ends a block."""
     runs: list[list[Json]] = []
     for piece in pieces:
         last = runs[-1][-1] if runs else {}

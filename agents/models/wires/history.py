@@ -19,8 +19,7 @@ from trunkline.agents.messages import (
     UserMessage,
 )
 from trunkline.agents.models.protocol import Request, ToolSpec
-from trunkline.agents.models.wires.schemas import output_schema
-from trunkline.agents.models.wires.tools import wire_name
+from trunkline.agents.models.wires.schemas import output_schema, wire_name
 from trunkline.agents.models.wires.wire import Target, encode
 
 PLAIN_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")
@@ -30,7 +29,7 @@ Told = TypeVar("Told", UserMessage, ToolResult)
 
 
 def tidy(request: Request, tools: Sequence[ToolSpec], target: Target) -> Request:
-    """The request with nothing blank, unpaired, foreign or unreadable to the target in it."""
+    """Remove from a request whatever is blank, unpaired, foreign or unreadable to the target."""
     system = request.system if has_words(request.system) else ""
     schema = None
     if request.schema is not None:
@@ -49,7 +48,7 @@ def tidy(request: Request, tools: Sequence[ToolSpec], target: Target) -> Request
 
 
 def has_words(text: str) -> bool:
-    """Whether it is more than white space, which Anthropic refuses as a block."""
+    """Say whether it is more than white space, which Anthropic refuses as a block."""
     return bool(text) and not text.isspace()
 
 
@@ -84,7 +83,7 @@ class _History:
         yield from self._unanswered(waiting)
 
     def _is_own(self, message: AssistantMessage) -> bool:
-        """Whether it holds nothing that another model wrote for itself."""
+        """Say whether it holds nothing that another model wrote for itself."""
         raw, target = message.raw, self._target
         return raw is None or (raw.model == target.name and raw.api == target.settings.api)
 
@@ -137,7 +136,7 @@ class _History:
 
 
 def _object(call: ToolCall) -> str:
-    """The arguments if they are a JSON object. Ollama and Anthropic refuse anything else."""
+    """Return the arguments if they are a JSON object. Ollama and Anthropic refuse anything else."""
     try:
         parsed = from_json(call.arguments.encode(), allow_inf_nan=False)
     except ValueError:

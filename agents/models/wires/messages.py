@@ -1,4 +1,4 @@
-"""Anthropic's Messages wire."""
+"""Speaks Anthropic's Messages API."""
 
 import json
 from collections.abc import Mapping
@@ -162,7 +162,7 @@ class _Reader(Reader):
                 self._say(delta[key], thinking=key == "thinking")
 
     def _count(self, holder: Json) -> None:
-        """Later counts are totals so far, and may leave fields out."""
+        """Update the token counts. Later ones are totals so far, and may leave fields out."""
         usage = holder.get("usage") or {}
         self._counts |= {key: value for key, value in usage.items() if value is not None}
 

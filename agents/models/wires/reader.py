@@ -1,4 +1,4 @@
-"""What reading an answer has in common on every wire."""
+"""Reads an answer, in the ways that all wires share."""
 
 import json
 from abc import ABC, abstractmethod
@@ -10,7 +10,7 @@ from trunkline.agents.models.errors import ModelError
 from trunkline.agents.models.failures import interruption
 from trunkline.agents.models.opening import Opening, unparsed_call
 from trunkline.agents.models.protocol import Delta, Request, Response
-from trunkline.agents.models.wires.tools import wire_name
+from trunkline.agents.models.wires.schemas import wire_name
 from trunkline.agents.models.wires.wire import Json, Target, mend
 
 Stop = Literal["done", "cut_off", "refused"]
@@ -22,7 +22,7 @@ _MOST_DOLLARS = 10**6
 
 
 class Reader(ABC):
-    """Is fed the events of one answer, and gives the response."""
+    """Takes the events of one answer, and builds the response."""
 
     def __init__(self, target: Target, request: Request) -> None:
         self.stop: Stop | None = None
@@ -52,15 +52,15 @@ class Reader(ABC):
 
     @abstractmethod
     def _calls(self) -> list[ToolCall]:
-        """The calls, under the names that the model used."""
+        """Return the calls, under the names that the model used."""
 
     @abstractmethod
     def _raw(self) -> object:
-        """What the model needs back beyond its text and calls, or something false."""
+        """Return what the model needs back beyond its text and calls, or something false."""
 
     @abstractmethod
     def _usage(self) -> Usage | None:
-        """What the provider counted."""
+        """Return what the provider counted."""
 
     def feed(self, data: str, *, whole: bool = False) -> None:
         """Take in an event's data or a whole body."""
@@ -79,12 +79,15 @@ class Reader(ABC):
             raise self._malformed(f"{error!r} in {data}") from None
 
     def news(self) -> list[Delta]:
-        """What there is to show since the last call. Pieces that arrived together are joined."""
+        """Return what there is to show since the last call.
+
+        Pieces that arrived together are joined.
+        """
         runs, self._unshown = self._unshown, []
         return [Delta(mend("".join(pieces)), thinking) for thinking, pieces in runs]
 
     def response(self) -> Response:
-        """The answer, once nothing more will be fed. There may be `news` after it."""
+        """Return the answer, once nothing more will be fed. There may be `news` after it."""
         if self.stop is None:
             raise ModelError(
                 f"The model {self._target.name} broke off its answer.",
@@ -176,14 +179,14 @@ class Reader(ABC):
 
 
 def as_text(value: object) -> str:
-    """JSON text for something that was read, unless it is text already."""
+    """Write a parsed value as JSON, unless it is text already."""
     if isinstance(value, str):
         return value
     return "" if value is None else json.dumps(value, default=float, separators=(",", ":"))
 
 
 def count(usage: object, *path: str) -> int:
-    """A number of tokens. Any part of the path may be absent or null."""
+    """Read a number of tokens. Any part of the path may be absent or null."""
     for key in path:
         usage = usage.get(key) if isinstance(usage, dict) else None
     return int(usage) if isinstance(usage, int | Decimal) and 0 < usage < _MOST_TOKENS else 0

@@ -1,4 +1,4 @@
-"""OpenAI's Responses wire."""
+"""Speaks OpenAI's Responses API."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Rewrites JSON schemas into the part of the standard that providers take.
+"""Rewrites tools' names and JSON schemas into the forms that providers take.
 
 One schema that a provider dislikes fails the whole request. Whatever is lost here is still
 checked afterwards, by the tool or by the caller, against the schema as it was given.
@@ -6,10 +6,11 @@ checked afterwards, by the tool or by the caller, against the schema as it was g
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from trunkline.agents.models.protocol import JsonObject
+from trunkline.agents.models.protocol import JsonObject, ToolSpec
 from trunkline.agents.models.wires.wire import Json, encode
 
 _DEEPEST = 24
@@ -18,6 +19,9 @@ _MOST_CHOICES = 16  # optional properties and unions, which make a provider's gr
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _UNIONS = ("anyOf", "oneOf", "allOf")
 _PARAMETER = re.compile(r"[a-zA-Z0-9_.-]{1,64}")  # Anthropic's rule for a tool's top level
+_ENFORCED = ("type", "description", "enum", "const", "properties", "required", "items", "anyOf")
+_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+_MOST_KEPT = 1024
 
 
 def _is_number(value: object) -> bool:
@@ -38,11 +42,10 @@ _PLAIN: Mapping[str, Callable[[Any], bool]] = {
     **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"), _is_number),
     **dict.fromkeys(("minLength", "maxLength", "minItems", "maxItems"), _is_size),
 }
-_ENFORCED = ("type", "description", "enum", "const", "properties", "required", "items", "anyOf")
 
 
 def tool_schema(schema: JsonObject) -> Json:
-    """A valid schema whose root is a plain object."""
+    """Return a valid schema whose root is a plain object."""
     root = _Plain(schema).node(schema)
     properties = root.get("properties", {})
     required = root.get("required", [])
@@ -64,7 +67,7 @@ def tool_schema(schema: JsonObject) -> Json:
 
 
 def output_schema(schema: JsonObject) -> Json | None:
-    """The schema with every object closed, or None if providers cannot enforce its shape."""
+    """Return the schema with every object closed, or None if providers cannot enforce its shape."""
     root = _Plain(schema).node(schema)
     if root.get("type") != "object" or any(union in root for union in _UNIONS):
         return None
@@ -88,7 +91,7 @@ def output_schema(schema: JsonObject) -> Json | None:
 
 
 def is_strict(schema: JsonObject) -> bool:
-    """Whether OpenAI's strict mode takes an output schema: it allows no optional property."""
+    """Say whether OpenAI's strict mode takes an output schema: it allows no optional property."""
     return not any(map(_optional, _walk(dict(schema))))
 
 
@@ -168,3 +171,32 @@ def _note(node: Json, rules: Json) -> None:
     """Tell the model in words what the schema may not say."""
     if rules:
         node["description"] = f"{node.get('description', '')} {encode(rules).decode()}".strip()
+
+
+def wire_name(name: str) -> str:
+    """Return the name itself if it is allowed, or else a stand-in that is always the same."""
+    if _NAME.fullmatch(name):
+        return name
+    checksum = zlib.crc32(name.encode(errors="surrogatepass"))
+    return f"{re.sub(r'[^a-zA-Z0-9_-]', '_', name[:55])}_{checksum:08x}"
+
+
+class ToolSpecs:
+    """Fits tools to the wires, and remembers them, since every request lists the same ones."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, tuple[ToolSpec, ToolSpec]] = {}
+
+    def fit(self, tools: Sequence[ToolSpec]) -> list[ToolSpec]:
+        """Return the tools in their order, with one of each name."""
+        return list({spec.name: spec for spec in map(self._fit, tools)}.values())
+
+    def _fit(self, spec: ToolSpec) -> ToolSpec:
+        kept = self._kept.get(spec.name)
+        if kept and (kept[0] is spec or kept[0] == spec):
+            return kept[1]
+        if len(self._kept) >= _MOST_KEPT:
+            self._kept.clear()
+        fitted = ToolSpec(wire_name(spec.name), spec.description, tool_schema(spec.parameters))
+        self._kept[spec.name] = (spec, fitted)
+        return fitted

@@ -1,4 +1,4 @@
-"""What a wire is, and the pieces of a request that all of them write alike."""
+"""Defines a wire, and writes the pieces of a request that all wires share."""
 
 import base64
 import hashlib
@@ -37,7 +37,7 @@ class Target:
 
     @classmethod
     def of(cls, info: ModelInfo, settings: ProviderSettings) -> Self:
-        """The target for a model of a provider with these settings."""
+        """Return the target for a model of a provider with these settings."""
         media_types = (*IMAGES, PDF) if settings.pdfs else IMAGES
         model = info.name.partition("/")[2]
         family = family_of(info.name)
@@ -56,7 +56,7 @@ class Wire:
 
 
 def encode(value: object) -> bytes:
-    """JSON that every server can parse: no NaN, and no half of a surrogate pair."""
+    """Write JSON that every server can parse: no NaN, and no half of a surrogate pair."""
     try:
         return to_json(value, inf_nan_mode="null")
     except PydanticSerializationError:  # rare, and too dear to look for in every request
@@ -84,22 +84,22 @@ def _mend_all(value: object) -> object:
 
 
 def base64_of(media: Media, request: Request) -> str:
-    """The bytes of an image or a PDF, as text."""
+    """Return the bytes of an image or a PDF, as text."""
     return base64.b64encode(request.blobs[media.blob]).decode()
 
 
 def data_url(media: Media, request: Request) -> str:
-    """An image or a PDF as a `data:` URL."""
+    """Return an image or a PDF as a `data:` URL."""
     return f"data:{media.media_type};base64,{base64_of(media, request)}"
 
 
 def short_key(key: str) -> str:
-    """A cache key within OpenAI's 64 characters."""
+    """Return a cache key within OpenAI's 64 characters."""
     return key if len(key) <= 64 else hashlib.sha256(key.encode(errors="replace")).hexdigest()
 
 
 def replayed(message: AssistantMessage, calls: list[Json], call_type: str) -> list[Json] | None:
-    """The provider's own form of an answer with our calls in their places, if they all have one."""
+    """Rebuild the provider's own form of an answer with our calls, if each has a place in it."""
     if not message.raw:
         return None
     items: list[Json] = json.loads(message.raw.json)

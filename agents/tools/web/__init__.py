@@ -1,1 +1,1 @@
-"""The `webfetch` and `websearch` tools."""
+"""Provides the `webfetch` and `websearch` tools."""

@@ -1,4 +1,4 @@
-"""A program that turns HTML on stdin into Markdown. Its arguments are the URL and the charset."""
+"""Turns HTML on stdin into Markdown, as a program. Its arguments are the URL and the charset."""
 
 import signal
 import sys
@@ -28,7 +28,7 @@ def to_markdown(html: bytes, url: str, charset: str | None) -> str:
 
 
 def _absolute(url: str, link: str) -> str:
-    """A link that the model can follow, or nothing: inline data would only cost tokens."""
+    """Make a link absolute. Inline data is dropped, since it would only cost tokens."""
     try:
         target = urljoin(url, link.strip())
     except ValueError:

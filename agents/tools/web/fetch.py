@@ -10,17 +10,16 @@ from ipaddress import ip_address
 from pathlib import Path
 
 import aiohttp
+from aiohttp import ClientResponse
 from yarl import URL
 
 from trunkline.agents.media import media_type, sniff
 from trunkline.agents.tools.tool import ToolError, ToolOutput
-from trunkline.agents.tools.web.body import read_body
-from trunkline.agents.tools.web.guard import permits
+from trunkline.agents.tools.web.guard import normalise, permits
 from trunkline.agents.tools.web.settings import WebSettings
-from trunkline.agents.tools.web.urls import normalise
 
+MAX_BYTES = 5 * 2**20
 MAX_REDIRECTS = 10
-
 _CONVERTER = Path(__file__).with_name("convert.py")
 _HEADERS = {
     "User-Agent": "Mozilla/5.0 (compatible; Trunkline)",
@@ -37,7 +36,7 @@ class _Page:
 
 
 async def fetch(url: URL, settings: WebSettings, converters: asyncio.Semaphore) -> ToolOutput:
-    """What is at a normalised URL. `converters` bounds the HTML conversions that run at once."""
+    """Get what is at a normalised URL. `converters` bounds the HTML conversions at once."""
     try:
         async with asyncio.timeout(settings.timeout):
             page = await _download(url, settings)
@@ -138,3 +137,16 @@ async def _markdown(page: _Page) -> str:
         cause = errors.decode(errors="replace").strip().rpartition("\n")[2][:200]
         raise ToolError(f"The HTML of {page.url} could not be converted. {cause}".strip())
     return text.decode()
+
+
+async def read_body(response: ClientResponse) -> bytes:
+    """Return the decompressed body. aiohttp inflates only as far as we read, so the limit holds."""
+    too_large = ToolError(f"The answer from {response.url.host} is over 5 MiB, the limit.")
+    if (response.content_length or 0) > MAX_BYTES:
+        raise too_large
+    body = bytearray()
+    async for chunk in response.content.iter_chunked(2**16):
+        body += chunk
+        if len(body) > MAX_BYTES:
+            raise too_large
+    return bytes(body)

@@ -7,7 +7,7 @@ import aiohttp
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, ValidationError
 
 from trunkline.agents.tools.tool import ToolError
-from trunkline.agents.tools.web.body import read_body
+from trunkline.agents.tools.web.fetch import read_body
 from trunkline.agents.tools.web.settings import WebSettings
 
 _BAD_KEY = "The bot's operator should check web.search_key."
@@ -41,7 +41,7 @@ class _Answer(BaseModel):
 
 
 async def search(query: str, count: int, settings: WebSettings) -> str:
-    """A numbered list of at most `count` results."""
+    """Search the web, and list at most `count` results."""
     answer = await _answer(query, count, settings)
     hits = [hit for hit in answer.hits if hit.url][:count]
     if not hits and answer.unresponsive_engines:

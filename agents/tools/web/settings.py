@@ -1,4 +1,4 @@
-"""The config's `[web]` table."""
+"""Declares the config's `[web]` table."""
 
 import re
 from ipaddress import ip_network
@@ -20,7 +20,7 @@ def _read_private(value: object) -> object:
 
 
 def _read_place(entry: str) -> str:
-    """A network, which always has a slash, or a host name, which never has."""
+    """Read a network, which always has a slash, or a host name, which never has."""
     if re.fullmatch(r"([\w-]+\.)*[\w-]*[^\W\d][\w-]*\.?", entry):
         return entry.removesuffix(".")
     try:

@@ -10,8 +10,8 @@ from pydantic import Field, StringConstraints
 
 from trunkline.agents.models.protocol import JsonObject
 from trunkline.agents.tools.tool import Tool, ToolContext, ToolError, ToolOutput, tool
+from trunkline.agents.tools.web.guard import normalise
 from trunkline.agents.tools.web.settings import WebSettings
-from trunkline.agents.tools.web.urls import normalise
 
 MAX_CONVERTERS = 4
 
@@ -19,7 +19,7 @@ _Query = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, m
 
 
 def web_tools(settings: WebSettings) -> list[Tool]:
-    """`webfetch`, and `websearch` if a provider is configured."""
+    """Make `webfetch`, and `websearch` if a provider is configured."""
     converters = asyncio.Semaphore(MAX_CONVERTERS)
 
     @tool(read_only=True)

@@ -1,4 +1,4 @@
-"""The file tools and the shell. They are declared here, and an executor carries them out."""
+"""Declares the file tools and the shell. An executor carries them out."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -39,7 +39,7 @@ def _declare(name: str) -> Tool:
 
 
 def _plain(schema: Any, definitions: dict[str, Any]) -> Any:
-    """A schema without references, which some servers refuse, or what tells a model nothing."""
+    """Strip a schema of references, which some servers refuse, and of what a model ignores."""
     if not isinstance(schema, dict):
         return schema
     if "$ref" in schema:

@@ -1,4 +1,4 @@
-"""The arguments of each workspace tool. Models read these docstrings and descriptions."""
+"""Declares each workspace tool's arguments. Models read these docstrings and descriptions."""
 
 from collections.abc import Mapping
 from typing import Annotated

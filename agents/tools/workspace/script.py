@@ -28,7 +28,7 @@ _ESCAPE = re.compile(r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[0-3]?[0-7]{1,2}|[nt
 
 
 def split(script: str) -> list[Command] | None:
-    """The unquoted words of each command, or None if the script is more than plain commands.
+    """Return the unquoted words of each command, or None if the script is more than plain commands.
 
     Variables, substitutions, redirections, subshells, assignments and keywords are not plain.
     """
@@ -58,7 +58,7 @@ def split(script: str) -> list[Command] | None:
 
 
 def fragments(script: str) -> set[str]:
-    """Runs of words that hold every command written out in a script, however it is nested.
+    """Find runs of words that hold every command in a script, however it is nested.
 
     This errs on the side of too much: quoted text is read as commands too.
     """

@@ -46,12 +46,12 @@ class Text:
         return (self.bom + text).encode(errors="surrogateescape")
 
     def end_near(self, line: int) -> str:
-        """The line end for a new line at this index."""
+        """Return the line end for a new line at this index."""
         return self.ends[min(line, len(self.ends) - 1)] if self.ends else "\n"
 
 
 def rewrite(old: Text, content: str) -> Text:
-    """New content in the old file's conventions, unless it brings its own."""
+    """Write new content in the old file's conventions, unless it brings its own."""
     new = Text.decode(content.encode())
     ends = new.ends if "\r\n" in new.ends else [old.end_near(0)] * len(new.ends)
     return Text(new.body, ends, old.bom or new.bom)

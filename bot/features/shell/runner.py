@@ -9,8 +9,13 @@ from typing import cast
 
 from pydantic import JsonValue
 
-from trunkline.agents.executors.protocol import BotExecutor, OutcomeUnknown
-from trunkline.agents.executors.scripts import MAX_STREAM, Executed, Execution
+from trunkline.agents.executors.protocol import (
+    MAX_STREAM,
+    BotExecutor,
+    Executed,
+    Execution,
+    OutcomeUnknown,
+)
 from trunkline.agents.log.entries import ShellRan
 from trunkline.agents.log.journal import Journal
 from trunkline.agents.tools.tool import Tool, ToolContext, ToolError, ToolOutput

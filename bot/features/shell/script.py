@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from trunkline.agents.executors.scripts import Executed
+from trunkline.agents.executors.protocol import Executed
 from trunkline.agents.log.codec import Codec
 from trunkline.agents.result import Result
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from trunkline.agents.executors.local import LocalExecutor
+from trunkline.agents.executors.protocol import MAX_STREAM, Execution
 from trunkline.agents.executors.remote import RemoteExecutor
-from trunkline.agents.executors.scripts import MAX_STREAM, Execution
 from trunkline.agents.executors.server import serve_tools
 from trunkline.agents.executors.settings import ToolserverSettings
 from trunkline.agents.tools.tool import ToolError

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from trunkline.agents.executors.files import number_lines
 from trunkline.agents.tools.tool import ToolError
-from trunkline.agents.tools.workspace.lines import number_lines
 
 BOM = b"\xef\xbb\xbf"
 

@@ -3,7 +3,7 @@ import re
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from trunkline.agents.mcp.names import wire_names
+from trunkline.agents.mcp.settings import wire_names
 
 words = st.text("ab_.é", max_size=4) | st.text(max_size=80)
 

@@ -1,0 +1,91 @@
+"""Declares the kernel's small tools: `read_output`, `skill`, `question`, `exit` and `todo`."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from trunkline.agents.asks import decision
+from trunkline.agents.log.entries import Exited
+from trunkline.agents.tokens import boundary, clip
+from trunkline.agents.tools.tool import ToolError, tool
+from trunkline.agents.turn import CallContext, Turn
+from trunkline.bindings.errors import nearest
+
+SHOWN_BYTES = 30_000
+KEPT_BYTES = 8 * 2**20
+Option = Annotated[str, Field(min_length=1, max_length=75)]
+_MARKS = {"pending": " ", "in_progress": ">", "completed": "x", "cancelled": "-"}
+
+
+def _shown_bytes(turn: Turn) -> int:
+    """Work out how much output to show: about a quarter of a small window."""
+    return max(min(SHOWN_BYTES, turn.seat.models[0].info.context), 500)
+
+
+def cut_and_keep(turn: Turn, ref: str, text: str) -> str:
+    data, limit = text.encode(errors="replace"), _shown_bytes(turn)
+    if len(data) <= limit:
+        return text
+    turn.journal.log.add_blob(f"output-{ref}", data[:KEPT_BYTES])
+    kept = "the whole" if len(data) <= KEPT_BYTES else f"the first {KEPT_BYTES}"
+    note = f'[Cut: there are {len(data)} bytes. read_output with id "{ref}" has {kept}.]'
+    return clip(text, limit, note)
+
+
+@tool(read_only=True)
+async def read_output(
+    context: CallContext,
+    id: str,
+    offset: Annotated[int, Field(ge=0, description="In bytes.")] = 0,
+) -> str:
+    """Read more of a tool result that was cut."""
+    data = await context.turn.journal.log.blob(f"output-{id}")
+    if data is None:
+        raise ToolError(f"No output is kept under {id!r}. Use the id in the note that cut it.")
+    end = boundary(data, offset + _shown_bytes(context.turn) - 100)
+    rest = f"[Go on at offset {end} of {len(data)}.]" if end < len(data) else "[The end.]"
+    return f"{data[offset:end].decode(errors='ignore')}\n{rest}"
+
+
+@tool(read_only=True)
+async def skill(context: CallContext, name: str) -> str:
+    """Load the instructions of one of the listed skills."""
+    skills = context.turn.kit.skills
+    if found := skills.get(name.strip().lower()):
+        return found.body
+    raise ToolError(f"There is no skill named {name}. {nearest(name, skills)}")
+
+
+@tool(idempotent=True, read_only=True)
+async def question(
+    context: CallContext,
+    question: Annotated[str, Field(min_length=1, max_length=1500)],
+    options: Annotated[tuple[Option, ...], Field(max_length=10)] = (),
+) -> str:
+    """Ask the person something that you need in order to go on. Options become buttons."""
+    decided = await decision(context, "question", question=question, options=options)
+    return decided.text if decided.approved else f"There is no answer. {decided.text}".strip()
+
+
+@tool(name="exit", idempotent=True)
+async def exit_tool(
+    context: CallContext, status: Literal["success", "error"], message: str = ""
+) -> None:
+    """End the run. Call this when the task is done or cannot be done; nothing else ends it."""
+    turn = context.turn
+    if turn.state.background:
+        raise ToolError("Background tasks are still running. Answer in words to wait for them.")
+    if status == "success" and turn.goal.check and (mistakes := turn.goal.check(message)):
+        raise ToolError(f"`message` must be JSON that fits the answer's schema: {mistakes}")
+    turn.record(Exited(status=status, message=message))
+
+
+class Todo(BaseModel):
+    content: str
+    status: Literal["pending", "in_progress", "completed", "cancelled"] = "pending"
+
+
+@tool(read_only=True)
+async def todo(todos: list[Todo]) -> str:
+    """Keep a checklist for work of several steps. Send the whole list each time."""
+    return "\n".join(f"[{_MARKS[t.status]}] {t.content}" for t in todos) or "The list is empty."
