@@ -13,7 +13,7 @@ from trunkline.bindings.delivery import SessionId
 from trunkline.bot.app.assembly import load_config, open_services
 from trunkline.bot.operations.sessions import SessionReader
 from trunkline.bot.operations.traces import TraceReader
-from trunkline.bot.services.sessions import SUMMARIES, SUMMARY, Summary
+from trunkline.bot.services.sessions import SUMMARIES, Summary
 from trunkline.bot.store.writes import Append, Put
 from trunkline.bot.testing import Call, Reply, until
 
@@ -25,7 +25,7 @@ async def services(rig):
 
 
 async def crowd(services, ids):
-    await services.store.commit([Put(SUMMARIES + id, SUMMARY.encode(Summary())) for id in ids])
+    await services.store.commit([SUMMARIES.put(id, Summary()) for id in ids])
 
 
 async def test_a_turn_with_a_subagent_is_listed_searched_and_traced(store, rig, model, services):
@@ -91,7 +91,7 @@ async def test_get_shows_what_is_queued_and_pending_while_the_bot_runs(rig, mode
 async def test_control_characters_never_reach_the_terminal(rig, services):
     text = "a\x1b]0;title\x07\x9b2J\r99 forged\u202e\x7f"
     said = e.Prompted(text=text, person=text, agent=text)
-    row = Put(SUMMARIES + "a@1", SUMMARY.encode(Summary(agent=text, model=text)))
+    row = SUMMARIES.put("a@1", Summary(agent=text, model=text))
     log = [Append("a@1", e.ENTRY.encode(entry)) for entry in (said, e.Warned(text=text))]
     await services.store.commit([row, Put("title/a@1", text.encode()), *log])
     for command in (["get", "a"], ["list"], ["oplog", "a"], ["export", "a"]):
