@@ -1,4 +1,4 @@
-"""Three replicas on a real Redis, under kills, freezes and outages, on three platforms.
+"""Runs three replicas on a real Redis and three platforms, under kills, freezes and outages.
 
     uv run python benchmarks/chaos.py [--seed 1] [--messages 2000] [--faults 60]
 
@@ -37,7 +37,7 @@ from trunkline.bot.testing import (
 )
 
 FAULTS = {"kill": 8, "freeze": 3, "redis restart": 2, "redis outage": 2, "overload": 2}
-"""How often each comes, against the others."""
+"""The relative frequency of each fault."""
 SECONDS_BETWEEN_FAULTS = 3
 OVERLOAD_SECONDS = 6
 CHATS_ON_EACH_PLATFORM = 20
@@ -47,7 +47,7 @@ STOPPED_KINDS = ("ticks", "childticks", "backgroundticks", "approvedticks")
 """Work that goes on until `/stop`: a turn, a subagent, a background task, an approved call."""
 NAME = re.compile(r"\bm-([a-z]+)-\d+")
 LIMIT = Decimal("0.50")
-"""For each of the two people who spend until their budget stops them."""
+"""The budget of each of the two people who spend until it stops them."""
 PRICES = {"large": (3, 15), "dear": (0, 100)}
 """Dollars for a million tokens, in and out."""
 
@@ -74,7 +74,7 @@ HELPER = "---\ndescription: Helps.\nmode: subagent\n---\nYou help."
 
 
 async def patiently(wait, *arguments):
-    """The stand-ins give up sooner than a busy machine starts or recovers."""
+    """Keep trying, since the stand-ins give up sooner than a busy machine starts or recovers."""
     async with asyncio.timeout(300):
         while True:
             with suppress(TimeoutError):
@@ -107,7 +107,7 @@ class Conversation:
 
     @property
     def answered(self):
-        """The messages that have a whole answer, in the answers' order."""
+        """List the messages that have a whole answer, in the answers' order."""
         return [post.text.split()[0] for post in self.shows(" end")]
 
     @property
@@ -150,7 +150,7 @@ class Conversation:
 
 
 class Provider:
-    """The model's script, and its own account of what each message was billed."""
+    """Scripts the model, and keeps its own account of what each message was billed."""
 
     def __init__(self):
         self.billed = Counter()
@@ -197,7 +197,7 @@ class Provider:
 
 
 class Run:
-    """Who says what, and when."""
+    """Decides who says what, and when."""
 
     def __init__(self, options, servers, cluster, provider):
         self.dice = random.Random(options.seed)
@@ -365,7 +365,7 @@ class Run:
         await scheduler.say(f'!schedule add "{when:%F %T}" {name}')
 
     async def judge(self):
-        """The counts that must be 0, and others that show what the run covered."""
+        """Give the counts that must be 0, and others that show what the run covered."""
         folder, everybody, provider = self.cluster.folder, self.everybody, self.provider
         effects = [line.split() for line in (folder / "effects").read_text().splitlines()]
         runs = Counter((name, step) for name, step, _ in effects)

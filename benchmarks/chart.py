@@ -1,4 +1,4 @@
-"""Bars as SVG, readable on a light page and on a dark one."""
+"""Draws bars as SVG, readable on a light page and on a dark one."""
 
 from html import escape
 

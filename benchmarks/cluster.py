@@ -1,4 +1,4 @@
-"""Redis and three replicas as processes of ours, and the faults that they can suffer."""
+"""Runs Redis and three replicas as child processes, and inflicts faults on them."""
 
 import asyncio
 import json
@@ -52,7 +52,7 @@ class Cluster:
             print(time.strftime("%F %T"), *words, file=log)
 
     async def charged(self):
-        """Dollars by person, as `trunkline usage` has them."""
+        """Read the dollars spent by each person, as `trunkline usage` has them."""
         command = ("-m", "trunkline.bot", "usage", "--by", "user", "--json")
         process = await asyncio.create_subprocess_exec(
             sys.executable, *command, cwd=self.folder, stdout=asyncio.subprocess.PIPE

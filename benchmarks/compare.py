@@ -1,4 +1,4 @@
-"""Trunkline beside four bots that people write by hand. It exits 1 if a target is missed.
+"""Compares Trunkline with four bots that people write by hand. It exits 1 on a missed target.
 
 uv run --group bench python benchmarks/compare.py [--runs 5] [--chart FILE.svg]
 """

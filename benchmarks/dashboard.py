@@ -43,7 +43,9 @@ def session(number, count):
         SUMMARIES.put(id, Summary(updated=at)),
         BINDINGS.put(f"{id} agent", Binding("plan", by=person)),
         audited(Origin(conversation=channel, person=person, key=""), "create", id),
-        *StoredReservation(key="none", call=call, accounts=(), lease=(0, 0)).settle(usage)[1],
+        *StoredReservation(key="none", call=call, accounts=(), lease=(0, 0)).settle(
+            usage, estimated=False
+        ),
     ]
 
 

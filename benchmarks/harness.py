@@ -1,4 +1,4 @@
-"""Running a subject as its own process, and reading what it uses. It needs Linux's /proc."""
+"""Runs a subject as its own process, and reads what it uses. It needs Linux's /proc."""
 
 import asyncio
 import os
@@ -25,7 +25,7 @@ class Process:
 
     @property
     def cpu(self):
-        """Seconds, over all its threads."""
+        """Read its CPU seconds, over all its threads."""
         return time.clock_gettime(~self.pid << 3 | 2)  # what clock_getcpuclockid(3) gives
 
     def mebibytes(self, field="VmHWM"):
@@ -88,7 +88,7 @@ def trunkline(tables, *flags, files=None):
 
 @asynccontextmanager
 async def serving(subject, model=None, files=None, **tables):
-    """A subject between a fresh Telegram and a model."""
+    """Run a subject between a fresh Telegram and a model."""
     async with Telegram() as telegram, model or Model() as model:
         urls = (telegram.url, model.url)
         if subject == "trunkline":
@@ -112,7 +112,7 @@ async def converse(telegram, chats, turns):
 
 
 async def cpu_each(bot, messages, work):
-    """Milliseconds of CPU for each message, with the writes that follow the last send."""
+    """Measure ms of CPU for each message, with the writes that follow the last send."""
     before = bot.cpu
     await work
     await asyncio.sleep(0.05)

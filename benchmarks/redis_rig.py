@@ -1,4 +1,4 @@
-"""A real Redis at `appendfsync always`, and a relay before it that counts round trips."""
+"""Runs a real Redis at `appendfsync always`, behind a relay that counts round trips."""
 
 import asyncio
 import socket

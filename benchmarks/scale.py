@@ -1,4 +1,4 @@
-"""Whether the cost of a message stays flat as the work grows, and what Redis does for one.
+"""Measures whether a message's cost stays flat as the work grows, and what Redis does for one.
 
 uv run python benchmarks/scale.py [NAME]...
 """
@@ -37,7 +37,7 @@ def report(what, small, large, unit="ms"):
 
 
 async def burst(chats, model=None, **setup):
-    """CPU for a message, and the seconds until all are answered."""
+    """Measure the CPU for a message, and the seconds until all are answered."""
     async with serving("trunkline", model or Model(seconds=2), **setup) as (telegram, bot):
         await telegram.say(WARM_UP)
         began = time.perf_counter()
@@ -72,7 +72,7 @@ async def answer():
 
 
 async def endurance():
-    """100,000 messages, each in a new conversation, 200 at a time."""
+    """Send 100,000 messages, each in a new conversation, 200 at a time."""
     plugin = {"files": {"ops.py": COUNT_TASKS}, "bot": {"plugins": ["ops.py"]}}
     async with serving("trunkline", **plugin) as (telegram, bot):
         readings = []

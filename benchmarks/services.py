@@ -1,4 +1,4 @@
-"""A Telegram and a model on 127.0.0.1 that check nothing and keep nothing, so they cost little."""
+"""Stands in for Telegram and a model on 127.0.0.1, cheaply: they check and keep nothing."""
 
 import asyncio
 import json
@@ -82,7 +82,7 @@ def _message(number, chat, text):
 
 
 class Model(Service):
-    """Chat completions. With `tool`, each answer comes after a call of that tool."""
+    """Serves chat completions. With `tool`, each answer comes after a call of that tool."""
 
     def __init__(self, *, seconds=0, characters=450, deltas=DELTAS, tool=None):
         self._pause = seconds / deltas

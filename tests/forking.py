@@ -1,4 +1,4 @@
-"""`trunkline` as a real process, forked from one that has done its imports and nothing else."""
+"""Runs `trunkline` as a real process, forked from one that has only done its imports."""
 
 import asyncio
 import multiprocessing

@@ -88,7 +88,7 @@ def parse(words, *, whole):
 
 
 def invocations(script):
-    """The words after each `trunkline` that starts a command."""
+    """Find the words after each `trunkline` that starts a command."""
     for line in script.replace("\\\n", " ").splitlines():
         start = r"(?:^|[|&$] )\s*(?:\w+=\S+ )*(?:uv run (?:--extra \w+ )?)?trunkline "
         if found := re.search(f"{start}(.*?)(?: [|<>&#].*)?$", line):
@@ -108,7 +108,7 @@ def test_the_command_line_takes_what_a_page_types(page):
 
 
 def anchors(page):
-    """As GitHub makes them from the headings."""
+    """Make the anchors from the headings, as GitHub does."""
     tokens = PARSED[page]
     titles = [tokens[at + 1].content for at, t in enumerate(tokens) if t.type == "heading_open"]
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}

@@ -68,7 +68,7 @@ def exported():
 
 
 def short(text):
-    """Without the modules that types live in, or what differs between Pythons."""
+    """Leave out the modules that types live in, and what differs between Pythons."""
     text = re.sub(r"<class '([\w.]+)'>", r"\1", str(text))
     text = re.sub(r"<function (\w+) at \w+>", r"\1", text)
     text = re.sub(r"\b(trunkline|typing|collections|pathlib|decimal)(\.[a-z_]+)*\.", "", text)
@@ -87,7 +87,7 @@ def arguments(kind):
 
 
 def members(kind):
-    """Its own and those that it inherits from our classes."""
+    """List its own members, and those that it inherits from our classes."""
     ours = [base for base in reversed(kind.__mro__) if base.__module__.startswith("trunkline.")]
     found = {name: value for base in ours for name, value in vars(base).items()}
     hints = {name: hint for base in ours for name, hint in inspect.get_annotations(base).items()}

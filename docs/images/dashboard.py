@@ -119,7 +119,7 @@ async def invent_history(store, channels, people):
             reservation = ledger.StoredReservation(
                 key="earlier", call=call, accounts=(), lease=(0, 0)
             )
-            writes += reservation.settle(call.usage)[1]
+            writes += reservation.settle(call.usage, estimated=False)
     await store.commit(writes)
 
 

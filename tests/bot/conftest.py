@@ -1,4 +1,4 @@
-"""A whole bot between loopback platforms and a scripted model."""
+"""Runs a whole bot between loopback platforms and a scripted model."""
 
 import asyncio
 import copy
