@@ -41,7 +41,6 @@ from trunkline.bot.engine.logs import OutageLog
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.redaction import Redactor, secrets_in
 from trunkline.bot.engine.work import WorkKind
-from trunkline.bot.features.feature import Feature
 from trunkline.bot.services.access import Access
 from trunkline.bot.services.approvals import Approvals
 from trunkline.bot.services.binding_editor import BindingEditor
@@ -51,6 +50,7 @@ from trunkline.bot.services.commands import Registry
 from trunkline.bot.services.definitions import Definitions
 from trunkline.bot.services.erasure.eraser import Eraser
 from trunkline.bot.services.events import Events
+from trunkline.bot.services.feature import Feature
 from trunkline.bot.services.records import RECORDS as SERVICES_RECORDS
 from trunkline.bot.services.services import Health, Services
 from trunkline.bot.services.session_editor import SessionEditor

@@ -8,7 +8,7 @@ from aiohttp import web
 from trunkline.adapters.protocol import Route
 from trunkline.bot.config.load import Config
 from trunkline.bot.config.tables import split_address
-from trunkline.bot.features.feature import Feature
+from trunkline.bot.services.feature import Feature
 
 _CLOSING_SECONDS = 2
 """How long the requests that are under way get to finish."""

@@ -79,7 +79,7 @@ class Runtime:
             only=only,
             kinds=extensions.work,
             lease_seconds=tables.store.lease_seconds,
-            complain=services.outages,
+            log_outage=services.outages,
         )
 
     async def work(self) -> None:

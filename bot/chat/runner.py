@@ -203,7 +203,7 @@ class Runner:
         has_begun = isinstance(payload, Message) and job.lease.mark
         if not job.ended and (has_begun or isinstance(payload, Task | Resume | Wake)):
             job.discard()
-            job.doomed = reason
+            job.give_up_reason = reason
             try:
                 return await self._kinds[payload.kind].serve(job, work.origin, payload)
             except Unavailable:

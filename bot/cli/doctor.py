@@ -25,9 +25,9 @@ from trunkline.bot.cli.checks import InUse, export
 from trunkline.bot.cli.opening import build_unopened
 from trunkline.bot.config.load import Config, adapters_from_environment
 from trunkline.bot.engine.platforms import Platform
-from trunkline.bot.features.feature import Feature
 from trunkline.bot.operations.printing import one_line, print_json
 from trunkline.bot.services.access import Program
+from trunkline.bot.services.feature import Feature
 
 logger = logging.getLogger(__name__)
 

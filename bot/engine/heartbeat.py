@@ -14,7 +14,6 @@ from trunkline.bot.store.writes import Drop, Put
 
 _SERVING = Record("serving/", bytes, erase=KEEP)
 RECORDS = (_SERVING,)
-SERVING = _SERVING.prefix  # transitional
 
 
 async def count_serving(records: Records) -> int:
@@ -27,13 +26,13 @@ async def is_served(records: Records) -> bool:
 
 
 class Heartbeat:
-    def __init__(self, store: Writer, lease_seconds: float, complain: OutageLog) -> None:
+    def __init__(self, store: Writer, lease_seconds: float, log_outage: OutageLog) -> None:
         self.can_write = True
         """Whether the store took the last beat."""
         self._store = store
         self._seconds = min(lease_seconds, 15)
         self._name = secrets.token_hex(8)
-        self._complain = complain
+        self._log_outage = log_outage
 
     @asynccontextmanager
     async def beating(self) -> AsyncIterator[None]:
@@ -53,4 +52,4 @@ class Heartbeat:
             self.can_write = True
         except StoreError as error:
             self.can_write = False
-            self._complain(error)
+            self._log_outage(error)

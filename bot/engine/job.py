@@ -44,6 +44,48 @@ def once(word: str) -> str:
     return f"{word}:{secrets.token_hex(4)}"
 
 
+class Signals:
+    """Turns the signals that a job receives into the cancellation of its work."""
+
+    def __init__(self, at_claim: str) -> None:
+        self.word = STOP if at_claim == STOP else ""
+        """The signal to obey. Nothing replaces a stop."""
+        self._last = at_claim
+        self._pausable = True
+        self._scope: asyncio.Timeout | None = None
+
+    def receive(self, signal: str) -> None:
+        if signal and signal != self._last and self.word != STOP:
+            self._last, self.word = signal, signal.partition(":")[0]
+            self._react()
+
+    def allow_pause(self, allowed: bool) -> None:
+        """Say whether a pause or a lost lease may cut in. They must not while a tool runs."""
+        self._pausable = allowed
+        self._react()
+
+    @asynccontextmanager
+    async def until_stopped(self) -> AsyncIterator[None]:
+        """Cancel the block when a signal comes, or if one has, and raise what it stands for."""
+        if self.word:
+            raise _ENDINGS[self.word]
+        try:
+            async with asyncio.timeout(None) as scope:
+                self._scope = scope
+                yield
+        except TimeoutError:
+            if scope.expired():
+                raise _ENDINGS[self.word] from None
+            raise
+        finally:
+            self._scope = None
+
+    def _react(self) -> None:
+        if self.word and self._scope and not self._scope.expired():
+            waits = self.word in (PAUSE, LOST) and not self._pausable
+            self._scope.reschedule(None if waits else 0)
+
+
 class Job:
     """Gathers writes for one leased item. Those added with no `await` between go in together."""
 
@@ -52,26 +94,23 @@ class Job:
         lease: Lease,
         store: Store,
         is_fresh: Callable[[], bool],
-        complain: Callable[[Exception], None],
+        log_outage: Callable[[Exception], None],
     ) -> None:
         self.lease = lease
         """Its `mark` follows the job's commits."""
         self.sums: dict[str, int] = {}
         """The newest values of the numbers that its commits changed."""
-        self.doomed = ""
+        self.give_up_reason = ""
         """Why the item is being given up. Its handler is only to say this, and tidy up."""
         self.ended = False
+        self.signals = Signals(lease.signal)
         self._store = store
         self._is_fresh = is_fresh
         """Whether the last heartbeat still covers the lease."""
-        self._complain = complain
+        self._log_outage = log_outage
         self._pending: list[Write] = []
         self._step = 0
         self._committing = asyncio.Lock()
-        self._heard = lease.signal
-        self._word = STOP if lease.signal == STOP else ""
-        self._pausable = True
-        self._scope: asyncio.Timeout | None = None
 
     async def get(self, keys: Sequence[str]) -> dict[str, bytes]:
         """Read records, waiting for as long as the store is down."""
@@ -92,7 +131,7 @@ class Job:
             try:
                 return await look_up()
             except Unavailable as error:
-                self._complain(error)
+                self._log_outage(error)
             await self.commit()  # or a settled call's reservation is held while we wait
             await backoff.wait()
 
@@ -110,13 +149,13 @@ class Job:
         async with self._committing:
             if self.ended or not (self._pending or conditional):
                 return None
-            if self.lease.item.queue == "turn" and self._word != STOP:
+            if self.lease.item.queue == "turn" and self.signals.word != STOP:
                 try:
                     return await self._commit(NotStopped(), *conditional)
                 except Conflict as conflict:
                     if conflict.write != NotStopped():
                         raise
-                    self.signal(STOP)
+                    self.signals.receive(STOP)
             await self._commit(*conditional)
 
     async def finish(self, *writes: Write) -> None:
@@ -137,37 +176,6 @@ class Job:
                 raise
             await self.commit(Postpone(0, attempted=False))
 
-    def signal(self, signal: str) -> None:
-        if signal and signal != self._heard and self._word != STOP:
-            self._heard, self._word = signal, signal.partition(":")[0]
-            self._react()
-
-    def allow_pause(self, allowed: bool) -> None:
-        """Say whether a pause or a lost lease may cut in. They must not while a tool runs."""
-        self._pausable = allowed
-        self._react()
-
-    @asynccontextmanager
-    async def until_stopped(self) -> AsyncIterator[None]:
-        """Cancel the block when a signal comes, or if one has, and raise what it stands for."""
-        if self._word:
-            raise _ENDINGS[self._word]
-        try:
-            async with asyncio.timeout(None) as scope:
-                self._scope = scope
-                yield
-        except TimeoutError:
-            if scope.expired():
-                raise _ENDINGS[self._word] from None
-            raise
-        finally:
-            self._scope = None
-
-    def _react(self) -> None:
-        if self._word and self._scope and not self._scope.expired():
-            waits = self._word in (PAUSE, LOST) and not self._pausable
-            self._scope.reschedule(None if waits else 0)
-
     async def _when_store_is_up(self, step: Callable[[], Awaitable[T]]) -> T:
         backoff = Backoff(_LONGEST_PAUSE, first=0.1)
         while True:
@@ -176,7 +184,7 @@ class Job:
             except LeaseLost:
                 raise
             except StoreError as error:
-                self._complain(error)
+                self._log_outage(error)
             await backoff.wait()
 
     async def _commit(self, *conditional: Write) -> None:

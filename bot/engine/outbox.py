@@ -28,7 +28,6 @@ from trunkline.bot.store.writes import Enqueue
 
 logger = logging.getLogger(__name__)
 
-UNDELIVERED = UNDELIVERED_POSTS.prefix  # transitional
 GIVE_UP_SECONDS = 86400
 
 _SURPRISE_ATTEMPTS = 3
@@ -45,13 +44,13 @@ class Outbox:
         platforms: Mapping[str, Platform],
         store: Store,
         redact: Callable[[str], str],
-        complain: OutageLog,
+        log_outage: OutageLog,
     ) -> None:
         self._platforms = platforms
         self._store = store
         self._pacer = Pacer(store)
         self._redact = redact
-        self._complain = complain
+        self._log_outage = log_outage
 
     async def serve(self, job: Job) -> None:
         item = job.lease.item
@@ -73,7 +72,7 @@ class Outbox:
                 await self._own_up(sending)
             raise
         except StoreError as error:  # a read failed, and the receipts so far must not be lost
-            self._complain(error)
+            self._log_outage(error)
             await job.postpone(pause_since(addressed.at), attempted=False)
 
     async def _open(self, job: Job, key: str, addressed: Addressed) -> Sending:
@@ -112,7 +111,7 @@ class Outbox:
             logger.debug("%s: %s", lease.item.lane, error)
             asked = min(error.retry_after, GIVE_UP_SECONDS)
             return await job.postpone(max(asked, pause_since(addressed.at)), attempted=False)
-        self._complain(error)
+        self._log_outage(error)
         await job.postpone(pause_after(lease.attempt, first=0.5, longest=30), attempted=True)
 
     async def _set_aside(

@@ -26,7 +26,6 @@ from trunkline.bot.store.writes import Mark, PutBlob
 
 logger = logging.getLogger(__name__)
 
-CONTESTED = CONTESTED_POSTS.prefix  # transitional
 
 MAX_PARTS = 5
 """A longer answer arrives as its beginning and a file."""

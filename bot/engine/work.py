@@ -16,7 +16,6 @@ from trunkline.agents.messages import Media
 from trunkline.agents.models.protocol import Thinking
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bot.engine.job import Job
-from trunkline.bot.features.shell.script import Script
 from trunkline.bot.store.writes import SHARED, Enqueue, Item, Queue
 
 WEEK = 7 * 86400
@@ -60,7 +59,7 @@ class Origin:
     wakes: int = 0
     """How many background results, one after another, led here."""
     trigger: str = ""
-    """`hook:NAME` or `schedule:ID`, if no person's message started it."""
+    """What a feature calls the thing that started it, if no person's message did."""
 
     @property
     def delivery(self) -> DeliveryId:
@@ -188,11 +187,10 @@ class Payload(Protocol):
     def kind(self) -> str: ...
 
 
-What = (
-    (Message | CommandLine | Refusal) | (Task | Resume | Wake | Expiry) | (Revert | Delete | Script)
-)
+_Core = Message | CommandLine | Refusal | Task | Resume | Wake | Expiry | Revert | Delete
 _ANY_PAYLOAD = Annotated[
-    Annotated[What, Field(discriminator="kind")] | FeaturePayload, Field(union_mode="left_to_right")
+    Annotated[_Core, Field(discriminator="kind")] | FeaturePayload,
+    Field(union_mode="left_to_right"),
 ]
 P = TypeVar("P")
 
@@ -219,10 +217,6 @@ class Work:
     origin: Origin
     payload: Payload
     at: float = field(default_factory=time.time)
-
-    @property
-    def what(self) -> What:  # transitional
-        return self.payload  # type: ignore[return-value]
 
     @classmethod
     def decode(cls, body: bytes) -> "Work":
@@ -275,14 +269,3 @@ class WorkKind(Generic[P]):
         """Read the payload from an item's body."""
         stored: _Stored[P] = _codec(cast("type", self.payload)).decode(body)
         return stored.what
-
-
-class _Old(Codec[Work]):  # transitional
-    def encode(self, value: Work) -> bytes:
-        return value.encode()
-
-    def decode(self, data: bytes) -> Work:
-        return Work.decode(data)
-
-
-WORK = _Old(None)

@@ -51,7 +51,7 @@ class Worker:
         pool: str,
         only: str,
         lease_seconds: float,
-        complain: OutageLog | None = None,
+        log_outage: OutageLog | None = None,
         kinds: Sequence[WorkKind[Any]] = (),
     ) -> None:
         """Take each queue's handler, with how many of its items are served at once."""
@@ -72,7 +72,7 @@ class Worker:
         self._outages: Counter[int] = Counter()
         """How many times in a row each item has met an outage, by its number."""
         self._idle = False
-        self._complain = complain or OutageLog()
+        self._log_outage = log_outage or OutageLog()
 
     async def run(self) -> None:
         """Work until cancelled, and then hand over whatever is unfinished."""
@@ -110,7 +110,7 @@ class Worker:
             except LeaseLost as error:
                 self._lose(holder, error)
             except StoreError as error:
-                self._complain(error)
+                self._log_outage(error)
                 await backoff.wait()
 
     async def _join(self) -> _Holder:
@@ -122,7 +122,7 @@ class Worker:
             if self._holder:
                 await self._store.leave(self._holder.name)
         except StoreError as error:  # the leases run out by themselves
-            self._complain(error)
+            self._log_outage(error)
 
     async def _beat(self) -> None:
         while True:
@@ -136,17 +136,17 @@ class Worker:
             except LeaseLost as error:
                 self._lose(holder, error)
             except StoreError as error:
-                self._complain(error)
+                self._log_outage(error)
 
     def _lose(self, holder: _Holder, error: LeaseLost) -> None:
         """End the jobs of a holder whose leases are gone. Tools and commands finish first."""
         if holder is not self._holder:
             return
-        self._complain(error)
+        self._log_outage(error)
         self._holder, holder.good_until = None, 0
         for job, (its_holder, task) in self._jobs.items():
             if its_holder is holder:
-                job.signal(LOST)
+                job.signals.receive(LOST)
                 if job.lease.item.queue in ("outbox", "listen"):
                     task.cancel()
         self.rejoined.set()
@@ -159,7 +159,7 @@ class Worker:
         if holder is not self._holder:
             return
         for lease in claimed.leases:
-            job = Job(lease, self._store, holder.is_fresh, self._complain)
+            job = Job(lease, self._store, holder.is_fresh, self._log_outage)
             task = tasks.create_task(self._serve(job))
             task.add_done_callback(partial(self._forget, job))
             self._jobs[job] = (holder, task)
@@ -171,7 +171,7 @@ class Worker:
         if claimed.signals:
             for job, (its_holder, _) in self._jobs.items():
                 if its_holder is holder:
-                    job.signal(claimed.signals.get(job.lease.number, ""))
+                    job.signals.receive(claimed.signals.get(job.lease.number, ""))
         self._idle = was_idle and not self._jobs
         # A schedule may be days away, and a wait does not notice that the machine slept.
         most = self._lease_seconds
@@ -200,7 +200,7 @@ class Worker:
         except LeaseLost:
             raise
         except Unavailable as error:
-            self._complain(error)
+            self._log_outage(error)
             if len(self._outages) == _REMEMBERED_OUTAGES:  # other replicas have finished some
                 self._outages.clear()
             self._outages[lease.number] = outages

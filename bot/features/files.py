@@ -18,7 +18,7 @@ from trunkline.bot.chat.tools import Caller
 from trunkline.bot.engine.outbox import receipt_of
 from trunkline.bot.engine.posts import Post, reply
 from trunkline.bot.errors import StoreError
-from trunkline.bot.features.feature import Feature
+from trunkline.bot.services.feature import Feature
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.writes import Item, PutBlob
 

@@ -21,9 +21,9 @@ from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.posts import digest
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import BadCommand
-from trunkline.bot.features.feature import Feature
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.commands import Command, CommandCall
+from trunkline.bot.services.feature import Feature
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.record import Erase, Record, Stored
 from trunkline.bot.store.writes import Write

@@ -16,8 +16,8 @@ from trunkline.bot.chat.turns.host import Hosts
 from trunkline.bot.config.tables import Table
 from trunkline.bot.engine.job import Job, Stopped
 from trunkline.bot.engine.work import Origin, Work, WorkKind
-from trunkline.bot.features.feature import Feature
 from trunkline.bot.services.events import InSession
+from trunkline.bot.services.feature import Feature
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.record import SWEEP, Record
 
@@ -72,7 +72,7 @@ class Titles:
     async def write(self, job: Job, origin: Origin, title: Title) -> None:
         """Replace the first words with the model's title. If that fails, they stay."""
         try:
-            async with job.until_stopped():
+            async with job.signals.until_stopped():
                 if self.model:  # the config may have lost it since the work was queued
                     written = await self._ask(self.model, job, origin, title)
                     job.add(TITLES.put(title.session, _first_words(written)))

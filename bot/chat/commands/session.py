@@ -62,7 +62,7 @@ class SessionCommands:
         journal = await Journal.open(StoredLog(call.session, self._sessions, job))
         turn, warned = None, len(journal.state.progress.warnings)
         try:
-            async with job.until_stopped():
+            async with job.signals.until_stopped():
                 turn, _ = await self._hosts.turn(job, call.origin, journal)
                 done = await compact(turn, focus=call.arguments, thorough=True)
         except (ModelError, LimitReached) as error:

@@ -153,10 +153,10 @@ class TurnHost:
         match event:
             case ToolStarted() if event.tool != "task":  # a subagent can be carried on later
                 self._running.add((session, event.call))
-                self.job.allow_pause(False)
+                self.job.signals.allow_pause(False)
             case ToolFinished() | Asked():
                 self._running.discard((session, event.call))
-                self.job.allow_pause(not self._running)
+                self.job.signals.allow_pause(not self._running)
             case Responded():
                 self.was_answered = True
         if self.on_event:

@@ -273,8 +273,8 @@ class _CommonPath:
             name = "" if opening.begun else await _log_cause(opening, turn)
             if answer:
                 answer.title = name
-            if job.doomed:
-                stop(turn, "failed", job.doomed)
+            if job.give_up_reason:
+                stop(turn, "failed", job.give_up_reason)
             elif opening.ending:
                 stop(turn, *opening.ending)
             else:
@@ -288,7 +288,7 @@ class _CommonPath:
     async def _advance(self, job: Job, turn: Turn) -> None:
         try:
             with self._drafts.sharing(turn):
-                async with job.until_stopped():
+                async with job.signals.until_stopped():
                     await advance(turn)
         except Stopped:
             if turn.state.running or turn.state.step:

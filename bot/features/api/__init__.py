@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING
 
 from trunkline.bot.config.tables import API_PERSON
-from trunkline.bot.features.feature import Feature
 from trunkline.bot.operations.web_access import DIRECT_CHATS
 from trunkline.bot.services.access import Program
+from trunkline.bot.services.feature import Feature
 from trunkline.bot.services.services import Services
 
 if TYPE_CHECKING:

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from trunkline.bot.features.feature import Feature
 from trunkline.bot.operations.web_access import DIRECT_CHATS
+from trunkline.bot.services.feature import Feature
 from trunkline.bot.services.services import Services
 
 if TYPE_CHECKING:

@@ -4,11 +4,11 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from trunkline.bot.engine.work import WorkKind
-from trunkline.bot.features.feature import Feature
 from trunkline.bot.features.hooks.notification import SEEN, Notification
 from trunkline.bot.features.hooks.posting import RECORDS, Poster
 from trunkline.bot.features.hooks.settings import HOOK, HOOKS, check_hooks
 from trunkline.bot.services.access import Program
+from trunkline.bot.services.feature import Feature
 from trunkline.bot.services.services import Services
 
 if TYPE_CHECKING:

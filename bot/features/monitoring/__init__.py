@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 
 from trunkline.bindings.settings import PLAIN_NAMES, Secret, Settings
 from trunkline.bot.config.tables import Table
-from trunkline.bot.features.feature import Feature
+from trunkline.bot.services.feature import Feature
 from trunkline.bot.services.services import Services
 
 if TYPE_CHECKING:

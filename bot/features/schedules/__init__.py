@@ -17,13 +17,13 @@ from trunkline.bot.chat.inbound.threads import with_former
 from trunkline.bot.config.tables import Table
 from trunkline.bot.engine.work import Options, Origin, WorkKind, place_of
 from trunkline.bot.errors import Conflict
-from trunkline.bot.features.feature import Feature
 from trunkline.bot.features.schedules.book import BOOKS, SCHEDULE, Book, Firing, Schedule, all_books
 from trunkline.bot.features.schedules.editing import Editor, ScheduleCommand, ScheduleTool
 from trunkline.bot.features.schedules.runs import Runs, report_result
 from trunkline.bot.features.schedules.timing import Timing, read_cron, read_zone
 from trunkline.bot.services.access import Program
 from trunkline.bot.services.commands import Command
+from trunkline.bot.services.feature import Feature
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.writes import Write
 

@@ -6,16 +6,16 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from trunkline.bot.features.feature import Feature
+    from trunkline.bot.services.feature import Feature
     from trunkline.bot.services.services import Services
 
 
 def feature(services: "Services") -> "Feature":
     from trunkline.bot.engine.work import WorkKind
-    from trunkline.bot.features.feature import Feature
     from trunkline.bot.features.shell.history import Histories
     from trunkline.bot.features.shell.runner import RECORDS, ScriptRunner
     from trunkline.bot.features.shell.script import Script
+    from trunkline.bot.services.feature import Feature
 
     histories = Histories(services.config, services.store)
     return Feature(

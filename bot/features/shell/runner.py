@@ -110,9 +110,9 @@ class _ScriptJob:
 
     async def serve(self) -> None:
         job, origin, script = self._job, self._origin, self._script
-        job.allow_pause(False)
+        job.signals.allow_pause(False)
         try:
-            async with job.until_stopped(), alongside(self._watch_for_stop()):
+            async with job.signals.until_stopped(), alongside(self._watch_for_stop()):
                 ending = Ending(INCOMPLETE, _UNKNOWN) if self._cwd else await self._run()
         except Stopped:
             job.discard()
@@ -140,7 +140,7 @@ class _ScriptJob:
     async def _watch_for_stop(self) -> None:
         while await STOPPING.get(self._job, self._origin.key) is None:  # noqa: ASYNC110
             await asyncio.sleep(_POLL_SECONDS)
-        self._job.signal(STOP)
+        self._job.signals.receive(STOP)
 
     def _entry(self) -> ShellRan:
         command, person = self._sandbox.redact(self._script.command), self._origin.person

@@ -15,7 +15,7 @@ from pathlib import Path
 import redis
 
 from trunkline.adapters.messages import Upload
-from trunkline.bot.services.approvals import EXPIRY_LANE, REQUEST, WAITING
+from trunkline.bot.services.approvals import EXPIRY_LANE, WAITING
 from trunkline.bot.store.copy import transfer
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.protocol import FORMAT
@@ -47,9 +47,9 @@ class Lasting:
 
 def lasting(record):
     if record.key.startswith(WAITING.prefix):
-        request = REQUEST.decode(record.value)
+        request = WAITING.decode(record.value)
         request = replace(request, expires=time.time() + FIFTY_YEARS)
-        record = replace(record, value=REQUEST.encode(request))
+        record = replace(record, value=WAITING.encode(request))
     return replace(record, expires=record.expires and record.expires + FIFTY_YEARS)
 
 

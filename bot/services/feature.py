@@ -1,6 +1,6 @@
 """Defines what a feature can add to a bot.
 
-A feature is a module in this package with a function `feature(services) -> Feature`, and a line in
+A feature is a module in `features/` with a function `feature(services) -> Feature`, and a line in
 `app/features.py`. If it has keys in the config, the module also lists them in `TABLES`. Every
 process imports it, so it imports what is slow to load only when that is configured.
 
