@@ -1,0 +1,104 @@
+"""Any feature can be taken off the list, and the rest of the bot works without it."""
+
+import asyncio
+import socket
+import sys
+
+import aiohttp
+import pytest
+
+from trunkline.bindings import ConfigError
+from trunkline.bot.app import features
+from trunkline.bot.app.assembly import load_config
+
+PROGRAM = """
+import atexit, sys
+from pathlib import Path
+
+from trunkline.bot.app import features
+
+features.FEATURES = {names!r}
+atexit.register(lambda: Path("modules").write_text(" ".join(sys.modules)))
+
+from trunkline.bot.cli import main
+
+main()
+"""
+SIGNS = {
+    "schedules": {"/schedule", "tool schedule"},
+    "memory": {"/memory", "tool remember"},
+    "hooks": {"route /hooks/alerts"},
+    "titles": {"Title:"},
+    "files": {"tool send_file"},
+    "shell": {"trunkline shell"},
+    "monitoring": {"route /healthz", "route /readyz", "route /metrics"},
+    "api": {"route /api/usage"},
+    "dashboard": {"route /sessions"},
+}
+"""What a user can see of each feature."""
+EVERY_SIGN = set().union(*SIGNS.values())
+CONFIG = {
+    "schedules": 'schedules.daily = {to = "slack:C01", cron = "@daily", prompt = "Report."}',
+    "hooks": 'hooks.alerts = {to = "slack:C01", secret = "made-up-secret"}',
+    "titles": 'bot.title_model = "acme/small"',
+    "monitoring": 'tracing.url = "http://127.0.0.1:4318"',
+}
+
+
+def all_but(name):
+    return tuple(each for each in features.FEATURES if each != name)
+
+
+@pytest.fixture
+def address():
+    """It stays bound, with no listener, so that nothing else is given it while the bot starts."""
+    with socket.socket() as reserved:
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{reserved.getsockname()[1]}"
+
+
+async def routes_at(address):
+    found = set()
+    async with aiohttp.ClientSession(f"http://{address}") as client:
+        for sign in EVERY_SIGN:
+            if sign.startswith("route "):
+                async with client.get(sign.removeprefix("route ")) as response:
+                    if response.status != 404:
+                        found.add(sign)
+    return found
+
+
+@pytest.mark.parametrize("off", [None, *features.FEATURES])
+async def test_without_a_feature_the_bot_answers_and_lacks_only_that(
+    rig, telegram, model, address, off
+):
+    rig.configure(http={"listen": address, "token": "token-that-reads"})
+    rig.write("agents/assistant.md", "---\ntools: ['*']\n---\nHelp.")
+    program = (sys.executable, rig.write("program.py", PROGRAM.format(names=all_but(off))))
+    usage = await rig.spawn("--help", program=program, stdout=asyncio.subprocess.PIPE)
+    lines = (await usage.communicate())[0].decode().splitlines()
+    seen = {f"trunkline {line.strip(' │').partition(' ')[0]}" for line in lines}
+
+    serve = await rig.spawn("serve", program=program)
+    await rig.connected()
+    member, chat = telegram.member, telegram.direct(telegram.member)
+    await telegram.ask(member, chat, "hello there", "hello there")
+    seen |= {f"tool {name}" for name in model.requests[0].tools}
+    seen |= set((await telegram.ask(member, chat, "/help", "/whoami")).text.split())
+    seen |= set((await telegram.ask(member, chat, "/status", "Model:")).text.split())
+    seen |= await routes_at(address)
+    serve.terminate()
+
+    assert await serve.wait() == 0
+    assert EVERY_SIGN - seen == (SIGNS[off] if off else set())
+    assert f"trunkline.bot.features.{off}" not in (rig.folder / "modules").read_text().split()
+
+
+@pytest.mark.parametrize("off", CONFIG)
+def test_the_config_of_a_feature_that_is_off_the_list_is_unknown(tmp_path, monkeypatch, off):
+    (tmp_path / "config.toml").write_text(CONFIG[off])
+    load_config(tmp_path / "config.toml")
+    monkeypatch.setattr(features, "FEATURES", all_but(off))
+    with pytest.raises(ConfigError, match="there is no such key"):
+        load_config(tmp_path / "config.toml")
