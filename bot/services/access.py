@@ -17,15 +17,14 @@ from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.tasks import KeyedLocks
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import Refused
-from trunkline.bot.services.transitional import Both
 from trunkline.bot.store.protocol import Records
-from trunkline.bot.store.record import KEEP
+from trunkline.bot.store.record import KEEP, Record
 
 logger = logging.getLogger(__name__)
 
 Grant = Literal["member", "admin", "blocked"]
 
-GRANTS = Both[str]("grant/", str, erase=KEEP)
+GRANTS = Record[str]("grant/", str, erase=KEEP)
 """The `Grant` that an owner has given each person from chat."""
 RECORDS = (GRANTS,)
 
@@ -41,10 +40,10 @@ class Program:
     """Describes a person who is no human, and whose role the config alone gives."""
 
     id: str
-    """Such as `hook:alerts`."""
+    """Written `KIND:NAME`, or as one word if there is only one of its kind."""
     role: Role
     table: str
-    """Where the config names it, such as `hooks.alerts`."""
+    """The dotted name of its table in the config."""
     to: str = ""
     """The delivery ID of the place where it posts."""
     budget: Decimal | None = None

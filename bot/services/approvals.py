@@ -22,7 +22,6 @@ from trunkline.bot.engine.work import WEEK, Expiry, Origin, Resume, Task, Work, 
 from trunkline.bot.errors import BadCommand, Refused
 from trunkline.bot.services.access import Access
 from trunkline.bot.services.audit import audited
-from trunkline.bot.services.transitional import Both
 from trunkline.bot.store.protocol import Records
 from trunkline.bot.store.record import KEEP, SWEEP, Record, Stored
 from trunkline.bot.store.writes import Enqueue, Withdraw, Write
@@ -65,14 +64,13 @@ class ApprovalRequest:
         return self.asked_in.channel_id in (there.channel_id, theirs)
 
 
-WAITING = Both[ApprovalRequest]("waiting/", ApprovalRequest, erase=SWEEP)
+WAITING = Record[ApprovalRequest]("waiting/", ApprovalRequest, erase=SWEEP)
 """By the ID of its ask. An erasure first cancels those that are the person's."""
 SETTLED = Record[str]("settled/", str, erase=SWEEP, ttl=WEEK)
 """A sentence that says how each request was closed."""
 _CLOSERS = Record[str]("closer/", str, erase=KEEP, ttl=86400)
 """Who closed the last request of each type in each conversation."""
 RECORDS = (WAITING, SETTLED, _CLOSERS)
-REQUEST = WAITING  # transitional
 
 
 @dataclass(frozen=True, slots=True)

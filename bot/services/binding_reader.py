@@ -30,14 +30,12 @@ from trunkline.bot.config.load import Config
 from trunkline.bot.engine.work import Options
 from trunkline.bot.services.definitions import Definitions
 from trunkline.bot.services.sessions import SETUPS, Setup
-from trunkline.bot.services.transitional import Both
 from trunkline.bot.store.protocol import Records, all_records
-from trunkline.bot.store.record import KEEP
+from trunkline.bot.store.record import KEEP, Record
 
-BINDINGS = Both[Binding]("binding/", Binding, erase=KEEP)
+BINDINGS = Record[Binding]("binding/", Binding, erase=KEEP)
 """By slot. Decode them with `read_binding`."""
 RECORDS = (BINDINGS,)
-BINDING = BINDINGS  # transitional
 
 
 @dataclass(slots=True)

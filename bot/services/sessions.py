@@ -14,7 +14,6 @@ from trunkline.agents.result import Result
 from trunkline.bindings.delivery import SessionId
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.work import WEEK, Origin
-from trunkline.bot.services.transitional import Both
 from trunkline.bot.store.protocol import Logs, Store, all_entries
 from trunkline.bot.store.record import KEEP, Erase, Record, Stored
 from trunkline.bot.store.writes import Append, PutBlob, Write
@@ -72,15 +71,15 @@ def _drop_if_theirs(stored: Stored[StoredResult], person: str) -> tuple[Sequence
     return (stored.drop(), 1) if stored.value and stored.value.person == person else ([], 0)
 
 
-SUMMARIES = Both[Summary]("session/", Summary, erase=KEEP, per_session=True)
-SETUPS = Both[Setup]("setup/", Setup, erase=KEEP, per_session=True)
-LAST_TURNS = Both[str]("last-turn/", str, erase=KEEP, per_session=True, ttl=WEEK)
+SUMMARIES = Record[Summary]("session/", Summary, erase=KEEP, per_session=True)
+SETUPS = Record[Setup]("setup/", Setup, erase=KEEP, per_session=True)
+LAST_TURNS = Record[str]("last-turn/", str, erase=KEEP, per_session=True, ttl=WEEK)
 """The origin's key of each session's newest turn, which names that turn's account."""
 RESULTS = Record[StoredResult]("result/", StoredResult, erase=Erase(remove=_drop_if_theirs))
 """See `result_name`."""
-RESTARTS = Both[int]("restarts/", int, erase=KEEP)
+RESTARTS = Record[int]("restarts/", int, erase=KEEP)
 """How many times each conversation has had `/new`."""
-PAUSED = Both[bytes]("paused/", bytes, erase=KEEP)
+PAUSED = Record[bytes]("paused/", bytes, erase=KEEP)
 """Marks each conversation that an operator has interrupted."""
 ERASURES = Record[int]("erasures", int, erase=KEEP)
 """A count that tells every process that what it has folded may have been erased since."""
@@ -235,16 +234,3 @@ class StoredLog:
     def close(self) -> None:
         """Cache the session's fold. Call it once the job's last commit has succeeded."""
         self._sessions.cache(self._fold)
-
-
-# transitional: all that follows
-SUMMARY, SETUP, KEPT = SUMMARIES, SETUPS, RESULTS
-
-
-def result_key(conversation: str, key: str = "") -> str:
-    return RESULTS.key(result_name(conversation, key))
-
-
-def keep(origin: Origin, session: str, result: Result | None) -> list[Write]:
-    sessions = Sessions(None)  # type: ignore[arg-type]
-    return sessions.store_result(origin, session, result)

@@ -69,14 +69,6 @@ class Account:
         """Make the write that adds to one of its `SUMS`."""
         return Add(record.key(self.key), amount, limit, self.ttl)
 
-    @property
-    def spent(self) -> str:  # transitional
-        return SPENT.key(self.key)
-
-    @property
-    def unpriced(self) -> str:  # transitional
-        return UNPRICED.key(self.key)
-
 
 @dataclass(slots=True)
 class Balance:
@@ -213,7 +205,3 @@ def _limit(from_chat: Iterable[str | None], configured: Decimal | None) -> int |
     for value in filter(None, from_chat):
         return None if value == "off" else int(value)
     return None if configured is None else to_nanos(configured)
-
-
-# transitional: all that follows
-LIMITS, OFF = "limit/", b"off"

@@ -75,9 +75,6 @@ class Budgets:
         """Of the calls that wait for one thing, only the first keeps looking."""
         self._next_look: float = 0
 
-    def reports_cost(self, model: ModelInfo) -> bool:  # transitional
-        return reports_cost(self.tables, model)
-
     async def settle_abandoned(self) -> None:
         """Free what dead workers have reserved, unless that was done a moment ago."""
         if time.monotonic() >= self._next_look:
