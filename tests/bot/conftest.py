@@ -89,11 +89,11 @@ class Team:
         """Address the bot, and do not wait."""
         return await self.server.say(person, chat, text, **{"mention": not chat.direct, **how})
 
-    async def ask(self, person, chat, text, expect="", **how):
+    async def ask(self, person, chat, text, expect, **how):
         """Address the bot, and wait for a new message that holds `expect`."""
         return await self.after(self.tell(person, chat, text, **how), expect)
 
-    async def after(self, action, expect=""):
+    async def after(self, action, expect):
         """Do something, and wait for a new message that holds `expect`."""
         before = list(self.server.posted)
         await action

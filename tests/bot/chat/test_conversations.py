@@ -67,7 +67,7 @@ async def test_a_providers_failure_is_one_sentence_and_the_next_message_works(ri
     await rig.start()
     chat = team.direct(team.member)
     model.script(Failure(400, "internal detail"))
-    failure = await team.ask(team.member, chat, "one")
+    failure = await team.ask(team.member, chat, "one", "refused the request")
     assert "internal detail" not in failure.text
     await team.ask(team.member, chat, "two", "You said: two")
 

@@ -57,8 +57,9 @@ async def test_signed_reasoning_survives_a_switch_there_and_back_an_undo_and_a_c
     model.script(Reply(calls=calls, thinking="Hm."))
     model.default = lambda asked: Reply(f"Heard {asked.last[-20:]}", thinking="So.")
     await telegram.ask(*me, "go " * 500, "Heard")
-    for number, command in enumerate(["/model fast", "/model acme/large", "/undo", "/compact"]):
-        await telegram.ask(*me, command)
+    changes = {"/model fast": "Set", "/model acme/large": "Set", "/undo": "Took back"}
+    for number, (command, done) in enumerate({**changes, "/compact": "Compacted"}.items()):
+        await telegram.ask(*me, command, done)
         await telegram.ask(*me, f"hi {number}", f"hi {number}")
     assert model.refusals == []
 

@@ -180,10 +180,10 @@ async def test_a_budget_needs_a_price_for_each_model_in_use(doctor, rig, telegra
     rig.write("agents/ops.md", "---\nmodel: acme/of-a-file\n---\nHello.")
     await rig.start(store={"url": redis_server.url})
     owner, direct = telegram.owner, telegram.direct(telegram.owner)
-    await telegram.ask(owner, direct, "/model acme/of-a-channel -c")
-    await telegram.ask(owner, direct, "/model acme/of-a-session")
+    await telegram.ask(owner, direct, "/model acme/of-a-channel -c", "Set the model")
+    await telegram.ask(owner, direct, "/model acme/of-a-session", "Set the model")
     assert (await doctor()).failed == set()
-    await telegram.ask(owner, direct, "/budget bot 5")
+    await telegram.ask(owner, direct, "/budget bot 5", "is now $5.00")
     unpriced = {"model acme/of-a-file price", "model acme/of-a-channel price"}
     assert (await doctor()).failed == unpriced
     assert (await doctor(providers={"acme": {"reports_cost": True}})).failed == set()

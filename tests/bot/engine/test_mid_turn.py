@@ -59,7 +59,9 @@ async def test_a_budget_set_while_a_turn_is_slow_to_open_holds_for_it(rig, teleg
     await start_with(rig, LINGER)
     await telegram.tell(telegram.member, telegram.channel, "slow")
     await until((rig.folder / "lingering").exists)
-    await telegram.ask(telegram.owner, telegram.direct(telegram.owner), "/budget bot 0")
+    await telegram.ask(
+        telegram.owner, telegram.direct(telegram.owner), "/budget bot 0", "is now $0.00"
+    )
     await asyncio.sleep(1)
     (rig.folder / "lingering").unlink()
     await telegram.server.shown("budget", telegram.channel)

@@ -169,7 +169,7 @@ async def test_ctrl_c_does_not_wait_for_a_store_that_is_away(rig, outage, model,
 async def test_an_operators_script_runs_through_an_outage(rig, telegram, redis_server):
     await rig.start(store={"url": f"{redis_server.url}?timeout=1"}, shell={"sandbox": False})
     chat = telegram.direct(telegram.owner)
-    await telegram.ask(telegram.owner, chat, "hello")
+    await telegram.ask(telegram.owner, chat, "hello", "Heard: hello")
     home = rig.folder / "workspace/telegram" / str(chat.channel)
     script = "touch began; until [ -e go ]; do sleep 0.02; done; touch ended"
     await rig.spawn("shell", f"telegram:{chat.channel}:u:{telegram.owner.id}", "-c", script)

@@ -42,7 +42,7 @@ async def test_a_secret_reaches_no_model_reply_store_or_log(rig, telegram, model
     assert not any(secret.encode() in on_disk(rig) for secret in (token, model.key))
 
     model.script(Failure(400, f"bad key {model.key}"), f"It is {token}.")
-    await team.ask(team.member, chat, "fail")
+    await team.ask(team.member, chat, "fail", "refused the request")
     await team.ask(team.member, chat, "guess", "It is [redacted].")
     await team.ask(team.member, chat, f"/model {model.key}", "no model [redacted]")
     bot.terminate()

@@ -8,7 +8,7 @@ TURNED_AWAY = "You do not have access"
 
 
 async def role(team, person, chat=None):
-    reply = await team.ask(person, chat or team.direct(person), "/whoami")
+    reply = await team.ask(person, chat or team.direct(person), "/whoami", team.id(person))
     assert team.id(person) in reply.text
     return None if TURNED_AWAY in reply.text else reply.text.split("Role here: ")[1].split()[0]
 
@@ -70,7 +70,7 @@ async def test_a_group_of_ones_own_gives_no_rights(rig, discord, telegram, model
 async def test_a_stranger_is_told_their_id_and_whom_to_ask_once(rig, telegram, model):
     await rig.start()
     team, chat = telegram, telegram.direct(telegram.visitor)
-    told = await team.ask(team.visitor, chat, "one")
+    told = await team.ask(team.visitor, chat, "one", "do not have access")
     assert f"Your ID is {team.id(team.visitor)}; ask {team.id(team.owner)}" in told.text
     await team.tell(team.visitor, chat, "/help")
     await team.ask(team.owner, team.channel, "/status", "Session")
@@ -100,7 +100,7 @@ async def test_grants_and_blocks_take_effect_at_once_and_survive_a_restart(rig, 
 
     assert await role(team, visitor) == "admin"
     assert await role(team, team.admin, team.channel) is None
-    listed = await team.ask(owner, team.channel, "/access")
+    listed = await team.ask(owner, team.channel, "/access", "by the config")
     assert {f"{team.id(visitor)}: admin", f"{team.id(team.admin)}: blocked"} <= {
         *listed.text.splitlines()
     }

@@ -58,7 +58,9 @@ async def test_the_trail_is_shown_privately_where_the_platform_can(rig, slack, d
     for team, rows in ((slack, "empty"), (discord, "command: /audit 5 (done)")):
         shown = await team.after(team.server.command(team.owner, team.channel, "/audit 5"), rows)
         assert shown.private_to == team.owner.id
-    assert (await slack.ask(slack.owner, slack.channel, "!audit")).private_to == slack.owner.id
+    assert (
+        await slack.ask(slack.owner, slack.channel, "!audit", "command: /audit")
+    ).private_to == slack.owner.id
 
 
 async def test_a_shell_changes_the_bindings_of_a_running_bot(rig, slack, model):

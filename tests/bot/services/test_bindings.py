@@ -215,11 +215,14 @@ async def test_a_models_role_holds_for_each_person_and_for_subagents(rig, telegr
 async def test_the_permitted_choices_are_buttons_and_a_click_is_announced(rig, team, used):
     await rig.start()
     chat = await team.thread()
-    assert list((await team.ask(team.member, chat, "/agent")).buttons) == ["assistant", "plan"]
-    menu = await team.ask(team.admin, chat, "/agent")
+    assert list((await team.ask(team.member, chat, "/agent", "Choices")).buttons) == [
+        "assistant",
+        "plan",
+    ]
+    menu = await team.ask(team.admin, chat, "/agent", "Choices")
     await team.after(team.server.click(team.member, menu, "build"), "Only an admin")
 
-    menu = await team.ask(team.member, chat, "/model")
+    menu = await team.ask(team.member, chat, "/model", "Choices")
     notice = await team.after(team.server.click(team.colleague, menu, "fast"), "(by colleague)")
     assert (notice.chat, notice.private_to) == (chat, None)
     assert await used(chat) == "small"

@@ -28,7 +28,7 @@ def old_store(request, tmp_path):
 
 
 async def test_a_bot_carries_on_from_a_committed_store(rig, slack, model, ops_bot, old_store):
-    async def ask(person, text, expect=""):
+    async def ask(person, text, expect):
         return (await slack.ask(person, slack.direct(person), text, expect)).text
 
     member, owner, server = slack.member, slack.owner, slack.server
@@ -40,7 +40,7 @@ async def test_a_bot_carries_on_from_a_committed_store(rig, slack, model, ops_bo
     assert waited == ["You said: under way", "You said: queued"]
     assert len(model.requests) == 2
 
-    assert float(re.search(r"session: \$(\S+)", await ask(member, "/cost"))[1]) > 0.016
+    assert float(re.search(r"session: \$(\S+)", await ask(member, "/cost", "You today"))[1]) > 0.016
     await ask(member, "/memory", "We deploy on Tuesdays.")
     await ask(member, "/schedule", "Renew the certificate.")
     await ask(owner, "/budget", "$20.00")

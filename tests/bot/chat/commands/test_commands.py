@@ -28,7 +28,7 @@ async def test_a_command_means_the_same_however_a_phone_spells_it(rig, slack, mo
     await rig.start()
     chat = slack.direct(slack.member)
     for line in [*SPELLINGS, "/model@trunkline fast -c"]:
-        reply = await slack.ask(slack.member, chat, line)
+        reply = await slack.ask(slack.member, chat, line, "Set the model")
         assert reply.text == "Set the model for this channel: fast (acme/small).", line
     for line in ("/Stop.", "/stop!", " /stop "):
         await slack.ask(slack.member, chat, line, "Nothing is running")
@@ -69,7 +69,7 @@ async def test_a_mistake_gets_the_nearest_choice_and_changes_nothing(rig, telegr
         await telegram.ask(telegram.member, chat, line, reply)
     await telegram.ask(telegram.owner, telegram.channel, "/submodel explor fast", "mean explore")
     await telegram.ask(telegram.owner, telegram.channel, "/audit many", "from 1 to 100")
-    status = await telegram.ask(telegram.member, chat, "/status")
+    status = await telegram.ask(telegram.member, chat, "/status", "Session:")
     assert "Agent: assistant\nModel: acme/large" in status.text
     assert model.requests == []
 
@@ -78,7 +78,7 @@ async def test_each_command_is_in_the_native_menu_and_works_from_it(rig, team, b
     await rig.start()
     chat = team.direct(team.owner)
     for command in built_in:
-        native = await team.after(team.server.command(team.owner, chat, f"/{command.name}"))
+        native = await team.after(team.server.command(team.owner, chat, f"/{command.name}"), "")
         assert native.text
         assert "There is no command" not in native.text
     if team.name != "slack":  # whose menu is its manifest
@@ -88,8 +88,8 @@ async def test_each_command_is_in_the_native_menu_and_works_from_it(rig, team, b
 
 async def test_help_lists_only_what_the_person_may_use(rig, telegram, built_in):
     await rig.start()
-    owners = await telegram.ask(telegram.owner, telegram.channel, "/help")
-    members = await telegram.ask(telegram.member, telegram.channel, "/help")
+    owners = await telegram.ask(telegram.owner, telegram.channel, "/help", "Show or set")
+    members = await telegram.ask(telegram.member, telegram.channel, "/help", "Show or set")
     for command in built_in:
         assert command.description in owners.text
         assert (command.description in members.text) == (command.role == "member")

@@ -138,7 +138,7 @@ async def test_a_late_approval_never_lands_on_the_next_request(rig, telegram, op
     assert not first.buttons
     await telegram.ask(admin, chat, "/approve", f"Say which one, by its ID: {ops.id(second)}")
     await telegram.ask(admin, chat, "/approve 0123abcd", "No request 0123abcd is waiting")
-    await telegram.ask(admin, chat, f"/approve {ops.id(second)[:-1]}")
+    await telegram.ask(admin, chat, f"/approve {ops.id(second)[:-1]}", "Say which one")
     await telegram.ask(admin, chat, f"/approve {ops.id(second)} if it is safe", "Nothing was")
     assert ops.deployed == []
     await telegram.ask(admin, chat, f"/Approve `{ops.id(second).upper()}`.", "deployed two")
@@ -253,7 +253,7 @@ async def test_an_approval_is_for_one_agent_and_directory(rig, telegram, ops, ch
     await rig.start()
     (rig.folder / f"workspace/telegram/{telegram.channel.channel}/sub").mkdir(parents=True)
     card = await ops.request(telegram, telegram.admin, telegram.channel)
-    await telegram.ask(telegram.admin, telegram.channel, change)
+    await telegram.ask(telegram.admin, telegram.channel, change, "Set the")
     await telegram.after(telegram.server.click(telegram.admin, card, "Approve"), "has changed")
     assert ops.deployed == []
 

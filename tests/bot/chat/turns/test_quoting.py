@@ -88,7 +88,7 @@ async def test_a_retry_has_the_thread_again_and_the_notes_as_they_are_now(rig, s
     thread = await slack.thread()
     await slack.server.alert(thread, "disk full on db-1")
     model.script(Failure(400, "no"), "Better.")
-    await slack.ask(slack.member, thread, "what happened?")
+    await slack.ask(slack.member, thread, "what happened?", "refused the request")
     await slack.ask(slack.member, thread, "/retry", "Better.")
     asked = model.requests[-1].last
     assert (asked.count("disk full on db-1"), asked.count("plums are ripe")) == (1, 1)

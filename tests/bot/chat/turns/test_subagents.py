@@ -33,12 +33,12 @@ async def test_a_subagent_has_its_own_history_and_model(rig, telegram, model):
         assert model.requests[-1].last == "found"
         return [request.model for request in model.requests[-3:]]
 
-    await telegram.ask(owner, chat, "/model acme/big")
+    await telegram.ask(owner, chat, "/model acme/big", "Set the model")
     assert await models_of("explore") == ["big", "large", "big"]
-    await telegram.ask(owner, chat, "/submodel * fast")
+    await telegram.ask(owner, chat, "/submodel * fast", "Set the model")
     assert await models_of("explore") == ["big", "small", "big"]
     assert await models_of("fixed") == ["big", "large", "big"]
-    await telegram.ask(owner, chat, "/submodel explore acme/big")
+    await telegram.ask(owner, chat, "/submodel explore acme/big", "Set the model")
     assert await models_of("explore") == ["big", "big", "big"]
 
 
@@ -154,5 +154,5 @@ async def test_plan_and_its_children_change_nothing_and_build_is_told(rig, teleg
     assert not any({"bash", "edit", "deploy"} & set(each.tools) for each in model.requests)
     assert not list(rig.folder.glob("workspace/*/*/a.txt"))
 
-    await telegram.ask(owner, chat, "/agent build")
+    await telegram.ask(owner, chat, "/agent build", "Set the agent")
     await telegram.ask(owner, chat, "now", "You may now make changes")

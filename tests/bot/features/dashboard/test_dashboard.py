@@ -158,7 +158,9 @@ async def test_spend_is_summed_once_and_set_against_the_budgets_in_force(slack, 
     await reader.start(budgets={"bot_day": 10, "channel_day": 5})
     assert texts(await reader.page("/"), "#total p") == ["$2.50 + unknown"]
 
-    await slack.ask(slack.owner, slack.channel, f"/budget {slack.id(slack.member)} 2.40")
+    await slack.ask(
+        slack.owner, slack.channel, f"/budget {slack.id(slack.member)} 2.40", "is now $2.40"
+    )
     model.script(Reply("Dear.", input_tokens=2_000_000, output_tokens=0))
     await slack.ask(slack.member, slack.channel, "Go", "Dear.")
     page = await reader.page("/")
@@ -181,10 +183,10 @@ async def test_the_tree_says_what_wins_where(slack, reader):
     await reader.store([BINDINGS.put("slack:C99 agent", gone)])
     await reader.start()
     thread, channel = await slack.thread(), f"slack:{slack.channel.channel}"
-    await slack.ask(slack.member, thread, "/model fast --thread")
-    await slack.ask(slack.member, thread, "/agent plan")
-    await slack.ask(slack.owner, thread, "/model acme/large --channel --lock")
-    await slack.ask(slack.owner, thread, "/submodel explore fast")
+    await slack.ask(slack.member, thread, "/model fast --thread", "Set the model")
+    await slack.ask(slack.member, thread, "/agent plan", "Set the agent")
+    await slack.ask(slack.owner, thread, "/model acme/large --channel --lock", "Locked the model")
+    await slack.ask(slack.owner, thread, "/submodel explore fast", "Set the model")
 
     page = await reader.page("/bindings")
     where = f"{channel}:t:{thread.thread}"

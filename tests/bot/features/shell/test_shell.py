@@ -38,7 +38,7 @@ async def served(rig, telegram):
     rig.write("ops.py", PLUGIN)
     await rig.start(bot={"plugins": ["ops.py"]}, shell={"sandbox": False})
     chat = telegram.direct(telegram.owner)
-    await telegram.ask(telegram.owner, chat, "hello")
+    await telegram.ask(telegram.owner, chat, "hello", "You said: hello")
     id = f"telegram:{chat.channel}:u:{telegram.owner.id}"
     return id, chat, rig.folder / "workspace/telegram" / str(chat.channel)
 

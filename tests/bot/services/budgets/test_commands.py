@@ -62,5 +62,7 @@ async def test_cost_and_budget_show_the_turn_the_session_and_the_day(rig, slack,
         "The whole bot today (bot_day): $9.70 left of $10.00",
         "Days begin at midnight (UTC).",
     ]
-    outside = await slack.after(slack.server.command(slack.member, slack.channel, "/cost"))
+    outside = await slack.after(
+        slack.server.command(slack.member, slack.channel, "/cost"), "You today"
+    )
     assert outside.text.startswith("You today: $0.14")

@@ -67,7 +67,7 @@ async def test_forget_leaves_a_persons_words_nowhere_and_the_rest_alone(rig, db,
     await settled(db)
     session = f"telegram:{chat.channel}@1"
     before = [e.ENTRY.decode(entry).kind async for entry in all_entries(db, session)]
-    spent = (await team.ask(member, chat, "/cost")).text
+    spent = (await team.ask(member, chat, "/cost", "You today")).text
     await settled(db)
     assert b"plum" in on_disk(rig)
 
@@ -75,7 +75,7 @@ async def test_forget_leaves_a_persons_words_nowhere_and_the_rest_alone(rig, db,
     assert (done["messages"], done["sessions"], done["busy"]) == (5, 4, [])
     assert b"plum" not in on_disk(rig).lower()
     assert [e.ENTRY.decode(entry).kind async for entry in all_entries(db, session)] == before
-    assert (await team.ask(member, chat, "/cost")).text == spent
+    assert (await team.ask(member, chat, "/cost", "You today")).text == spent
     for where in (direct, team.other_channel, chat):
         await team.ask(member, where, "still there?", "still there?")
         assert "plum" not in str(model.requests[-1].body)

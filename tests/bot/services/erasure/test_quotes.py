@@ -69,7 +69,7 @@ async def test_what_others_turns_repeated_goes_too(rig, db, telegram, model, for
     ]
     model.script(Reply(calls=calls, thinking=WORDS), f"Found {WORDS}", f"{escape(WORDS)}. Done.")
     await team.ask(bob, other, "pass it on", "Done.")
-    await team.ask(bob, other, f'/schedule add "0 9 * * *" {WORDS}')
+    await team.ask(bob, other, f'/schedule add "0 9 * * *" {WORDS}', "Added schedule")
     model.script(f"In short: {WORDS}")
     await team.ask(bob, other, "/compact", "freed")
     model.script(Reply(calls=[Call("publish")]), "Out.")
