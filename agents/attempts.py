@@ -45,8 +45,8 @@ async def call_model(
     """Ask the models in turn. Return the name of the one that answered, and its priced answer."""
     errors: list[ModelError] = []
     refusal = None
-    for tried, model in enumerate(turn.seat.models, 1):
-        name, has_fallback = model.info.name, tried < len(turn.seat.models)
+    for tried, model in enumerate(turn.assignment.models, 1):
+        name, has_fallback = model.info.name, tried < len(turn.assignment.models)
         try:
             response = await _persist(turn, model, request, size, purpose, has_fallback)
         except (ContextOverflow, LimitReached):

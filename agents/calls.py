@@ -63,9 +63,9 @@ async def _run_one(turn: Turn, call: OpenCall, tools: Mapping[str, Tool]) -> Non
         session=session,
         conversation=session.partition("@")[0],
         person=turn.person,
-        cwd=turn.seat.cwd,
-        executor=turn.seat.executor,
-        env=turn.seat.env,
+        cwd=turn.assignment.cwd,
+        executor=turn.assignment.executor,
+        env=turn.assignment.env,
         turn=turn,
         call=call,
     )
@@ -114,11 +114,11 @@ async def _permit(context: CallContext, tool: Tool, arguments: JsonObject) -> No
     values = chain(values_of(arguments, schema), values_of(received, schema))
     subjects = await tool.subjects(arguments, context)
     tighter = (agent.permissions for agent in (*turn.ancestors, turn.agent))
-    verdict = judge(tool, subjects, turn.kit.rules, *tighter, values=values)
+    verdict = judge(tool, subjects, turn.toolkit.rules, *tighter, values=values)
     if verdict == "deny":
         raise ToolError(f"The permission rules deny this call to {tool.name}. Do not try again.")
-    if turn.kit.guard:
-        await turn.kit.guard(turn.agent.name, tool.name, arguments)
+    if turn.toolkit.guard:
+        await turn.toolkit.guard(turn.agent.name, tool.name, arguments)
     # A decision stands even where the rules have since become more lenient.
     if (verdict == "ask" and not turn.approve_all) or own_decision(context, "approval"):
         decided = await decision(context, "approval", subjects=subjects)
@@ -127,7 +127,11 @@ async def _permit(context: CallContext, tool: Tool, arguments: JsonObject) -> No
 
 
 def _finish(turn: Turn, call: OpenCall, output: ToolOutput) -> None:
-    text, files, model = turn.kit.redact(output.text), output.files, turn.seat.models[0].info
+    text, files, model = (
+        turn.toolkit.redact(output.text),
+        output.files,
+        turn.assignment.models[0].info,
+    )
     if hidden := [file.name for file in files if not model.sees(file.media_type)]:
         unseen = f"{model.name} cannot see {', '.join(hidden)}."
         turn.record(Warned(text=unseen))

@@ -20,7 +20,7 @@ async def advance(turn: Turn) -> TurnEnded:
 
     A turn that has `patience` may raise `Outage` instead.
     """
-    seconds = turn.kit.turn_seconds
+    seconds = turn.toolkit.turn_seconds
     try:
         async with asyncio.timeout(seconds) as deadline:
             await _work(turn)
@@ -55,7 +55,7 @@ def stop(turn: Turn, status: Status = "cancelled", reason: str = "Stopped.") -> 
         if child.state.running or child.state.step:
             stop(child, status, reason)
     if text := "".join(turn.draft):
-        model = turn.seat.models[0].info.name
+        model = turn.assignment.models[0].info.name
         turn.record(Responded(message=AssistantMessage(text), model=model, stop="stopped"))
         turn.draft.clear()
     turn.record(TurnEnded(status=status, reason=reason))

@@ -68,7 +68,9 @@ class Session:
     ) -> None:
         tables = {"permissions": permissions, "providers": providers, "models": models}
         self._program = Program(agent, subagents, skills, tables)
-        self._kit = replace(self._program.kit, pruning_note=pruning_note, turn_seconds=turn_seconds)
+        self._toolkit = replace(
+            self._program.toolkit, pruning_note=pruning_note, turn_seconds=turn_seconds
+        )
         self._cwd = Path(cwd).resolve()
         self._executor = executor or LocalExecutor()
         self._store = log
@@ -159,7 +161,7 @@ class Session:
         until_exit: bool,
         turn: Turn,
     ) -> None:
-        model = turn.seat.models[0].info
+        model = turn.assignment.models[0].info
         if files and prompt is None:
             raise TrunklineError("Files go with a prompt. Give one.")
         if files and not model.vision:
@@ -184,8 +186,8 @@ class Session:
     async def _turn(self, host: "ProgramHost") -> Turn:
         return Turn(
             journal=self._journal,
-            seat=await host.seat(self._program.agent, None),
-            kit=self._kit,
+            assignment=await host.assign(self._program.agent, None),
+            toolkit=self._toolkit,
             host=host,
             meter=NoLimits(),
             person="program",
@@ -234,7 +236,7 @@ class Program:
         # These two are offered only where there are skills and subagents.
         self.agent = _checked(replace(agent, tools=[*agent.tools, "skill", "task"]))
         self.catalog = Catalog(settings.providers, settings.models)
-        self.kit = Toolkit(
+        self.toolkit = Toolkit(
             agents={s.name.lower(): _checked(replace(s, mode="subagent")) for s in subagents},
             tools={"": [*WORKSPACE_TOOLS, *web_tools(WebSettings())]},
             skills=read_skills(Path(skills)) if skills else {},
@@ -242,10 +244,10 @@ class Program:
         )
         agents = (agent, *subagents)
         own = [tool for each in agents for tool in each.tools if isinstance(tool, Tool)]
-        with_own = replace(self.kit, tools={**self.kit.tools, "own": own})
+        with_own = replace(self.toolkit, tools={**self.toolkit.tools, "own": own})
         check_tool_names(settings.permissions, with_own, "Session: permissions")
         for each in agents:
-            check_tool_names(each.tools, self.kit, f"{each.name}: tools")
+            check_tool_names(each.tools, self.toolkit, f"{each.name}: tools")
             check_tool_names(each.permissions, with_own, f"{each.name}: permissions")
 
 
@@ -284,9 +286,9 @@ class ProgramHost:
         if self._listener:
             self._listener(event)
 
-    async def seat(self, subagent: Agent, parent: Turn | None) -> Assignment:
+    async def assign(self, subagent: Agent, parent: Turn | None) -> Assignment:
         if parent and not subagent.model:
-            return replace(parent.seat, agent=subagent)
+            return replace(parent.assignment, agent=subagent)
         model = subagent.model or self._catalog.default()
         models = self._catalog.chain(model) if isinstance(model, str) else [model]
         await ready(models[0])

@@ -34,7 +34,7 @@ _SHORT_HISTORY_TOKENS = 1000
 
 
 async def take(turn: Turn, tools: Mapping[str, Tool]) -> None:
-    info = turn.seat.models[0].info
+    info = turn.assignment.models[0].info
     request = Request(
         system=system_prompt(turn, tools),
         messages=(),
@@ -66,7 +66,7 @@ async def take(turn: Turn, tools: Mapping[str, Tool]) -> None:
 
 async def _is_too_long(turn: Turn, fixed: int) -> bool:
     """Say whether the history nearly fills the window, or costs a quarter of a budget to send."""
-    state, info = turn.state, turn.seat.models[0].info
+    state, info = turn.state, turn.assignment.models[0].info
     room = info.context * 9 // 10 - min(info.max_output, info.context // 4)
     if _likely_tokens(state, fixed) > room:
         return True
@@ -80,15 +80,15 @@ async def _is_too_long(turn: Turn, fixed: int) -> bool:
 
 
 async def _ask(turn: Turn, request: Request, fixed: int) -> None:
-    media = _newest_media(turn) if any(m.info.vision for m in turn.seat.models) else []
-    async with turn.kit.room.hold(len(media) * MAX_BYTES) as shrink:
+    media = _newest_media(turn) if any(m.info.vision for m in turn.assignment.models) else []
+    async with turn.toolkit.room.hold(len(media) * MAX_BYTES) as shrink:
         blobs = await _blobs(turn, media)
         shrink(sum(map(len, blobs.values())))
         await _ask_with(turn, request, fixed, blobs)
 
 
 async def _ask_with(turn: Turn, request: Request, fixed: int, blobs: dict[str, bytes]) -> None:
-    state, info = turn.state, turn.seat.models[0].info
+    state, info = turn.state, turn.assignment.models[0].info
     left = max(info.context - _likely_tokens(state, fixed), info.context // 8)
     request = replace(
         request,
@@ -153,13 +153,13 @@ async def _blobs(turn: Turn, media: list[Media]) -> dict[str, bytes]:
 
 
 def system_prompt(turn: Turn, tools: Mapping[str, Tool]) -> str:
-    agent, model = turn.agent, turn.seat.models[0].info
+    agent, model = turn.agent, turn.assignment.models[0].info
     variants = (text for key, text in agent.variants.items() if key.lower() in model.name.lower())
     prompt = next(variants, agent.prompt).strip()
     if model.name.startswith("local/") and not model.tools:
         return prompt.split("\n\n")[0]  # a tiny model loses its way in a long prompt
 
-    environment = [f"Working directory: {turn.seat.cwd}"]
+    environment = [f"Working directory: {turn.assignment.cwd}"]
     if not agent.toolserver:
         environment.append(f"System: {platform.system()}")
     if turn.platform:
@@ -167,7 +167,8 @@ def system_prompt(turn: Turn, tools: Mapping[str, Tool]) -> str:
     sections = [prompt, "\n".join(["# Environment", *environment])]
     if "skill" in tools:
         listed = (
-            f"- {skill.name}: {skill.description}" for _, skill in sorted(turn.kit.skills.items())
+            f"- {skill.name}: {skill.description}"
+            for _, skill in sorted(turn.toolkit.skills.items())
         )
         heading = "# Skills\nLoad one with the `skill` tool before work that it covers."
         sections.append("\n".join([heading, *listed]))

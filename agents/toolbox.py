@@ -17,10 +17,10 @@ KERNEL_TOOLS = tuple(tool.name for tool in _KERNEL)
 
 def tools_for(turn: Turn) -> dict[str, Tool]:
     """List an agent's tools by name, the same for every speaker so that requests cache."""
-    if not turn.seat.models[0].info.tools:
+    if not turn.assignment.models[0].info.tools:
         return {}
     named = tuple(each for each in turn.agent.tools if isinstance(each, str))
-    only = None if turn.kit.only is None else tuple(turn.kit.only)
+    only = None if turn.toolkit.only is None else tuple(turn.toolkit.only)
     tools = [
         tool
         for group, tool in _available(turn)
@@ -43,25 +43,25 @@ def _covers(patterns: tuple[str, ...], group: str, name: str) -> bool:
 
 def _available(turn: Turn) -> Iterator[tuple[str, Tool]]:
     """Gather all tools by name. Ours come last, so that no server can stand in for one."""
-    for group, tools in turn.kit.tools.items():
+    for group, tools in turn.toolkit.tools.items():
         for tool in tools:
             yield group, tool
     yield from (("", question), ("", todo))
-    if turn.kit.skills:
+    if turn.toolkit.skills:
         yield "", skill
-    if len(turn.ancestors) < turn.kit.max_depth and (agents := subagents(turn.kit)):
+    if len(turn.ancestors) < turn.toolkit.max_depth and (agents := subagents(turn.toolkit)):
         yield "", task_tool(agents)
 
 
-def every_tool(kit: Toolkit) -> list[Tool]:
-    return [*_KERNEL, *(tool for group in kit.tools.values() for tool in group)]
+def every_tool(toolkit: Toolkit) -> list[Tool]:
+    return [*_KERNEL, *(tool for group in toolkit.tools.values() for tool in group)]
 
 
 def check_tool_names(
-    names: Iterable[object], kit: Toolkit, place: str, later: Sequence[str] = ()
+    names: Iterable[object], toolkit: Toolkit, place: str, later: Sequence[str] = ()
 ) -> None:
     """Refuse a misspelt tool, which would be missing or unguarded. `later` are MCP prefixes."""
-    known = {*(tool.name.lower() for tool in every_tool(kit)), *DEFAULT_TOOLS}
+    known = {*(tool.name.lower() for tool in every_tool(toolkit)), *DEFAULT_TOOLS}
     for name in (each.lower() for each in names if isinstance(each, str)):
         if not any(fnmatchcase(each, name) for each in known) and not name.startswith(tuple(later)):
             raise ConfigError(f"{place}: there is no tool {name}. {nearest(name, known)}")

@@ -77,7 +77,7 @@ class Host(Protocol):
 
     def emit(self, session: str, event: Event) -> None: ...
 
-    async def seat(self, subagent: Agent, parent: "Turn") -> Assignment:
+    async def assign(self, subagent: Agent, parent: "Turn") -> Assignment:
         """Choose a subagent's model, if the person may use that agent."""
 
     async def ask(self, ask: Ask) -> None:
@@ -95,8 +95,8 @@ class Turn:
     """One agent at work in one session. All that must survive a crash is in the journal."""
 
     journal: Journal
-    seat: Assignment
-    kit: Toolkit
+    assignment: Assignment
+    toolkit: Toolkit
     host: Host
     meter: Meter
     person: str
@@ -121,7 +121,7 @@ class Turn:
 
     @property
     def agent(self) -> Agent:
-        return self.seat.agent
+        return self.assignment.agent
 
     @property
     def state(self) -> State:

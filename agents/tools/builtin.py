@@ -19,7 +19,7 @@ _MARKS = {"pending": " ", "in_progress": ">", "completed": "x", "cancelled": "-"
 
 def _shown_bytes(turn: Turn) -> int:
     """Work out how much output to show: about a quarter of a small window."""
-    return max(min(SHOWN_BYTES, turn.seat.models[0].info.context), 500)
+    return max(min(SHOWN_BYTES, turn.assignment.models[0].info.context), 500)
 
 
 def cut_and_keep(turn: Turn, ref: str, text: str) -> str:
@@ -50,7 +50,7 @@ async def read_output(
 @tool(read_only=True)
 async def skill(context: CallContext, name: str) -> str:
     """Load the instructions of one of the listed skills."""
-    skills = context.turn.kit.skills
+    skills = context.turn.toolkit.skills
     if found := skills.get(name.strip().lower()):
         return found.body
     raise ToolError(f"There is no skill named {name}. {nearest(name, skills)}")

@@ -21,8 +21,10 @@ MAX_TASKS = 300
 """The subagents that one message may lead to, at any depth, in the background or not."""
 
 
-def subagents(kit: Toolkit) -> dict[str, Agent]:
-    return {name: agent for name, agent in sorted(kit.agents.items()) if agent.mode != "primary"}
+def subagents(toolkit: Toolkit) -> dict[str, Agent]:
+    return {
+        name: agent for name, agent in sorted(toolkit.agents.items()) if agent.mode != "primary"
+    }
 
 
 def task_tool(agents: Mapping[str, Agent]) -> Tool:
@@ -45,11 +47,11 @@ async def task(
 ) -> ToolOutput:
     """Hand a task to a subagent, which sees nothing of this conversation. The agents:"""
     turn, call = context.turn, context.call
-    choices = subagents(turn.kit)
+    choices = subagents(turn.toolkit)
     subagent = choices.get(agent.strip().lower())
     if subagent is None:
         raise ToolError(f"There is no subagent named {agent}. {nearest(agent, choices)}")
-    seat = await turn.host.seat(subagent, turn)
+    assignment = await turn.host.assign(subagent, turn)
     number = call.child
     if number is None:
         if not await turn.host.count_task(MAX_TASKS):
@@ -71,14 +73,19 @@ async def task(
         )
     if number in turn.state.background:
         return ToolOutput(f"Background task {number} has started. You will be told its result.")
-    return await _run_child(context, await child_turn(turn, number, seat), prompt)
+    return await _run_child(context, await child_turn(turn, number, assignment), prompt)
 
 
-async def child_turn(parent: Turn, number: int, seat: Assignment) -> Turn:
+async def child_turn(parent: Turn, number: int, assignment: Assignment) -> Turn:
     journal = await Journal.open(parent.journal.log.child(number))
     ancestors = (*parent.ancestors, parent.agent)
     return replace(
-        parent, journal=journal, seat=seat, goal=Goal(), thinking=None, ancestors=ancestors
+        parent,
+        journal=journal,
+        assignment=assignment,
+        goal=Goal(),
+        thinking=None,
+        ancestors=ancestors,
     )
 
 

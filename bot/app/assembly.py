@@ -315,7 +315,7 @@ class _NameChecks:
     """Refuses a misspelt model or tool, which would fail much later or let a rule guard nothing."""
 
     config: Config
-    kit: Toolkit
+    toolkit: Toolkit
     catalog: Catalog
 
     def check_config(self, extensions: Extensions) -> None:
@@ -335,7 +335,9 @@ class _NameChecks:
             raise ConfigError(f"{file}: toolserver: the config has no {table}. Add it.")
 
     def _tools(self, names: Iterable[object], place: str) -> None:
-        check_tool_names(names, self.kit, place, [name.lower() for name in self.config.tables.mcp])
+        check_tool_names(
+            names, self.toolkit, place, [name.lower() for name in self.config.tables.mcp]
+        )
 
     def _model(self, name: object, place: str) -> None:
         if isinstance(name, str):
@@ -343,7 +345,7 @@ class _NameChecks:
 
 
 def rule_warnings(
-    config: Config, kit: Toolkit, mcp_tools: Mapping[str, Sequence[str]]
+    config: Config, toolkit: Toolkit, mcp_tools: Mapping[str, Sequence[str]]
 ) -> Iterator[tuple[str, str]]:
     """Find each rule that can match nothing, yet looks like a guard, and say how to mend it.
 
@@ -351,7 +353,9 @@ def rule_warnings(
     """
     tables = config.tables
     written: dict[str, Rules] = {
-        **{f"agent {name} permissions": agent.permissions for name, agent in kit.agents.items()},
+        **{
+            f"agent {name} permissions": agent.permissions for name, agent in toolkit.agents.items()
+        },
         "permissions": tables.permissions,
         "approvals.by": {key.lower(): "ask" for key in tables.approvals.by},
     }
@@ -361,5 +365,5 @@ def rule_warnings(
         # A server that has not answered may have any tool, and `websearch` only awaits a provider.
         absent = [key for key in rules if key.startswith(unasked) or key == "websearch"]
         named = [replace(todo, spec=replace(todo.spec, name=name)) for name in (*listed, *absent)]
-        for rule, fix in idle_rules(rules, [*every_tool(kit), *named]):
+        for rule, fix in idle_rules(rules, [*every_tool(toolkit), *named]):
             yield f"{place} {rule}", f"This rule decides nothing. {fix}"

@@ -163,7 +163,7 @@ class TurnHost:
             self.on_event(session, event)
         self._events.emit(InSession(session, event))
 
-    async def seat(self, subagent: Agent, parent: Turn) -> Assignment:
+    async def assign(self, subagent: Agent, parent: Turn) -> Assignment:
         find = partial(
             self._assigner.for_subagent, self.origin, self._workplace, subagent, parent.agent
         )
@@ -214,7 +214,7 @@ class Hosts:
         self._budgets = services.budgets
         self._events = services.events
         self._guards = guards
-        self._kit = services.toolkit
+        self._toolkit = services.toolkit
         self._mcp = services.mcp if services.config.tables.mcp else None
 
     async def turn(
@@ -232,9 +232,9 @@ class Hosts:
         settings = self._adapters.get(origin.adapter)
         turn = Turn(
             journal=journal,
-            seat=assignment,
-            ancestors=(self._kit.agents[task.parent],) if task else (),
-            kit=await self._toolkit(job, origin),
+            assignment=assignment,
+            ancestors=(self._toolkit.agents[task.parent],) if task else (),
+            toolkit=await self._toolkit_for(job, origin),
             host=host,
             meter=host.meter,
             person=origin.person,
@@ -252,8 +252,8 @@ class Hosts:
         host = self._host(job, origin, session, Workplace())
         return Turn(
             journal=await Journal.open(MemoryLog(id=session)),
-            seat=await self._assigner.for_the_bot(agent, model),
-            kit=self._kit,
+            assignment=await self._assigner.for_the_bot(agent, model),
+            toolkit=self._toolkit,
             host=host,
             meter=host.meter,
             person=origin.person,
@@ -265,17 +265,17 @@ class Hosts:
             job, origin, meter, workplace, self._assigner, self._approvals, self._events
         )
 
-    async def _toolkit(self, job: Job, origin: Origin) -> Toolkit:
-        kit = self._kit
+    async def _toolkit_for(self, job: Job, origin: Origin) -> Toolkit:
+        toolkit = self._toolkit
         if self._mcp:
-            kit = replace(kit, tools={**kit.tools, "mcp": await self._mcp.tools()})
+            toolkit = replace(toolkit, tools={**toolkit.tools, "mcp": await self._mcp.tools()})
         if self._guards:
-            kit = replace(kit, guard=partial(self._guard, job, origin))
+            toolkit = replace(toolkit, guard=partial(self._guard, job, origin))
         if origin.options.tools is not None:
-            kit = replace(kit, only=origin.options.tools)
+            toolkit = replace(toolkit, only=origin.options.tools)
         if not origin.place:  # these groups need a chat
-            kit = replace(kit, tools={**kit.tools, "chat": (), "files": ()})
-        return kit
+            toolkit = replace(toolkit, tools={**toolkit.tools, "chat": (), "files": ()})
+        return toolkit
 
     async def _guard(
         self, job: Job, origin: Origin, agent: str, tool: str, arguments: JsonObject
@@ -293,5 +293,5 @@ class Hosts:
         try:
             await pass_guards(self._guards, pending)
         except Refused as refusal:
-            job.add(audited(origin, "refuse", self._kit.redact(f"{tool}: {refusal}")))
+            job.add(audited(origin, "refuse", self._toolkit.redact(f"{tool}: {refusal}")))
             raise ToolError(f"This call was refused, and did not run. {refusal}") from None

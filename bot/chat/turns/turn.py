@@ -328,7 +328,7 @@ class _CommonPath:
 
 async def _log_cause(opening: _Opening, turn: Turn) -> str:
     """Put what caused the turn in its log, and mark the lease. Return a name for the thread."""
-    async with turn.kit.room.hold(opening.file_bytes):
+    async with turn.toolkit.room.hold(opening.file_bytes):
         name = await opening.prompt(turn) if opening.prompt else ""
         if opening.entry:
             turn.record(opening.entry)
