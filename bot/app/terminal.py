@@ -13,7 +13,7 @@ from trunkline.bindings.kinds import AGENT, MODEL
 from trunkline.bindings.levels import Position
 from trunkline.bot.app.assembly import Extensions, load_config, open_bot
 from trunkline.bot.app.process import log_to_stderr
-from trunkline.bot.app.runtime import Runtime
+from trunkline.bot.app.runtime import ModelCheck, Runtime
 from trunkline.bot.app.serve_inline import InlineServer, try_lock
 from trunkline.bot.chat.declarations.plugins import Declared
 from trunkline.bot.config.load import TERMINAL, Config
@@ -21,8 +21,7 @@ from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.posts import reply
 from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.engine.work import Origin
-from trunkline.bot.operations.model_check import ModelCheck
-from trunkline.bot.operations.operator import operator, user_name
+from trunkline.bot.operations.submitting import operator, user_name
 from trunkline.bot.services.approvals import ApprovalRequest, open_card
 from trunkline.bot.services.binding_editor import Change
 from trunkline.bot.services.binding_reader import InForce

@@ -8,8 +8,8 @@ from trunkline.bindings.kinds import AGENT, KINDS
 from trunkline.bot.cli.opening import blocking, services_of
 from trunkline.bot.engine.work import Options
 from trunkline.bot.operations.bindings import BindingReport
-from trunkline.bot.operations.operator import operator
 from trunkline.bot.operations.printing import one_line, print_json, print_table
+from trunkline.bot.operations.submitting import operator
 from trunkline.bot.services.binding_editor import Change, explain
 
 

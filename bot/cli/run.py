@@ -39,8 +39,8 @@ from trunkline.bot.engine.job import STOP
 from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.engine.work import Message, Options, Origin, Work
 from trunkline.bot.errors import BadCommand
-from trunkline.bot.operations.operator import operator
 from trunkline.bot.operations.printing import discard_stdout, print_json, safe_on_terminal
+from trunkline.bot.operations.submitting import operator
 from trunkline.bot.services.budgets.money import read_dollars
 from trunkline.bot.services.events import BotEvent, InSession
 from trunkline.bot.services.services import Services

@@ -11,10 +11,9 @@ from trunkline.bot.cli.opening import blocking, bot_of, history_files, services_
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.control import SessionControl
-from trunkline.bot.operations.operator import operator
 from trunkline.bot.operations.printing import one_line, print_json
 from trunkline.bot.operations.sessions import SessionReader
-from trunkline.bot.operations.submitting import Submitter, unfinished
+from trunkline.bot.operations.submitting import Submitter, operator, unfinished
 from trunkline.bot.services.binding_editor import needs_key
 
 

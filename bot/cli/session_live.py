@@ -22,7 +22,6 @@ from trunkline.bot.engine.work import Message, Origin
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.live import LiveFeed, event_json, of_message
 from trunkline.bot.operations.logs import LogReader
-from trunkline.bot.operations.operator import operator
 from trunkline.bot.operations.printing import (
     one_line,
     print_json,
@@ -30,7 +29,13 @@ from trunkline.bot.operations.printing import (
     until_pipe_closes,
 )
 from trunkline.bot.operations.sessions import SessionReader
-from trunkline.bot.operations.submitting import Submitter, collect_key, collecting, result_json
+from trunkline.bot.operations.submitting import (
+    Submitter,
+    collect_key,
+    collecting,
+    operator,
+    result_json,
+)
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions import PAUSED
 

@@ -14,7 +14,6 @@ from trunkline.bot.operations.logs import Line, LogReader, worth_reading
 from trunkline.bot.operations.printing import one_line, print_json, until_pipe_closes
 from trunkline.bot.operations.sessions import Row, SessionReader
 from trunkline.bot.operations.traces import TraceReader
-from trunkline.bot.operations.transcript import Transcripts
 from trunkline.bot.services.budgets.money import show
 
 _COLUMNS = ("id", "status", "agent", "revision", "model", "tokens", "cost", "updated", "title")
@@ -80,7 +79,7 @@ async def show_log(
 async def show_transcript(file: Path | None, typed: str) -> None:
     async with services_of(file) as services:
         session = await SessionReader(services).find(typed, must_exist=True)
-        async for piece in Transcripts(services).markdown(session):
+        async for piece in LogReader(services).markdown(session):
             print(piece, end="", flush=True)
 
 

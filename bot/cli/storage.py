@@ -15,9 +15,9 @@ from trunkline.bot.cli.opening import blocking, bot_of, configure, history_files
 from trunkline.bot.config.load import TERMINAL, Config
 from trunkline.bot.config.tables import API_PERSON
 from trunkline.bot.errors import BadCommand, StoreError
-from trunkline.bot.operations.operator import operator
 from trunkline.bot.operations.printing import one_line, print_json, print_table
-from trunkline.bot.operations.undelivered import undelivered_replies
+from trunkline.bot.operations.sessions import SessionReader
+from trunkline.bot.operations.submitting import operator
 from trunkline.bot.services.audit import audited
 from trunkline.bot.store.copy import KINDS, Progress, is_empty, transfer, verify
 from trunkline.bot.store.open import SQLITE, open_store
@@ -61,8 +61,7 @@ def _remove(files: Iterable[Path]) -> None:
 async def show_undelivered(file: Path | None, as_json: bool) -> None:
     table: list[list[object]] = [["at", "to", "why", "text"]]
     async with services_of(file) as services:
-        zone = services.config.tables.bot.zone
-        async for reply in undelivered_replies(services.store, zone, services.redact):
+        async for reply in SessionReader(services).undelivered():
             at, to, why = reply.at.isoformat("T", "seconds"), reply.to, reply.why
             if as_json:
                 print_json(

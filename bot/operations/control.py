@@ -68,10 +68,8 @@ class SessionControl:
         summary = Summary(agent=now.agent, revision=revision, model=now.model)
         setup = Setup(env=dict(env), thinking=cast("Thinking | None", thinking))
         first = Append(id, ENTRY.encode(Created()), 1)
-        writes += [SUMMARIES.put(id, summary), SETUPS.put(id, setup)]
-        writes.append(
-            audited(who, "create", f"{id} with the variables {', '.join(env)}" if env else id)
-        )
+        row = audited(who, "create", f"{id} with the variables {', '.join(env)}" if env else id)
+        writes += [SUMMARIES.put(id, summary), SETUPS.put(id, setup), row]
         try:
             await self._store.commit([first, *writes])
         except Conflict as conflict:
@@ -192,10 +190,8 @@ class SessionControl:
                     "run, or cancel them: `trunkline session get` lists their keys."
                 )
             cancelled = Result(status="cancelled", reason="Its session was deleted.")
-            writes += [
-                Withdraw(item.queue, item.lane, item.key),
-                *self._sessions.store_result(work.origin, str(session), cancelled),
-            ]
+            writes.append(Withdraw(item.queue, item.lane, item.key))
+            writes += self._sessions.store_result(work.origin, str(session), cancelled)
         return writes
 
     async def _current(self, session: SessionId) -> str:

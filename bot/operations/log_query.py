@@ -4,7 +4,7 @@ import json
 import re
 import time
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from unicodedata import east_asian_width
 
@@ -30,38 +30,9 @@ _CONTEXT = 35
 Path = tuple[str, ...]
 """Case-folded keys. The empty path means any field."""
 _Leaf = tuple[Path, str]
-
-
-@dataclass(frozen=True, slots=True)
-class Term:
-    path: Path
-    text: str
-    """Case-folded."""
-
-
-@dataclass(frozen=True, slots=True)
-class Regex:
-    path: Path
-    pattern: "regex.Pattern[str]"
-    at: int
-
-
-@dataclass(frozen=True, slots=True)
-class Not:
-    part: "Node"
-
-
-@dataclass(frozen=True, slots=True)
-class And:
-    parts: tuple["Node", ...]
-
-
-@dataclass(frozen=True, slots=True)
-class Or:
-    parts: tuple["Node", ...]
-
-
-Node = Term | Regex | Not | And | Or
+_Test = Callable[[Sequence[_Leaf]], bool]
+"""Says whether a part of a query holds for an entry, given as its values."""
+_Search = Callable[["regex.Pattern[str]", int, str], bool]
 
 
 class BadQuery(BadCommand):
@@ -79,31 +50,20 @@ class Query:
     """Tests the entries of one log. Making it and using it may both raise `BadQuery`."""
 
     def __init__(self, text: str) -> None:
+        if len(text) > MAX_LENGTH:
+            raise BadQuery(text, MAX_LENGTH, f"A query may have {MAX_LENGTH:,} characters.")
         self._text = text
-        self._tree = _parse(text)
+        self._test = _Parser(text, self._search).whole()
         self._seconds = REGEX_SECONDS
 
     def matches(self, entry: Mapping[str, JsonValue]) -> bool:
         leaves = list(_leaves(dict(entry), ()))
         if isinstance(kind := entry.get("kind"), str):
             leaves.append((("kind",), kind.replace("-", "")))
-        return self._holds(self._tree, leaves)
+        return self._test(leaves)
 
-    def _holds(self, node: Node, leaves: Sequence[_Leaf]) -> bool:
-        match node:
-            case Term():
-                return any(node.text in text.casefold() for text in _under(node.path, leaves))
-            case Regex():
-                return any(self._search(node, text) for text in _under(node.path, leaves))
-            case Not():
-                return not self._holds(node.part, leaves)
-            case And():
-                return all(self._holds(part, leaves) for part in node.parts)
-            case Or():
-                return any(self._holds(part, leaves) for part in node.parts)
-
-    def _search(self, node: Regex, text: str) -> bool:
-        """Run a regex within the time that all of this query's searches share.
+    def _search(self, pattern: "regex.Pattern[str]", at: int, text: str) -> bool:
+        """Run the regex at the offset `at` within the time that all of this query's searches share.
 
         A timeout for each search alone would let a regex take just under it on every entry.
         """
@@ -112,11 +72,11 @@ class Query:
         began = time.thread_time()
         try:
             if self._seconds > 0:
-                return bool(node.pattern.search(text, timeout=self._seconds))
+                return bool(pattern.search(text, timeout=self._seconds))
             raise TimeoutError
         except (TimeoutError, MemoryError):
             problem = "This regex takes too long. Simplify it, or name a field to search."
-            raise BadQuery(self._text, node.at, problem) from None
+            raise BadQuery(self._text, at, problem) from None
         finally:
             self._seconds -= time.thread_time() - began
 
@@ -138,6 +98,10 @@ def _leaves(value: JsonValue, path: Path) -> Iterator[_Leaf]:
             yield path, json.dumps(value)
         case int() | float():
             yield path, str(value)
+
+
+def _any_under(wanted: Path, holds: Callable[[str], bool]) -> _Test:
+    return lambda leaves: any(map(holds, _under(wanted, leaves)))
 
 
 def _under(wanted: Path, leaves: Sequence[_Leaf]) -> Iterator[str]:
@@ -186,57 +150,57 @@ class _Token:
     end: int
 
 
-def _parse(query: str) -> Node:
-    if len(query) > MAX_LENGTH:
-        raise BadQuery(query, MAX_LENGTH, f"A query may have {MAX_LENGTH:,} characters.")
-    parser = _Parser(query)
-    tree = parser.any_of((), 0)
-    if parser.next.kind != "end":
-        raise BadQuery(query, parser.next.at, "This ) closes nothing.")
-    return tree
-
-
 class _Parser:
-    def __init__(self, query: str) -> None:
-        self._query = query
-        self.next = self._read(_TOKEN, 0)
+    """Turns a query into a test. Its regexes are run through `search`."""
 
-    def any_of(self, path: Path, depth: int) -> Node:
+    def __init__(self, query: str, search: _Search) -> None:
+        self._query = query
+        self._search = search
+        self._next = self._read(_TOKEN, 0)
+
+    def whole(self) -> _Test:
+        test = self._any_of((), 0)
+        if self._next.kind != "end":
+            raise BadQuery(self._query, self._next.at, "This ) closes nothing.")
+        return test
+
+    def _any_of(self, path: Path, depth: int) -> _Test:
         parts = [self._all_of(path, depth)]
-        while self.next.kind == "OR":
+        while self._next.kind == "OR":
             self._take()
             parts.append(self._all_of(path, depth))
-        return Or(tuple(parts)) if parts[1:] else parts[0]
+        return lambda leaves: any(part(leaves) for part in parts)
 
-    def _all_of(self, path: Path, depth: int) -> Node:
+    def _all_of(self, path: Path, depth: int) -> _Test:
         parts = [self._one(path, depth)]
-        while self.next.kind not in ("OR", "close", "end"):
-            if self.next.kind == "AND":
+        while self._next.kind not in ("OR", "close", "end"):
+            if self._next.kind == "AND":
                 self._take()
             parts.append(self._one(path, depth))
-        return And(tuple(parts)) if parts[1:] else parts[0]
+        return lambda leaves: all(part(leaves) for part in parts)
 
-    def _one(self, path: Path, depth: int) -> Node:
+    def _one(self, path: Path, depth: int) -> _Test:
         token = self._take()
         match token.kind:
             case "NOT" | "open" if depth == MAX_DEPTH:
                 problem = f"A query may nest {MAX_DEPTH} deep."
             case "NOT":
-                return Not(self._one(path, depth + 1))
+                negated = self._one(path, depth + 1)
+                return lambda leaves: not negated(leaves)
             case "open":
-                inside = self.any_of(path, depth + 1)
+                inside = self._any_of(path, depth + 1)
                 if self._take().kind == "close":
                     return inside
                 problem = "This ( is never closed."
             case "field":
                 return self._one((*path, *token.text.casefold().split(".")), depth)
-            case "word":
-                return Term(path, token.text.casefold())
-            case "phrase":
-                return Term(path, _ESCAPE.sub(r"\1", token.text).casefold())
+            case "word" | "phrase":
+                words = _ESCAPE.sub(r"\1", token.text) if token.kind == "phrase" else token.text
+                wanted = words.casefold()
+                return _any_under(path, lambda text: wanted in text.casefold())
             case "regex":
                 pattern = _compile_pattern(self._query, token.at + 1, token.end - 1)
-                return Regex(path, pattern, token.at)
+                return _any_under(path, lambda text: self._search(pattern, token.at, text))
             case "unclosed":
                 problem = "This quote is never closed."
             case "AND" | "OR":
@@ -246,8 +210,8 @@ class _Parser:
         raise BadQuery(self._query, token.at, problem)
 
     def _take(self) -> _Token:
-        token = self.next
-        self.next = self._read(_AFTER_FIELD if token.kind == "field" else _TOKEN, token.end)
+        token = self._next
+        self._next = self._read(_AFTER_FIELD if token.kind == "field" else _TOKEN, token.end)
         return token
 
     def _read(self, pattern: re.Pattern[str], start: int) -> _Token:

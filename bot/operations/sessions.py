@@ -1,4 +1,4 @@
-"""Finds sessions and says how they stand. It reads their summary rows, and never their logs."""
+"""Finds sessions, and says how they stand and which replies were lost. It never reads a log."""
 
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -11,6 +11,7 @@ from trunkline.bindings.delivery import DeliveryId, SessionId
 from trunkline.bindings.errors import BindingError, nearest
 from trunkline.bindings.levels import Position
 from trunkline.bot.config.load import TERMINAL
+from trunkline.bot.engine.posts import UNDELIVERED_POSTS
 from trunkline.bot.engine.redaction import conceal, conceal_json
 from trunkline.bot.engine.work import CommandLine, Work
 from trunkline.bot.errors import BadCommand
@@ -102,6 +103,16 @@ class Details:
         }
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Undelivered:
+    at: datetime
+    to: str
+    direct: bool
+    person: str
+    why: str
+    text: str
+
+
 class SessionReader:
     def __init__(self, services: Services) -> None:
         self._store = services.store
@@ -170,6 +181,20 @@ class SessionReader:
         id = str(session)
         (row,) = await self._rows({id: await self._sessions.summary(id) or Summary()})
         return Details(row, await self._queued(session), await self._pending(id))
+
+    async def undelivered(self) -> AsyncGenerator[Undelivered]:
+        """Yield the last week's replies that no platform would take, in no particular order."""
+        async for stored in UNDELIVERED_POSTS.scan(self._store):
+            if reply := stored.value:
+                place = reply.place
+                yield Undelivered(
+                    at=datetime.fromtimestamp(reply.at, self._zone),
+                    to=str(DeliveryId(reply.adapter, place.channel, thread=place.thread)),
+                    direct=place.direct,
+                    person=reply.person,
+                    why=reply.failure,
+                    text=conceal(reply.post.text, self._redact),
+                )
 
     async def _summaries(self, prefix: str, after: str, limit: int) -> dict[str, Summary]:
         page = await self._store.scan(SUMMARIES.key(prefix), after and SUMMARIES.key(after), limit)

@@ -1,14 +1,17 @@
-"""Sends work to a conversation from outside any chat, and waits for its result."""
+"""Sends work from outside any chat, as the operator or a program, and waits for its result."""
 
 import asyncio
 import itertools
+import os
+import pwd
 import uuid
 from collections.abc import Callable
 from dataclasses import asdict, replace
 
 from trunkline.agents.result import Result
-from trunkline.bindings.delivery import SessionId
+from trunkline.bindings.delivery import SessionId, person_id
 from trunkline.bot.chat.inbound.admission import Admission
+from trunkline.bot.config.load import TERMINAL
 from trunkline.bot.engine.redaction import Redact
 from trunkline.bot.engine.work import WEEK, CommandLine, Message, Origin, Payload, Work, place_of
 from trunkline.bot.errors import BadCommand, Conflict
@@ -23,6 +26,19 @@ MAX_KEY = 200
 
 _QUICK_POLLS = 50
 """A wait looks this many times 20 ms apart, and then every 50 ms."""
+
+
+def operator(conversation: str = "shell") -> Origin:
+    """Make the origin of one act of the operator: whoever runs the CLI, who acts as an owner."""
+    person = person_id(TERMINAL, user_name())
+    return Origin(conversation=conversation, person=person, key=uuid.uuid4().hex, operator=True)
+
+
+def user_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # a container may run as a number with no account
+        return str(os.getuid())
 
 
 def collecting(who: Origin, session: SessionId, key: str | None = None) -> Origin:

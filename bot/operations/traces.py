@@ -6,7 +6,6 @@ import math
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass, field
-from functools import partial
 
 from pydantic import JsonValue
 
@@ -17,7 +16,6 @@ from trunkline.bot.engine.redaction import Redact, conceal, conceal_json, read_a
 from trunkline.bot.operations.logs import entries_backwards, stored_pages
 from trunkline.bot.operations.sessions import is_within
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions import Sessions
 from trunkline.bot.store.protocol import Logs
 
 Attribute = str | bool | int | float | tuple[str, ...]
@@ -68,11 +66,12 @@ class TraceReader:
 
     def __init__(self, services: Services) -> None:
         self._logs = services.store
-        self._walk = partial(_Walk, services.store, services.sessions, services.redact)
+        self._sessions = services.sessions
+        self._redact = services.redact
 
     def of_session(self, session: SessionId, *, content: bool) -> AsyncGenerator[Span]:
         """Yield the spans of a session and its subagents as each ends, reverted work included."""
-        return self._walk(str(session), content).spans()
+        return self._spans(str(session), content)
 
     async def of_turn(self, session: str, end: int, *, content: bool) -> AsyncGenerator[Span]:
         """Yield those of the same spans that ended in the turn whose last entry is at `end`.
@@ -84,48 +83,40 @@ class TraceReader:
             root = str(id.root)
             end = await _task_start(self._logs, root, id.path[0])
             start, _, _ = await _bounds(self._logs, root, end)
-        async for span in self._walk(session, content, one_turn=True).spans(start, end):
+        async for span in self._spans(session, content, start, end):
             if since <= span.end <= until:
                 yield span
 
-
-@dataclass(frozen=True, slots=True)
-class _Walk:
-    """Reads the spans of the session `wanted`, and of its subagents."""
-
-    logs: Logs
-    sessions: Sessions
-    redact: Redact
-    wanted: str
-    content: bool
-    one_turn: bool = False
-
-    async def spans(self, start: int = 1, end: int | None = None) -> AsyncGenerator[Span]:
-        """Start from the root even for a subagent, whose spans are in its parent's trace."""
-        async for span in self._walk(str(SessionId.parse(self.wanted).root), None, start, end):
-            if is_within(span.session, self.wanted):
-                yield span
-
-    async def _walk(
-        self, id: str, parent: Span | None, start: int = 1, end: int | None = None
+    async def _spans(
+        self, wanted: str, content: bool, start: int = 1, end: int | None = None
     ) -> AsyncGenerator[Span]:
-        if not (is_within(id, self.wanted) or is_within(self.wanted, id)):
-            return
-        if not (summary := await self.sessions.summary(id)):
-            return
-        builder = SpanBuilder(id, summary.life, self.redact, self.content, parent)
-        async for first, page in stored_pages(self.logs, id, start, end):
-            for index, stored in enumerate(page, first):
-                entry = e.ENTRY.decode(stored)
-                for span in builder.read(index, entry):
+        """Read the spans of `wanted` and its subagents. With `end`, they are those of one turn."""
+        one_turn = end is not None
+
+        async def walk(
+            id: str, parent: Span | None, start: int = 1, end: int | None = None
+        ) -> AsyncGenerator[Span]:
+            if not (is_within(id, wanted) or is_within(wanted, id)):
+                return
+            if not (summary := await self._sessions.summary(id)):
+                return
+            builder = SpanBuilder(id, summary.life, self._redact, content, parent)
+            async for first, page in stored_pages(self._logs, id, start, end):
+                for index, entry in enumerate(map(e.ENTRY.decode, page), first):
+                    for span in builder.read(index, entry):
+                        yield span
+                    if isinstance(entry, e.TaskStarted):
+                        child = f"{id}/{entry.child}"
+                        if not (one_turn and entry.background and child != wanted):
+                            async for span in walk(child, builder.call_span(entry.call)):
+                                yield span
+            if not one_turn:
+                for span in builder.cut_short("unfinished"):
                     yield span
-                if isinstance(entry, e.TaskStarted):
-                    child = f"{id}/{entry.child}"
-                    if not (self.one_turn and entry.background and child != self.wanted):
-                        async for span in self._walk(child, builder.call_span(entry.call)):
-                            yield span
-        if not self.one_turn:
-            for span in builder.cut_short("unfinished"):
+
+        # Start from the root even for a subagent, whose spans are in its parent's trace.
+        async for span in walk(str(SessionId.parse(wanted).root), None, start, end):
+            if is_within(span.session, wanted):
                 yield span
 
 
@@ -188,7 +179,7 @@ class SpanBuilder:
             case e.Prompted():
                 yield from self._end_turn("unfinished", self._previous)
                 self._agent, self._person = entry.agent, entry.person
-                self._add_content(self._in_turn(index, entry.at), "input", "user", entry.text)
+                self._add_content(self._in_turn(index, entry.at), entry.text)
             case e.TaskFinished() | e.Decided():
                 self._in_turn(index, entry.at)
             case e.Responded():
@@ -241,7 +232,7 @@ class SpanBuilder:
         span.attributes["gen_ai.response.finish_reasons"] = (reason,)
         turn.attributes["gen_ai.provider.name"] = span.attributes["gen_ai.provider.name"]
         for said in (span, turn):
-            self._add_content(said, "output", "assistant", message.text, message.calls, reason)
+            self._add_content(said, message.text, message.calls, reason)
         self._calls |= {f"{index}.{n}": _Call(call) for n, call in enumerate(message.calls)}
         return span
 
@@ -306,14 +297,9 @@ class SpanBuilder:
         )
 
     def _add_content(
-        self,
-        span: Span,
-        side: str,
-        role: str,
-        text: str,
-        calls: tuple[ToolCall, ...] = (),
-        reason: str = "",
+        self, span: Span, text: str, calls: tuple[ToolCall, ...] = (), reason: str = ""
     ) -> None:
+        """Add what was said: by the model if it has a `reason` to finish, or else by a person."""
         if not self.content:
             return
         parts: list[JsonValue] = []
@@ -323,6 +309,7 @@ class SpanBuilder:
             name = conceal(call.name, self.redact)
             arguments = read_arguments(conceal_json(call.arguments, self.redact))
             parts.append({"type": "tool_call", "id": call.id, "name": name, "arguments": arguments})
+        side, role = ("output", "assistant") if reason else ("input", "user")
         message = {"role": role, "parts": parts, **({"finish_reason": reason} if reason else {})}
         span.attributes[f"gen_ai.{side}.messages"] = json.dumps([message], ensure_ascii=False)
 

@@ -11,13 +11,8 @@ from decimal import Decimal
 
 from trunkline.bindings.errors import nearest
 from trunkline.bot.errors import BadCommand
-from trunkline.bot.services.budgets.ledger import (
-    Call,
-    calls_from,
-    calls_since,
-    settle_abandoned,
-    start_of,
-)
+from trunkline.bot.services.budgets import ledger
+from trunkline.bot.services.budgets.ledger import Call
 from trunkline.bot.services.budgets.money import show, to_dollars
 from trunkline.bot.services.services import Services
 
@@ -69,22 +64,12 @@ class Sum:
         return f"{show(self.known_cost_usd)} + unknown" if partly else show(self.cost_usd)
 
 
-class _Totals:
-    """Keeps a sum for each name in each of some groupings, such as each `model`."""
-
-    def __init__(self, *groupings: str) -> None:
-        self.by = {by: defaultdict[str, Sum](Sum) for by in groupings}
-
-    def add(self, call: Call, day: date) -> None:
-        for by, sums in self.by.items():
-            sums[_GROUPS[by](call, day)].add(call)
-
-
 class UsageReport:
     def __init__(self, services: Services) -> None:
         self._store = services.store
         self._zone = services.config.tables.bot.zone
-        self._days = defaultdict[date, _Totals](lambda: _Totals("channel", "user", "model"))
+        self._days = defaultdict[tuple[date, str], dict[str, Sum]](lambda: defaultdict(Sum))
+        """The sums of each day and grouping, such as `model`, by name."""
         self._next_call = 1
         self._reading = asyncio.Lock()
 
@@ -92,12 +77,12 @@ class UsageReport:
         """Sum the calls since a time. Returns the rows, dearest or earliest first, and a total."""
         if by not in _GROUPS:
             raise BadCommand(f"Usage cannot be summed by {by!r}. {nearest(by, _GROUPS)}")
-        totals, total = _Totals(by), Sum()
-        await settle_abandoned(self._store)  # a killed `run` may have no `serve` to do it
-        async for call in calls_since(self._store, since):
-            totals.add(call, self._day_of(call))
+        sums, total = defaultdict[str, Sum](Sum), Sum()
+        await ledger.settle_abandoned(self._store)  # a killed `run` may have no `serve` to do it
+        async for call in ledger.calls_since(self._store, since):
+            sums[_GROUPS[by](call, self._day_of(call))].add(call)
             total.add(call)
-        rows = totals.by[by].items()
+        rows = sums.items()
         return sorted(rows, key=lambda row: (by != "day" and -row[1].known_cost_usd, row[0])), total
 
     async def daily(self, by: str, days: Sequence[date]) -> list[dict[str, Sum]]:
@@ -108,14 +93,15 @@ class UsageReport:
         first = datetime.now(self._zone).date() - timedelta(days=MAX_DAYS - 1)
         midnight = datetime.combine(first, datetime.min.time(), self._zone).timestamp()
         async with self._reading:
-            self._next_call = max(self._next_call, await start_of(self._store, midnight))
-            async for call in calls_from(self._store, self._next_call):
+            self._next_call = max(self._next_call, await ledger.start_of(self._store, midnight))
+            async for call in ledger.calls_from(self._store, self._next_call):
                 self._next_call += 1
                 day = self._day_of(call)
-                self._days[day].add(call, day)
-            for day in [day for day in self._days if day < first]:
-                del self._days[day]
-        return [dict(self._days[day].by[by]) for day in days]
+                for grouping in ("channel", "user", "model"):
+                    self._days[day, grouping][_GROUPS[grouping](call, day)].add(call)
+            for old in [key for key in self._days if key[0] < first]:
+                del self._days[old]
+        return [dict(self._days[day, by]) for day in days]
 
     def _day_of(self, call: Call) -> date:
         return datetime.fromtimestamp(call.at, self._zone).date()

@@ -8,7 +8,7 @@ from typing import TypeVar
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bot.engine.redaction import conceal_json
 from trunkline.bot.features.dashboard.parameters import Parameters
-from trunkline.bot.operations.undelivered import Undelivered, undelivered_replies
+from trunkline.bot.operations.sessions import SessionReader, Undelivered
 from trunkline.bot.operations.web_access import DirectChats
 from trunkline.bot.services.approvals import ApprovalRequest
 from trunkline.bot.services.audit import AuditRow, audit_trail
@@ -26,7 +26,7 @@ class Oversight:
         self._store = services.store
         self._approvals = services.approvals
         self._redact = services.redact
-        self._zone = services.config.tables.bot.zone
+        self._sessions = SessionReader(services)
         self._cards_to = services.config.tables.approvals.to
         self._direct_chats = DirectChats(services.config)
 
@@ -36,7 +36,7 @@ class Oversight:
         requests = await self._approvals.waiting()
         newest: list[Undelivered] = []
         count = 0
-        async for reply in undelivered_replies(self._store, self._zone, self._redact):
+        async for reply in self._sessions.undelivered():
             count += 1
             newest.append(self._reply(reply))
             if len(newest) > 2 * end:

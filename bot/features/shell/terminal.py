@@ -30,8 +30,8 @@ from trunkline.bot.features.shell.client import (
 )
 from trunkline.bot.features.shell.script import NOT_RUN, STOPPED, Ending, Script
 from trunkline.bot.operations.console import Console
-from trunkline.bot.operations.operator import operator
 from trunkline.bot.operations.printing import discard_stdout, print_json
+from trunkline.bot.operations.submitting import operator
 
 _EXIT = re.compile(r"\s*exit(?:\s+([0-9]{1,9}))?\s*;?\s*")
 _UNFINISHED = re.compile(rb"unexpected (EOF|end of file)|delimited by end-of-file")

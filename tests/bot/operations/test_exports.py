@@ -8,7 +8,6 @@ from trunkline.bindings.delivery import SessionId
 from trunkline.bot.operations.log_query import Query
 from trunkline.bot.operations.logs import LogReader
 from trunkline.bot.operations.traces import TraceReader
-from trunkline.bot.operations.transcript import Transcripts
 
 SESSION = SessionId.parse("a@1")
 
@@ -22,7 +21,7 @@ def answered(text="", *calls, **more):
 
 
 async def markdown(services):
-    return "".join([piece async for piece in Transcripts(services).markdown(SESSION)])
+    return "".join([piece async for piece in LogReader(services).markdown(SESSION)])
 
 
 async def oplog(services, **how):

@@ -1,7 +1,7 @@
 import pytest
 
 from trunkline.bot.app.assembly import build_bot, load_config
-from trunkline.bot.operations.operator import operator
+from trunkline.bot.operations.submitting import operator
 from trunkline.bot.store.open import open_store
 
 

@@ -10,7 +10,7 @@ import pytest
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot import Bot
 from trunkline.bot.app.assembly import build_bot, load_config
-from trunkline.bot.operations.operator import operator
+from trunkline.bot.operations.submitting import operator
 from trunkline.bot.testing import Call, Failure, Fault, Reply, until
 
 DAY = 86400

@@ -13,7 +13,7 @@ from trunkline.bindings.delivery import SessionId
 from trunkline.bot.app.assembly import load_config, open_services
 from trunkline.bot.operations.control import SessionControl
 from trunkline.bot.operations.logs import LogReader
-from trunkline.bot.operations.operator import operator
+from trunkline.bot.operations.submitting import operator
 from trunkline.bot.testing import Reply, until
 
 PIPES = dict.fromkeys(("stdout", "stderr"), asyncio.subprocess.PIPE)

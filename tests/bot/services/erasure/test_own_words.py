@@ -6,7 +6,7 @@ import subprocess
 
 from trunkline.adapters.messages import Upload
 from trunkline.agents.log import entries as e
-from trunkline.bot.operations.operator import operator
+from trunkline.bot.operations.submitting import operator
 from trunkline.bot.services.sessions import SUMMARIES, Summary
 from trunkline.bot.store.protocol import all_entries
 from trunkline.bot.store.writes import Append, Put

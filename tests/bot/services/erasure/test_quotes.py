@@ -11,7 +11,7 @@ from trunkline.adapters.messages import Place
 from trunkline.agents.log import entries as e
 from trunkline.bot.engine.posts import Post, reply
 from trunkline.bot.engine.work import Message, Origin, Work
-from trunkline.bot.operations.operator import operator
+from trunkline.bot.operations.submitting import operator
 from trunkline.bot.services.audit import audit_trail, audited
 from trunkline.bot.services.erasure.eraser import Eraser
 from trunkline.bot.services.sessions import SUMMARIES
