@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 Grant = Literal["member", "admin", "blocked"]
 
-GRANTS = Record[str]("grant/", str, erase=KEEP)
+GRANTS = Record("grant/", str, erase=KEEP)
 """The `Grant` that an owner has given each person from chat."""
 RECORDS = (GRANTS,)
 

@@ -64,11 +64,11 @@ class ApprovalRequest:
         return self.asked_in.channel_id in (there.channel_id, theirs)
 
 
-WAITING = Record[ApprovalRequest]("waiting/", ApprovalRequest, erase=SWEEP)
+WAITING = Record("waiting/", ApprovalRequest, erase=SWEEP)
 """By the ID of its ask. An erasure first cancels those that are the person's."""
-SETTLED = Record[str]("settled/", str, erase=SWEEP, ttl=WEEK)
+SETTLED = Record("settled/", str, erase=SWEEP, ttl=WEEK)
 """A sentence that says how each request was closed."""
-_CLOSERS = Record[str]("closer/", str, erase=KEEP, ttl=86400)
+_CLOSERS = Record("closer/", str, erase=KEEP, ttl=86400)
 """Who closed the last request of each type in each conversation."""
 RECORDS = (WAITING, SETTLED, _CLOSERS)
 

@@ -33,7 +33,7 @@ from trunkline.bot.services.sessions import SETUPS, Setup
 from trunkline.bot.store.protocol import Records, all_records
 from trunkline.bot.store.record import KEEP, Record
 
-BINDINGS = Record[Binding]("binding/", Binding, erase=KEEP)
+BINDINGS = Record("binding/", Binding, erase=KEEP)
 """By slot. Decode them with `read_binding`."""
 RECORDS = (BINDINGS,)
 

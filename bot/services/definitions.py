@@ -29,7 +29,7 @@ from trunkline.bot.store.writes import Write
 
 logger = logging.getLogger(__name__)
 
-_REVISIONS = Record[str]("revision/", str, erase=KEEP)
+_REVISIONS = Record("revision/", str, erase=KEEP)
 """Under `KIND/NAME/`, each number holds a text. `count`, `last` and `text-DIGEST` hold numbers."""
 RECORDS = (_REVISIONS,)
 

@@ -71,17 +71,17 @@ def _drop_if_theirs(stored: Stored[StoredResult], person: str) -> tuple[Sequence
     return (stored.drop(), 1) if stored.value and stored.value.person == person else ([], 0)
 
 
-SUMMARIES = Record[Summary]("session/", Summary, erase=KEEP, per_session=True)
-SETUPS = Record[Setup]("setup/", Setup, erase=KEEP, per_session=True)
-LAST_TURNS = Record[str]("last-turn/", str, erase=KEEP, per_session=True, ttl=WEEK)
+SUMMARIES = Record("session/", Summary, erase=KEEP, per_session=True)
+SETUPS = Record("setup/", Setup, erase=KEEP, per_session=True)
+LAST_TURNS = Record("last-turn/", str, erase=KEEP, per_session=True, ttl=WEEK)
 """The origin's key of each session's newest turn, which names that turn's account."""
-RESULTS = Record[StoredResult]("result/", StoredResult, erase=Erase(remove=_drop_if_theirs))
+RESULTS = Record("result/", StoredResult, erase=Erase(remove=_drop_if_theirs))
 """See `result_name`."""
-RESTARTS = Record[int]("restarts/", int, erase=KEEP)
+RESTARTS = Record("restarts/", int, erase=KEEP)
 """How many times each conversation has had `/new`."""
-PAUSED = Record[bytes]("paused/", bytes, erase=KEEP)
+PAUSED = Record("paused/", bytes, erase=KEEP)
 """Marks each conversation that an operator has interrupted."""
-ERASURES = Record[int]("erasures", int, erase=KEEP)
+ERASURES = Record("erasures", int, erase=KEEP)
 """A count that tells every process that what it has folded may have been erased since."""
 RECORDS = (SUMMARIES, SETUPS, LAST_TURNS, RESULTS, RESTARTS, PAUSED, ERASURES)
 

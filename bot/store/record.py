@@ -3,7 +3,7 @@
 import logging
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Never, TypeVar, cast
 
 from trunkline.agents.log.codec import Codec
 from trunkline.bot.store.protocol import Lookup, Records, all_records
@@ -27,9 +27,9 @@ class Erase(Generic[T]):
     """Whether the person's messages and name are then cut out of whatever is left."""
 
 
-SWEEP: Erase[Any] = Erase()
+SWEEP: Erase[Never] = Erase()
 """For a record that can quote anybody."""
-KEEP: Erase[Any] = Erase(sweep=False)
+KEEP: Erase[Never] = Erase(sweep=False)
 """For a record that holds only IDs, numbers or an operator's text."""
 
 
@@ -66,13 +66,13 @@ class Record(Generic[T]):
         prefix: str,
         kind: type[T],
         *,
-        erase: Erase[T],
+        erase: Erase[T] | Erase[Never],
         ttl: float | None = None,
         per_session: bool = False,
     ) -> None:
         """Each lasts `ttl` seconds. If `per_session`, a session names it and takes it along."""
         self.prefix = prefix
-        self.erase = erase
+        self.erase = cast("Erase[T]", erase)
         self.ttl = ttl
         self.per_session = per_session
         self.encode: Callable[[T], bytes]

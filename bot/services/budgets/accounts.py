@@ -16,16 +16,16 @@ from trunkline.bot.store.protocol import Records
 from trunkline.bot.store.record import KEEP, Record, Stored
 from trunkline.bot.store.writes import Add, Write
 
-CHARGED = Record[int]("charged/", int, erase=KEEP)
+CHARGED = Record("charged/", int, erase=KEEP)
 """What is spent plus what is reserved. A limit bounds this one."""
-SPENT = Record[int]("spent/", int, erase=KEEP)
-UNPRICED = Record[int]("unpriced/", int, erase=KEEP)
+SPENT = Record("spent/", int, erase=KEEP)
+UNPRICED = Record("unpriced/", int, erase=KEEP)
 """How many calls had no known cost."""
-WARNED = Record[int]("warned/", int, erase=KEEP)
+WARNED = Record("warned/", int, erase=KEEP)
 """The limit about which there has been a warning."""
 SUMS = (CHARGED, SPENT, UNPRICED, WARNED)
 """An account has one of each, named by its key."""
-_LIMITS = Record[str]("limit/", str, erase=KEEP)
+_LIMITS = Record("limit/", str, erase=KEEP)
 """Nanodollars or `off`, as set from chat: `NAME` for all, `NAME/WHOSE` for a person or channel."""
 RECORDS = (*SUMS, _LIMITS)
 

@@ -24,9 +24,9 @@ _SILENT = b"none"
 _SILENT_SECONDS = 3600
 _CEILING = Codec[Ceiling](Ceiling)
 
-_LEARNED = Record[bytes]("rate-of/", bytes, erase=KEEP, ttl=WEEK)
+_LEARNED = Record("rate-of/", bytes, erase=KEEP, ttl=WEEK)
 """Each model's `Ceiling`, or `_SILENT`."""
-PROBES = Record[bytes]("probe/", bytes, erase=KEEP)
+PROBES = Record("probe/", bytes, erase=KEEP)
 """Marks each model whose probe is under way."""
 RECORDS = (_LEARNED, PROBES)
 

@@ -93,7 +93,7 @@ class StoredReservation:
 
 
 _CALL = Codec[Call](Call)
-RESERVATIONS = Record[StoredReservation]("reservation/", StoredReservation, erase=KEEP)
+RESERVATIONS = Record("reservation/", StoredReservation, erase=KEEP)
 """One that this version cannot read keeps its money reserved, until a newer replica settles it."""
 RECORDS = (RESERVATIONS,)
 

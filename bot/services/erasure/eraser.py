@@ -46,7 +46,7 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_UNFINISHED = Record[Phrases]("erasing/", Phrases, erase=KEEP, ttl=WEEK)
+_UNFINISHED = Record("erasing/", Phrases, erase=KEEP, ttl=WEEK)
 """What an unfinished erasure looks for, by person. Its first run has removed the words."""
 RECORDS = (_UNFINISHED,)
 
