@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import sys
+from pathlib import Path
 
 import aiohttp
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from trunkline.bindings import ConfigError
 from trunkline.bot.app import features
 from trunkline.bot.app.assembly import load_config
+from trunkline.bot.testing import Call, Reply
 
 PROGRAM = """
 import atexit, sys
@@ -102,3 +104,25 @@ def test_the_config_of_a_feature_that_is_off_the_list_is_unknown(tmp_path, monke
     monkeypatch.setattr(features, "FEATURES", all_but(off))
     with pytest.raises(ConfigError, match="there is no such key"):
         load_config(tmp_path / "config.toml")
+
+
+async def test_the_manuals_feature_works_as_one_file_and_one_line(rig, telegram, model):
+    page = (Path(__file__).parents[3] / "docs/architecture.md").read_text()
+    folder = rig.write("more/away.py", page.split("```python")[1].split("```")[0]).parent
+    code = PROGRAM.format(names=(*features.FEATURES, "away"))
+    path = f"import trunkline.bot.features as f; f.__path__.append({str(folder)!r})"
+    program = (sys.executable, rig.write("program.py", path + code))
+    rig.configure(away={"longest": 12})
+    await rig.spawn("serve", program=program)
+    await rig.connected()
+    me = (telegram.member, telegram.direct(telegram.member))
+    model.script(Reply(calls=[Call("who_is_away")]), "One person.")
+
+    await telegram.ask(*me, "/away until next Monday", "at most 12")
+    await telegram.ask(*me, "/away till Monday", "Noted.")
+    await telegram.ask(*me, "who?", "One person.")
+    assert model.requests[-1].messages[-1].text == f"{telegram.id(telegram.member)}: till Monday"
+
+    forget = ("store", "forget", telegram.id(telegram.member))
+    erasing = await rig.spawn(*forget, program=program, stdout=asyncio.subprocess.PIPE)
+    assert b"Away notes: 1." in (await erasing.communicate())[0]

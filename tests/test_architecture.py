@@ -1,0 +1,72 @@
+"""The rules of docs/architecture.md that the import contract cannot state."""
+
+import ast
+import re
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+PLATFORMS = ("slack", "discord", "telegram")
+
+
+def trees(*folders):
+    for folder in folders:
+        for path in sorted((ROOT / folder).rglob("*.py")):
+            yield path.relative_to(ROOT), ast.parse(path.read_text())
+
+
+def contract_layers():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
+    (contract,) = (each for each in settings["contracts"] if each.get("exhaustive"))
+    return [layer.rpartition(" | ")[2] for layer in contract["layers"]]
+
+
+def is_services(annotation):
+    return bool(annotation and ast.unparse(annotation).strip("'") == "Services")
+
+
+def test_the_diagram_shows_the_contracts_layers_in_its_order():
+    page = (ROOT / "docs/architecture.md").read_text()
+    diagram = page.partition("## Layers")[2].split("```")[1]
+    assert re.findall(r"^. (\w+)(?:/|\.py) ", diagram, re.MULTILINE) == contract_layers()
+
+
+def test_the_tests_folders_are_the_layers():
+    folders = {path.parent.name for path in (ROOT / "tests/bot").glob("*/test_*.py")}
+    assert folders <= set(contract_layers())
+    assert list((ROOT / "tests/bot").glob("test_*.py")) == []
+
+
+def test_only_constructors_and_factories_are_given_all_the_services():
+    given = [
+        f"{path}: {node.name}"
+        for path, tree in trees("bot")
+        for node in ast.walk(tree)
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+        if any(is_services(each.annotation) for each in (*node.args.args, *node.args.kwonlyargs))
+        if node.name not in ("__init__", "feature")
+    ]
+    assert given == []
+
+
+def test_nothing_keeps_all_the_services():
+    kept = [
+        f"{path}:{node.lineno}"
+        for path, tree in trees("bot")
+        for node in ast.walk(tree)
+        if (isinstance(node, ast.AnnAssign) and is_services(node.annotation))
+        or (isinstance(node, ast.Assign) and ast.unparse(node.value) == "services")
+    ]
+    assert kept == []
+
+
+def test_no_code_outside_a_platforms_folder_goes_by_its_name():
+    named = [
+        f"{path}:{node.lineno}"
+        for path, tree in trees("adapters", "agents", "bindings", "bot")
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Constant) and node.value in PLATFORMS
+        if node.value not in path.parts and "testing" not in path.parts
+        if path != Path("adapters/platforms.py")
+    ]
+    assert named == []
