@@ -179,6 +179,8 @@ def build_bot(
             shared.add_tools(group, tools)
         shared.records += feature.records
         services.access.programs.update({program.id: program for program in feature.programs})
+        if feature.trigger:
+            services.access.triggers.append(feature.trigger)
         services.sessions.labels.update(feature.session_labels)
         if feature.on_result:
             services.sessions.on_result.append(feature.on_result)

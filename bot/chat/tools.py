@@ -11,6 +11,7 @@ from trunkline.bot.chat.turns.host import TurnHost
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import BadCommand, Conflict, Refused
+from trunkline.bot.services.access import Access
 from trunkline.bot.services.audit import audited
 from trunkline.bot.store.writes import Write
 
@@ -23,13 +24,14 @@ class Caller:
 
     job: Job
     origin: Origin
+    access: Access
 
     @classmethod
     def of(cls, context: CallContext) -> "Caller":
         host = context.turn.host
         if not isinstance(host, TurnHost):
             raise ToolError(f"{context.call.call.name} works only in a bot.")
-        return cls(host.job, host.origin)
+        return cls(host.job, host.origin, host.access)
 
     async def commit_afresh(self, plan: Callable[[], Awaitable[Sequence[Write]]]) -> None:
         """Commit what `plan` returns, and plan again if what it read has changed meanwhile."""
@@ -52,9 +54,11 @@ def for_a_person(context: CallContext) -> Iterator[Caller]:
     """
     caller = Caller.of(context)
     try:
-        # Nobody is watching, so an alert's words could otherwise plant lasting instructions.
+        # Nobody is watching, so a program's words could otherwise plant lasting instructions.
         if caller.origin.trigger:
-            raise Refused(f"A hook's or a schedule's turn may not use {context.call.call.name}.")
+            words = sorted(caller.access.triggers) or ["program"]
+            whose = " or a ".join(f"{word}'s" for word in words)
+            raise Refused(f"A {whose} turn may not use {context.call.call.name}.")
         yield caller
     except Refused as refusal:
         caller.job.add(audited(caller.origin, "refuse", str(refusal)))

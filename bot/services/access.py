@@ -86,6 +86,8 @@ class Access:
         self.owners = owners
         self.programs: dict[str, Program] = {}
         """Those that the features declare, by ID."""
+        self.triggers: list[str] = []
+        """The features' words for what starts a turn when no person does."""
         self._several_workspaces = several_workspaces
         self._platforms = platforms
         self._records = records

@@ -44,6 +44,8 @@ class Feature:
     """What it stores, so that erasure and retention reach it."""
     programs: "Sequence[Program]" = ()
     """People of its own, such as `hook:NAME`."""
+    trigger: str = ""
+    """Its word for what starts its turns, if no person does. A tool's refusal uses it."""
     models: Mapping[str, str] = field(default_factory=dict)
     """The models that it calls, by their keys in the config. The start and `doctor` check them."""
 

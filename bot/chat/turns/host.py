@@ -22,6 +22,7 @@ from trunkline.bot.chat.declarations.decorators import Guard, PendingCall, pass_
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.work import WEEK, Origin, Task, Work
 from trunkline.bot.errors import Conflict, Refused
+from trunkline.bot.services.access import Access
 from trunkline.bot.services.approvals import Approvals
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.binding_editor import locked_by
@@ -137,13 +138,14 @@ def _position(session: str) -> Position:
 class TurnHost:
     """Does what the kernel asks of the bot, for one job's turn and its subagents."""
 
+    access: Access
+    _approvals: Approvals
+    _assigner: Assigner
+    _events: Events
     job: Job
     origin: Origin
     meter: BudgetMeter
     _workplace: Workplace
-    _assigner: Assigner
-    _approvals: Approvals
-    _events: Events
     on_event: Callable[[str, Event], None] | None = None
     was_answered: bool = False
     """Whether a model has answered in this job."""
@@ -209,13 +211,14 @@ class Hosts:
     def __init__(self, services: Services, guards: Sequence[Guard[PendingCall]] = ()) -> None:
         self._access = services.access
         self._adapters = services.config.adapters
-        self._approvals = services.approvals
         self._assigner = Assigner(services)
         self._budgets = services.budgets
-        self._events = services.events
         self._guards = guards
         self._toolkit = services.toolkit
         self._mcp = services.mcp if services.config.tables.mcp else None
+        self._new_host = partial(
+            TurnHost, services.access, services.approvals, self._assigner, services.events
+        )
 
     async def turn(
         self, job: Job, origin: Origin, journal: Journal, task: Task | None = None
@@ -261,9 +264,7 @@ class Hosts:
 
     def _host(self, job: Job, origin: Origin, session: str, workplace: Workplace) -> TurnHost:
         meter = BudgetMeter(self._budgets, job, origin, session)
-        return TurnHost(
-            job, origin, meter, workplace, self._assigner, self._approvals, self._events
-        )
+        return self._new_host(job, origin, meter, workplace)
 
     async def _toolkit_for(self, job: Job, origin: Origin) -> Toolkit:
         toolkit = self._toolkit

@@ -31,6 +31,7 @@ def feature(services: Services) -> Feature:
     return Feature(
         work=[WorkKind(Notification, poster.serve)],
         records=[SEEN, *RECORDS],
+        trigger="hook",
         programs=[
             Program(
                 id=HOOK + name,

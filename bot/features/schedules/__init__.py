@@ -63,6 +63,7 @@ def feature(services: Services) -> Feature:
         tools={"chat": [tool(idempotent=True)(ScheduleTool(editor, services.redact).schedule)]},
         work=[WorkKind(Firing, Runs(services).serve)],
         records=[BOOKS],
+        trigger="schedule",
         programs=[
             Program(id=SCHEDULE + name, role=each.role, table=f"schedules.{name}", to=each.to)
             for name, each in SCHEDULES.of(services.config).items()
