@@ -32,7 +32,7 @@ from trunkline.agents.turn import Toolkit
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot.app import features
 from trunkline.bot.chat.commands.builtin import BuiltInCommands
-from trunkline.bot.chat.commands.declared import DeclaredCommands
+from trunkline.bot.chat.commands.declared import add_declared
 from trunkline.bot.chat.declarations.plugins import Declared, Plugins, load_plugins
 from trunkline.bot.chat.records import RECORDS as CHAT_RECORDS
 from trunkline.bot.config.load import Config, Unset, read_config
@@ -190,8 +190,9 @@ def build_bot(
 
     on_retry = [each.on_retry for each in built.values() if each.on_retry]
     commands = [command for each in built.values() for command in each.commands]
-    BuiltInCommands(services, on_retry).register(commands)
-    DeclaredCommands(services).register(plugins.commands)
+    services.commands.add(*BuiltInCommands(services, commands, on_retry).commands)
+    for own in plugins.commands:
+        add_declared(services.commands, own, services.redact)
     return services, Extensions(built, plugins)
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from trunkline.agents.messages import NO_USAGE
 from trunkline.agents.result import Result
 from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.errors import TrunklineError, Unavailable, nearest
@@ -14,7 +15,7 @@ from trunkline.bot.chat.inbound.threads import rewind_cursor
 from trunkline.bot.chat.turns.turn import Turns
 from trunkline.bot.engine.job import STOP, Crashed, Job, Paused
 from trunkline.bot.engine.logs import log_failed
-from trunkline.bot.engine.posts import plain, reply
+from trunkline.bot.engine.posts import Post, plain, reply
 from trunkline.bot.engine.shares import LOOK_AGAIN_SECONDS, Shares
 from trunkline.bot.engine.tasks import failing_on_stray_cancel
 from trunkline.bot.engine.work import (
@@ -34,7 +35,7 @@ from trunkline.bot.engine.work import (
 from trunkline.bot.errors import BadCommand, Conflict, Refused
 from trunkline.bot.services.approvals import expire
 from trunkline.bot.services.audit import audited
-from trunkline.bot.services.commands import CommandCall, outcome_of
+from trunkline.bot.services.commands import CommandCall, Said
 from trunkline.bot.services.events import InSession, TurnTaken
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.session_editor import NOT_UNDONE, nth_last_message
@@ -66,7 +67,7 @@ class Runner:
     """Serves the queues `turn` and `control`."""
 
     def __init__(
-        self, services: Services, turns: Turns, of_features: Sequence[WorkKind[Any]] = ()
+        self, services: Services, turns: Turns, of_features: Sequence[WorkKind[Any]]
     ) -> None:
         self._access = services.access
         self._approvals = services.approvals
@@ -242,19 +243,19 @@ class _Commands:
         if command.role != "member":
             await self._access.require(origin, command.role, f"use /{command.name}")
         session = None if line.outside else await self._sessions.current(origin.conversation)
-        call = CommandCall(
-            access=self._access,
-            job=job,
-            origin=origin,
-            arguments=line.arguments,
-            position=Position(origin.delivery, session),
-        )
-        post, result = outcome_of(await command.run(call))
-        post = replace(post, private=line.private)
-        job.add(*self._sessions.store_result(origin, call.position.key("session") or "", result))
+        position = Position(origin.delivery, session)
+        said = await command.run(CommandCall(self._access, job, origin, line.arguments, position))
+        said = Said(said) if isinstance(said, str) else said
+        if isinstance(said, Post):
+            post, usage = said, NO_USAGE
+        else:
+            post, usage = replace(plain(said.text), buttons=said.buttons), said.usage
+        result = Result(status="completed", text=said.text, usage=usage)
+        job.add(*self._sessions.store_result(origin, position.key("session") or "", result))
         if not post.text:  # a card shows its outcome, or it has moved to a lane of its own
             return await job.finish()
         job.add(*self.audit(origin, line, "done"))
+        post = replace(post, private=line.private)
         await job.finish(*reply(origin, job.lease.item.key, post, aside=True))
 
     def audit(self, origin: Origin, line: CommandLine, outcome: str) -> list[Append]:

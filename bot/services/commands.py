@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from difflib import get_close_matches
 
 from trunkline.adapters.messages import Button, MenuEntry
 from trunkline.agents.messages import NO_USAGE, Usage
-from trunkline.agents.result import Result
 from trunkline.bindings.levels import Position
 from trunkline.bindings.roles import Role
 from trunkline.bot.engine.job import Job
-from trunkline.bot.engine.posts import Post, plain
+from trunkline.bot.engine.posts import Post
 from trunkline.bot.engine.work import CommandLine, Origin
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.services.access import Access
@@ -33,7 +32,7 @@ def parse(text: str) -> CommandLine | None:
     return found and CommandLine(name=found[1].lower(), arguments=(found[2] or "").strip())
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class CommandCall:
     """Describes one use of a command. What it adds to `job` is committed with its reply."""
 
@@ -73,22 +72,16 @@ class Said:
     usage: Usage = NO_USAGE
 
 
-def outcome_of(answer: Post | Said | str) -> tuple[Post, Result]:
-    """Turn a command's reply into a post for a chat, and a result for a script."""
-    if isinstance(answer, Post):
-        return answer, Result(status="completed", text=answer.text)
-    said = Said(answer) if isinstance(answer, str) else answer
-    post = replace(plain(said.text), buttons=said.buttons)
-    return post, Result(status="completed", text=said.text, usage=said.usage)
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class Command:
+    """Pairs a command's name and its line in `/help` with the function that serves it."""
+
     name: str
     description: str
     run: Callable[[CommandCall], Awaitable[Post | Said | str]]
     """Returns the reply: a `Post` in Markdown, or plain text."""
     usage: str = ""
+    _: KW_ONLY
     role: Role = "member"
     aliases: tuple[str, ...] = ()
     queued: bool = False
@@ -104,12 +97,11 @@ class Command:
 class Registry:
     """Lists a bot's commands, in the order of `/help`."""
 
-    def __init__(self, commands: Iterable[Command] = ()) -> None:
+    def __init__(self) -> None:
         self.commands: list[Command] = []
         self._by_name: dict[str, Command] = {}
-        self.add(commands)
 
-    def add(self, commands: Iterable[Command]) -> None:
+    def add(self, *commands: Command) -> None:
         for command in commands:
             self.commands.append(command)
             self._by_name |= dict.fromkeys((command.name, *command.aliases), command)

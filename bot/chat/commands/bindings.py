@@ -21,7 +21,8 @@ _LEVELS: dict[str, Level] = {
 }
 _LOCKS = {"lock": True, "unlock": False}
 _FLAG = re.compile(r"[-\u2010-\u2015\u2212]+([a-z]+)", re.IGNORECASE)  # phones turn -- into a dash
-_LEVEL_FLAGS = "[-u|-t|-c|-g] [--lock|--unlock]"
+_USAGE = "[NAME|reset] [-u|-t|-c|-g] [--lock|--unlock]"
+_CWD_USAGE = "[DIR|reset] [-c] [--lock|--unlock]"
 
 
 class BindingCommands:
@@ -31,29 +32,9 @@ class BindingCommands:
         self._editor = services.binding_editor
         self._shared_dirs = services.config.shared_dirs
         self.commands = (
-            Command(
-                name="model",
-                description="Show or set the model",
-                usage=f"[NAME|reset] {_LEVEL_FLAGS}",
-                run=partial(self._bind, MODEL),
-                suggest=partial(self._suggest, MODEL),
-                shows=True,
-            ),
-            Command(
-                name="agent",
-                description="Show or set the agent",
-                usage=f"[NAME|reset] {_LEVEL_FLAGS}",
-                run=partial(self._bind, AGENT),
-                suggest=partial(self._suggest, AGENT),
-                shows=True,
-            ),
-            Command(
-                name="cwd",
-                description="Show or set the working directory",
-                usage="[DIR|reset] [-c] [--lock|--unlock]",
-                run=partial(self._bind, CWD),
-                shows=True,
-            ),
+            self._command(MODEL, "Show or set the model", _USAGE),
+            self._command(AGENT, "Show or set the agent", _USAGE),
+            self._command(CWD, "Show or set the working directory", _CWD_USAGE),
             Command(
                 name="submodel",
                 description="Show or set the subagents' models",
@@ -63,8 +44,13 @@ class BindingCommands:
             ),
         )
 
+    def _command(self, kind: Kind, description: str, usage: str) -> Command:
+        run = partial(self._bind, kind)
+        suggest = None if kind is CWD else partial(self._suggest, kind)
+        return Command(kind.name, description, run, usage, shows=True, suggest=suggest)
+
     async def _bind(self, kind: Kind, call: CommandCall) -> Said | str:
-        change = read_change(kind, call.words)
+        change = _read_change(kind, call.words)
         now = await self._bindings.at(call.position, call.origin.options)
         if not change.typed and change.lock is None:
             return await self._show(kind, call, now)
@@ -93,13 +79,12 @@ class BindingCommands:
             lines.append(f"Choices: a directory inside {home}{f' or {shared}' if shared else ''}.")
             return Said("\n".join(lines))
         role = await call.access.role(call.origin)
-        permitted = self._permitted(kind, role)
-        labels = [self._bindings.label(kind, name) for name in permitted]
+        labels = [self._bindings.label(kind, name) for name in self._permitted(kind, role)]
         lines.append(f"Choices: {', '.join(labels)}.")
         flag = "" if call.position.session else " -c"
-        if now.resolved[kind].lock or (flag and not reaches(role, "admin")) or len(permitted) < 2:
-            permitted = []
-        short = [self._bindings.label(kind, name).partition(" (")[0] for name in permitted]
+        if now.resolved[kind].lock or (flag and not reaches(role, "admin")) or len(labels) < 2:
+            return Said("\n".join(lines))
+        short = [label.partition(" (")[0] for label in labels]
         buttons = [Button(name, f"/{kind.name} {name}{flag}") for name in short]
         fitting = [button for button in buttons if len(button.command.encode()) <= 64]
         return Said("\n".join(lines), tuple(fitting[:25]))
@@ -133,7 +118,7 @@ class BindingCommands:
         raise BadCommand("Use /submodel NAME MODEL, /submodel * MODEL or /submodel NAME reset.")
 
 
-def read_change(kind: Kind, words: list[str]) -> Change:
+def _read_change(kind: Kind, words: list[str]) -> Change:
     names, levels, locks = [], set(), set()
     for word in words:
         flag = _FLAG.fullmatch(word)
@@ -151,6 +136,5 @@ def read_change(kind: Kind, words: list[str]) -> Change:
     if len(names) > 1 and kind is not CWD:
         raise BadCommand(f"Name one {kind.name}, as in /{kind.name} {names[0]} --channel.")
     level = levels.pop() if levels else "session"
-    return Change(
-        kind=kind, level=level, typed=" ".join(names), lock=locks.pop() if locks else None
-    )
+    lock = locks.pop() if locks else None
+    return Change(kind=kind, level=level, typed=" ".join(names), lock=lock)

@@ -1,12 +1,12 @@
 """Lists the commands that every bot has, and serves `/help` and `/whoami`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from trunkline.bindings.roles import reaches
 from trunkline.bot.chat.commands.bindings import BindingCommands
 from trunkline.bot.chat.commands.decisions import DecisionCommands
 from trunkline.bot.chat.commands.people import AccessCommands
-from trunkline.bot.chat.commands.session import OnRetry, SessionCommands, UndoCommands
+from trunkline.bot.chat.commands.session import SessionCommands
 from trunkline.bot.chat.commands.spending import SpendingCommands
 from trunkline.bot.engine.posts import Post
 from trunkline.bot.services.commands import Command, CommandCall
@@ -14,30 +14,26 @@ from trunkline.bot.services.services import Services
 
 
 class BuiltInCommands:
-    def __init__(self, services: Services, on_retry: Sequence[OnRetry] = ()) -> None:
+    """Lists them in the order of `/help`, with the features' commands in their place."""
+
+    def __init__(
+        self,
+        services: Services,
+        of_features: Iterable[Command],
+        on_retry: Sequence[Callable[[str], str]],
+    ) -> None:
         self._registry = services.commands
-        self._first = (
+        self.commands = (
             *BindingCommands(services).commands,
-            *SessionCommands(services).commands,
-            *UndoCommands(services, on_retry).commands,
+            *SessionCommands(services, on_retry).commands,
             *DecisionCommands(services).commands,
-        )
-        self._last = (
+            *of_features,
             *SpendingCommands(services).commands,
             *AccessCommands(services).commands,
-            Command(name="whoami", description="Show your ID and role", run=_whoami, shows=True),
-            Command(
-                name="help",
-                description="List the commands",
-                run=self._help,
-                aliases=("start",),  # a platform may send it when somebody first opens a chat
-                shows=True,
-            ),
+            Command("whoami", "Show your ID and role", _whoami, shows=True),
+            # A platform may send /start when somebody first opens a chat.
+            Command("help", "List the commands", self._help, aliases=("start",), shows=True),
         )
-
-    def register(self, of_features: Iterable[Command]) -> None:
-        """Fill the bot's registry, with the features' commands in their place in `/help`."""
-        self._registry.add([*self._first, *of_features, *self._last])
 
     async def _help(self, call: CommandCall) -> Post:
         role = await call.access.role(call.origin)

@@ -1,7 +1,6 @@
 """Serves `/approve`, `/deny` and `/answer`, which a card's buttons send too."""
 
 import re
-from functools import partial
 
 from pydantic import ValidationError
 
@@ -18,36 +17,24 @@ class DecisionCommands:
     def __init__(self, services: Services) -> None:
         self._approvals = services.approvals
         self.commands = (
-            Command(
-                name="approve",
-                description="Let a waiting call run",
-                usage="[ID]",
-                run=partial(self._decide, True),
-            ),
-            Command(
-                name="deny",
-                description="Refuse a waiting call",
-                usage="[ID] [reason]",
-                run=partial(self._decide, False),
-            ),
-            Command(
-                name="answer",
-                description="Answer the agent's question",
-                usage="[ID] TEXT",
-                run=self._answer,
-            ),
+            Command("approve", "Let a waiting call run", self._approve, "[ID]"),
+            Command("deny", "Refuse a waiting call", self._deny, "[ID] [reason]"),
+            Command("answer", "Answer the agent's question", self._answer, "[ID] TEXT"),
         )
 
-    async def _decide(self, approved: bool, call: CommandCall) -> str:
-        request, reason = await self._target(call, "approval")
-        if approved and request.ask.type == "question":
+    async def _approve(self, call: CommandCall) -> str:
+        request, more = await self._target(call, "approval")
+        if request.ask.type == "question":
             raise BadCommand(f"That is a question. Use /answer {request.ask.id} and your answer.")
-        if approved and reason:  # it may be a mistyped ID, or a condition that nobody would read
+        if more:  # it may be a mistyped ID, or a condition that nobody would read
             raise BadCommand(f"Nothing was approved. Use exactly /approve {request.ask.id}.")
-        call.job.add(
-            *await self._approvals.decide(call.origin, request, approved=approved, text=reason)
-        )
-        return _receipt(call, "Approved." if approved else "Denied.")
+        call.job.add(*await self._approvals.decide(call.origin, request, approved=True, text=""))
+        return _receipt(call, "Approved.")
+
+    async def _deny(self, call: CommandCall) -> str:
+        request, why = await self._target(call, "approval")
+        call.job.add(*await self._approvals.decide(call.origin, request, approved=False, text=why))
+        return _receipt(call, "Denied.")
 
     async def _answer(self, call: CommandCall) -> str:
         request, text = await self._target(call, "question")

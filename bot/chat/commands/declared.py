@@ -1,7 +1,7 @@
 """Serves the commands that a bot's author has declared with `@command`."""
 
 import json
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from dataclasses import is_dataclass
 from functools import partial
 
@@ -19,72 +19,59 @@ from trunkline.bot.chat.declarations.decorators import (
     call_within,
 )
 from trunkline.bot.engine.posts import Post
+from trunkline.bot.engine.redaction import Redact
 from trunkline.bot.engine.work import Work
 from trunkline.bot.errors import BadCommand
-from trunkline.bot.services.commands import Command, CommandCall
-from trunkline.bot.services.services import Services
+from trunkline.bot.services.commands import Command, CommandCall, Registry
 from trunkline.bot.store.writes import Mark
 
 _ELSEWHERE = ("trunkline", "exit", "quit")
 """The slash command that runs any other, and the ways out of `trunkline chat`."""
 
 
-class DeclaredCommands:
-    def __init__(self, services: Services) -> None:
-        self._redact = services.redact
-        self._registry = services.commands
+def add_declared(registry: Registry, declared: DeclaredCommand, redact: Redact) -> None:
+    """Add a command to the bot's registry, which has the built-in ones already."""
+    if declared.name in (*registry.names, *_ELSEWHERE):
+        raise ConfigError(f"The command name /{declared.name} is taken. Rename yours.")
+    first = next((each for each in declared.parameters if not each.is_option), None)
+    command = Command(
+        name=declared.name,
+        description=declared.description,
+        run=partial(_run, declared, redact),
+        usage=declared.usage,
+        role=declared.role,
+        secret=declared.private,
+        suggest=(lambda role: first.choices) if first and first.choices else None,
+    )
+    registry.add(command)
 
-    def register(self, commands: Iterable[DeclaredCommand]) -> None:
-        """Add them to the bot's registry, which has the built-in ones already."""
-        for each in commands:
-            if each.name in (*self._registry.names, *_ELSEWHERE):
-                raise ConfigError(f"The command name /{each.name} is taken. Rename yours.")
-            self._registry.add([self._command(each)])
 
-    def _command(self, declared: DeclaredCommand) -> Command:
-        first = next((each for each in declared.parameters if not each.is_option), None)
-        choices = list(first.choices) if first else []
-        return Command(
-            name=declared.name,
-            description=declared.description,
-            run=partial(self._run, declared),
-            usage=declared.usage,
-            role=declared.role,
-            secret=declared.private,
-            suggest=(lambda role: choices) if choices else None,
+async def _run(declared: DeclaredCommand, redact: Redact, call: CommandCall) -> Post | str:
+    job, origin, name = call.job, call.origin, f"/{declared.name}"
+    if job.lease.mark:
+        raise BadCommand(
+            f"I was interrupted while {name} ran, so its outcome is unknown. It was not run again."
         )
-
-    async def _run(self, declared: DeclaredCommand, call: CommandCall) -> Post | str:
-        job, origin, name = call.job, call.origin, f"/{declared.name}"
-        if job.lease.mark:
-            raise BadCommand(
-                f"I was interrupted while {name} ran, so its outcome is unknown. "
-                "It was not run again."
-            )
-        try:
-            arguments = read_arguments(declared.parameters, call.arguments)
-        except BadCommand as error:
-            raise BadCommand(f"{error}\nUsage: {name} {declared.usage}".strip()) from None
-        # A channel's messages wait for its commands, so one that may be slow moves to its own lane.
-        item, lane = job.lease.item, f"command/{origin.key}"
-        if item.lane != lane and not origin.collect:
-            job.add(Work.decode(item.body).enqueue("control", lane, item.key))
-            return ""
-        if declared.wants_context:
-            role = await call.access.role(origin) or "member"
-            context = CommandContext(
-                person=origin.person, role=role, conversation=origin.conversation
-            )
-            arguments |= dict.fromkeys(declared.wants_context, context)
-        await job.commit(Mark("started"))
-        try:
-            answer = await call_within(
-                declared.timeout, partial(declared.function, **arguments), name
-            )
-        except CallFailed as failure:
-            raise BadCommand(f"{name} {failure}. The bot's log has more.") from None
-        text = "" if answer is None else self._redact(_as_markdown(answer, name))
-        return Post(text=text.encode(errors="replace").decode() if text.strip() else "Done.")
+    try:
+        arguments = read_arguments(declared.parameters, call.arguments)
+    except BadCommand as error:
+        raise BadCommand(f"{error}\nUsage: {name} {declared.usage}".strip()) from None
+    # A channel's messages wait for its commands, so one that may be slow moves to its own lane.
+    item, lane = job.lease.item, f"command/{origin.key}"
+    if item.lane != lane and not origin.collect:
+        job.add(Work.decode(item.body).enqueue("control", lane, item.key))
+        return ""
+    if declared.wants_context:
+        role = await call.access.role(origin) or "member"
+        context = CommandContext(person=origin.person, role=role, conversation=origin.conversation)
+        arguments |= dict.fromkeys(declared.wants_context, context)
+    await job.commit(Mark("started"))
+    try:
+        answer = await call_within(declared.timeout, partial(declared.function, **arguments), name)
+    except CallFailed as failure:
+        raise BadCommand(f"{name} {failure}. The bot's log has more.") from None
+    text = "" if answer is None else redact(_as_markdown(answer, name))
+    return Post(text=text.encode(errors="replace").decode() if text.strip() else "Done.")
 
 
 def _as_markdown(answer: object, name: str) -> str:

@@ -1,5 +1,6 @@
 """Serves `/access` and `/audit`."""
 
+import re
 from contextlib import aclosing, suppress
 from datetime import datetime
 from functools import partial
@@ -38,9 +39,8 @@ class People:
         if here and (user := here.adapter.mentioned_user(typed)):
             return person_id(origin.adapter, user)
         adapter, _, user = typed.partition(":")
-        adapters = self._adapters
-        known = adapter.lower() in (*self._platforms, *adapters)
-        return parse_person(typed, adapters) if known and user and " " not in user else None
+        known = adapter.lower() in (*self._platforms, *self._adapters)
+        return parse_person(typed, self._adapters) if known and user and " " not in user else None
 
 
 class AccessCommands:
@@ -73,10 +73,8 @@ class AccessCommands:
         match [word.lower() for word in words]:
             case [] | ["list"]:
                 return await self._list(call)
-            case ["grant", _, *_, "member"]:
-                return await self._change(call, " ".join(words[1:-1]), "member")
-            case ["grant", _, *_, "admin"]:
-                return await self._change(call, " ".join(words[1:-1]), "admin")
+            case ["grant", _, *_, "member" | "admin" as role]:
+                return await self._change(call, " ".join(words[1:-1]), role)
             case ["grant", *_, "owner"]:
                 raise BadCommand("Owners are named in the config, under access.owners.")
             case ["revoke", _, *_]:
@@ -109,10 +107,9 @@ class AccessCommands:
         adapter = person.partition(":")[0]
         await access.require_owner_of(call.origin, adapter, f"change the access of {person}")
         if program := access.programs.get(person):
-            table = f"[{program.table}]"
             raise BadCommand(
-                f"{person} has the role that {table} gives it in the config, and that cannot be "
-                f"changed from chat. To stop it spending at once, use /budget {person} 0."
+                f"{person} has the role that [{program.table}] gives it in the config, and that "
+                f"cannot be changed from chat. To stop it spending at once, use /budget {person} 0."
             )
         if await access.is_owner(person):
             raise Refused(f"{person} is an owner, and that cannot be changed from chat.")
@@ -172,9 +169,7 @@ class AccessCommands:
     async def _audit(self, call: CommandCall) -> str:
         await call.access.require_owner_of(call.origin, None, "read the audit trail")
         typed = call.arguments or "20"
-        if not (
-            typed.isascii() and typed.isdigit() and len(typed) < 4 and 0 < int(typed) <= _AUDIT_ROWS
-        ):
+        if not (re.fullmatch("[0-9]{1,3}", typed) and 0 < int(typed) <= _AUDIT_ROWS):
             raise BadCommand(f"Give a number of rows from 1 to {_AUDIT_ROWS}, as in /audit 50.")
         zone, lines = self._config.tables.bot.zone, []
         async with aclosing(audit_trail(self._store)) as trail:

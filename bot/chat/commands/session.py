@@ -19,42 +19,31 @@ from trunkline.bot.services.approvals import cancel
 from trunkline.bot.services.commands import Command, CommandCall, Said
 from trunkline.bot.services.events import LogStored
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.session_editor import (
-    NOT_UNDONE,
-    nth_last_message,
-    people_affected,
-)
+from trunkline.bot.services.session_editor import NOT_UNDONE, nth_last_message, people_affected
 from trunkline.bot.services.sessions import PAUSED, RESTARTS, StoredLog, read_log, status_of
 from trunkline.bot.store.writes import Mark, Signal, Write
 
-OnRetry = Callable[[str], str]
-"""A feature's `on_retry`."""
-
 
 class SessionCommands:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, on_retry: Sequence[Callable[[str], str]]) -> None:
         self._approvals = services.approvals
         self._bindings = services.bindings
         self._catalog = services.catalog
+        self._editor = services.session_editor
         self._events = services.events
         self._hosts = Hosts(services)
         self._sessions = services.sessions
         self._store = services.store
+        self._on_retry = on_retry
         self.commands = (
             Command(
-                name="compact",
-                description="Summarise the history now",
-                usage="[what to keep]",
-                run=self._compact,
-                queued=True,
+                "compact", "Summarise the history now", self._compact, "[what to keep]", queued=True
             ),
-            Command(
-                name="new", description="Start a new session", run=self._new, aliases=("reset",)
-            ),
-            Command(
-                name="stop", description="Stop the running turn, keeping its text", run=self._stop
-            ),
-            Command(name="status", description="Show this session", run=self._status, shows=True),
+            Command("new", "Start a new session", self._new, aliases=("reset",)),
+            Command("stop", "Stop the running turn, keeping its text", self._stop),
+            Command("status", "Show this session", self._status, shows=True),
+            Command("undo", "Take back the last turn", self._undo, queued=True),
+            Command("retry", "Answer the last message again", self._retry, queued=True),
         )
 
     async def _compact(self, call: CommandCall) -> Said:
@@ -135,29 +124,6 @@ class SessionCommands:
         status = "interrupted by an operator" if paused else status_of(state)
         return "\n".join([f"Session: {session}, {status}", *lines])
 
-
-def _is_lane_of(conversation: str, lane: str) -> bool:
-    """Say whether a lane is the conversation's or a session's, and not a feature's own."""
-    return lane == conversation or lane.startswith(f"{conversation}@")
-
-
-class UndoCommands:
-    def __init__(self, services: Services, on_retry: Sequence[OnRetry]) -> None:
-        self._editor = services.session_editor
-        self._store = services.store
-        self._on_retry = on_retry
-        self.commands = (
-            Command(
-                name="undo", description="Take back the last turn", run=self._undo, queued=True
-            ),
-            Command(
-                name="retry",
-                description="Answer the last message again",
-                run=self._retry,
-                queued=True,
-            ),
-        )
-
     async def _undo(self, call: CommandCall) -> str:
         taken = await self._take_back(call, "undo")
         words = shorten(taken.text[:400], 60, placeholder="…")
@@ -185,3 +151,8 @@ class UndoCommands:
             await call.access.require(call.origin, "admin", f"{deed} this turn, as {loss}")
         await self._editor.revert(call.job, call.origin, call.session, entries, index - 1)
         return message
+
+
+def _is_lane_of(conversation: str, lane: str) -> bool:
+    """Say whether a lane is the conversation's or a session's, and not a feature's own."""
+    return lane == conversation or lane.startswith(f"{conversation}@")

@@ -7,9 +7,7 @@ from trunkline.bindings.errors import nearest
 from trunkline.bot.chat.commands.people import People
 from trunkline.bot.config.tables import BudgetsTable
 from trunkline.bot.errors import BadCommand
-from trunkline.bot.services.budgets.accounts import (
-    Balance,
-)
+from trunkline.bot.services.budgets.accounts import Balance
 from trunkline.bot.services.budgets.money import show_nanos
 from trunkline.bot.services.commands import Command, CommandCall
 from trunkline.bot.services.services import Services
@@ -25,9 +23,7 @@ class SpendingCommands:
         self._store = services.store
         self._timezone = services.config.tables.bot.timezone
         self.commands = (
-            Command(
-                name="cost", description="Show what has been spent", run=self._cost, shows=True
-            ),
+            Command("cost", "Show what has been spent", self._cost, shows=True),
             Command(
                 name="budget",
                 description="Show what is left, or set a limit",
