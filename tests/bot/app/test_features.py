@@ -1,6 +1,7 @@
 """Any feature can be taken off the list, and the rest of the bot works without it."""
 
 import asyncio
+import re
 import socket
 import sys
 from pathlib import Path
@@ -108,7 +109,8 @@ def test_the_config_of_a_feature_that_is_off_the_list_is_unknown(tmp_path, monke
 
 async def test_the_manuals_feature_works_as_one_file_and_one_line(rig, telegram, model):
     page = (Path(__file__).parents[3] / "docs/architecture.md").read_text()
-    folder = rig.write("more/away.py", page.split("```python")[1].split("```")[0]).parent
+    source, _ = re.findall(r"```python(.*?)```", page, re.DOTALL)
+    folder = rig.write("more/away.py", source).parent
     code = PROGRAM.format(names=(*features.FEATURES, "away"))
     path = f"import trunkline.bot.features as f; f.__path__.append({str(folder)!r})"
     program = (sys.executable, rig.write("program.py", path + code))
