@@ -178,6 +178,7 @@ def build_bot(
         for group, tools in feature.tools.items():
             shared.add_tools(group, tools)
         shared.records += feature.records
+        shared.work += feature.work
         services.access.programs.update({program.id: program for program in feature.programs})
         if feature.trigger:
             services.access.triggers.append(feature.trigger)
@@ -204,6 +205,7 @@ class _Shared:
         self.tools: dict[str, list[Tool]] = {"mcp": [], "plugins": []}
         self.tool_names: list[str] = []
         self.records: list[Record[Any]] = [*SERVICES_RECORDS, *CHAT_RECORDS]
+        self.work: list[WorkKind[Any]] = []
 
     def add_tools(self, group: str, tools: Sequence[Tool]) -> None:
         self.tools.setdefault(group, []).extend(tools)
@@ -252,8 +254,8 @@ def _build_services(
         binding_editor=BindingEditor(config, bindings, access, store),
         budgets=Budgets(store, tables, access.programs, events),
         sessions=sessions,
-        session_editor=SessionEditor(sessions, approvals, shared.records),
-        eraser=Eraser(store, shared.records, sessions.labels),
+        session_editor=SessionEditor(store, sessions, approvals, shared.records, shared.work),
+        eraser=Eraser(store, shared.records, sessions.labels, shared.work),
         redact=redact,
         events=events,
         outages=OutageLog(),

@@ -8,7 +8,7 @@ from typing import Any
 from trunkline.agents.log.codec import Codec
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.logs import log_failed
-from trunkline.bot.engine.posts import ADDRESSED
+from trunkline.bot.engine.posts import ADDRESSED, Addressed
 from trunkline.bot.engine.work import WEEK, FeaturePayload, Work, WorkKind
 from trunkline.bot.errors import Conflict
 from trunkline.bot.store.protocol import Store
@@ -34,16 +34,16 @@ class _Heading:
 _HEADING = Codec[_Heading](_Heading)
 
 
-def can_read(item: Item, kinds: Sequence[WorkKind[Any]]) -> bool:
-    """Say whether a bot whose features serve these kinds of work can decode the item."""
+def read_body(item: Item, kinds: Sequence[WorkKind[Any]]) -> Addressed | Work | None:
+    """Decode an item's post or work. None if a bot that serves these kinds of work cannot."""
     try:
         if item.queue == "outbox":
-            return bool(ADDRESSED.decode(item.body))
-        payload = Work.decode(item.body).payload
-        served = (each.decode(item.body) for each in kinds if each.kind == payload.kind)
-        return not isinstance(payload, FeaturePayload) or any(served)
+            return ADDRESSED.decode(item.body)
+        work = Work.decode(item.body)
+        served = (each.decode(item.body) for each in kinds if each.kind == work.payload.kind)
+        return work if not isinstance(work.payload, FeaturePayload) or any(served) else None
     except ValueError:
-        return False
+        return None
 
 
 async def set_aside(job: Job) -> None:
@@ -63,6 +63,6 @@ async def requeue_readable(store: Store, kinds: Sequence[WorkKind[Any]] = ()) ->
         heading = _HEADING.decode(line)
         item = replace(heading.item, body=body)
         # One that had begun would start from its top, and repeat what it did.
-        if not heading.begun and can_read(item, kinds):
+        if not heading.begun and read_body(item, kinds):
             with suppress(Conflict):  # another replica was first
                 await store.commit([*stored.drop(), Enqueue(item)])

@@ -15,7 +15,7 @@ from trunkline.bot.engine import logs
 from trunkline.bot.engine.job import LOST, Crashed, Job, Paused
 from trunkline.bot.engine.logs import OutageLog, log_failed
 from trunkline.bot.engine.tasks import failing_on_stray_cancel
-from trunkline.bot.engine.unreadable import can_read, set_aside
+from trunkline.bot.engine.unreadable import read_body, set_aside
 from trunkline.bot.engine.work import WorkKind
 from trunkline.bot.errors import LeaseLost, StoreError
 from trunkline.bot.store.protocol import Store
@@ -208,7 +208,7 @@ class Worker:
             await job.postpone(pause_after(outages, longest=10), attempted=False)
         except Exception:
             job.discard()
-            if not can_read(lease.item, self._kinds):
+            if not read_body(lease.item, self._kinds):
                 return await set_aside(job)
             log_failed(lease.item, "this failed, and is skipped.")
             await job.finish()

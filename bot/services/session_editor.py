@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from trunkline.agents.log import entries as e
@@ -11,8 +12,8 @@ from trunkline.agents.log.journal import Journal, Log
 from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.kinds import KINDS
 from trunkline.bot.engine.job import STOP, Job
-from trunkline.bot.engine.posts import ADDRESSED, Addressed
-from trunkline.bot.engine.work import Origin, Work
+from trunkline.bot.engine.unreadable import read_body
+from trunkline.bot.engine.work import Origin, WorkKind
 from trunkline.bot.errors import BadCommand, Conflict
 from trunkline.bot.services.approvals import WAITING, Approvals, cancel_without_resuming
 from trunkline.bot.services.audit import audited
@@ -21,24 +22,25 @@ from trunkline.bot.services.budgets.accounts import SUMS, session_account
 from trunkline.bot.services.sessions import RESULTS, SUMMARIES, Sessions, StoredLog, result_name
 from trunkline.bot.store.protocol import Queued, Store, all_records
 from trunkline.bot.store.record import Record, Stored
-from trunkline.bot.store.writes import SHARED, DropLog, Item, Signal, Withdraw, Write
+from trunkline.bot.store.writes import SHARED, DropLog, Signal, Withdraw, Write
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 NOT_UNDONE = "What tools did, and what was spent, is not undone."
+_UNREADABLE = "%s cannot be read by this version, so it is not deleted."
 
 
+@dataclass(frozen=True, slots=True)
 class SessionEditor:
-    def __init__(
-        self, sessions: Sessions, approvals: Approvals, records: Sequence[Record[Any]]
-    ) -> None:
-        """`records` are all that this bot declares. Those that are `per_session` go with one."""
-        self._sessions = sessions
-        self._store = sessions.store
-        self._approvals = approvals
-        self._records = records
+    store: Store
+    sessions: Sessions
+    approvals: Approvals
+    records: Sequence[Record[Any]]
+    """All that this bot declares. Those that are `per_session` go with one."""
+    kinds: Sequence[WorkKind[Any]]
+    """The features' kinds of work, which tell what this bot can read."""
 
     async def revert(
         self, job: Job, origin: Origin, session: str, entries: Sequence[e.Entry], to: int
@@ -49,14 +51,14 @@ class SessionEditor:
         """
         if not 1 <= to <= len(entries):
             raise BadCommand(f"The log of {session} has the entries 1 to {len(entries)}.")
-        log = StoredLog(session, self._sessions, job)
-        now, waiting = await log.load(), await self._approvals.waiting()
+        log = StoredLog(session, self.sessions, job)
+        now, waiting = await log.load(), await self.approvals.waiting()
         requests = [each for each in waiting if str(SessionId.parse(each.session).root) == session]
 
         children = {log.child(number).id for number in awaited_subagents(now)}
         children |= {each.session for each in requests if each.task and each.session != session}
         for child in sorted(children):
-            await cancel_subagent(StoredLog(child, self._sessions, job))
+            await cancel_subagent(StoredLog(child, self.sessions, job))
 
         if now.background:
             job.add(Signal(origin.conversation, STOP, before=0))
@@ -71,10 +73,10 @@ class SessionEditor:
 
         What they spent stays in the ledger, and their rows in the audit trail.
         """
-        children = all_records(self._store, SUMMARIES.key(f"{session}/"))
+        children = all_records(self.store, SUMMARIES.key(f"{session}/"))
         sessions = [session, *[f"{session}/{path}" async for path, _ in children]]
         writes = [write for each in sessions for write in await self._removal(each)]
-        for request in await self._approvals.waiting():
+        for request in await self.approvals.waiting():
             if request.ask.session in sessions:
                 writes += cancel_without_resuming(request, origin)
         job.add(*writes, audited(origin, "delete", session))
@@ -83,12 +85,12 @@ class SessionEditor:
     async def delete_old(self, days: float) -> None:
         """Delete each session in which nothing has happened for that long."""
         cutoff = time.time() - days * 86400
-        async for session, data in all_records(self._store, SUMMARIES.prefix):
-            summary = _readable(SUMMARIES.decode, data, SUMMARIES.key(session))
+        async for session, data in all_records(self.store, SUMMARIES.prefix):
+            summary = _readable(SUMMARIES, session, data)
             if not summary or summary.updated > cutoff:
                 continue
-            queued = await queued_work(self._store, SessionId.parse(session).conversation)
-            if any(q.held or q.item.pool == SHARED or _is_newer(q.item, cutoff) for q in queued):
+            queued = await queued_work(self.store, SessionId.parse(session).conversation)
+            if any(self._is_in_use(each, cutoff) for each in queued):
                 continue
             unchanged = Stored(SUMMARIES, session, summary, data).unchanged()
             writes = [unchanged, *await self._removal(session)]
@@ -97,19 +99,28 @@ class SessionEditor:
             for item in (each.item for each in queued):
                 writes += [Withdraw(item.queue, item.lane, item.key), WAITING.drop(item.key)]
             try:
-                await self._store.commit(writes)
+                await self.store.commit(writes)
             except Conflict:
                 logger.debug("%s has just been used, so it stays.", session)
+
+    def _is_in_use(self, queued: Queued, cutoff: float) -> bool:
+        """Say whether somebody may still want an item. One that cannot be read may be new."""
+        item = queued.item
+        if queued.held or item.pool == SHARED:
+            return True
+        if not (body := read_body(item, self.kinds)):
+            logger.warning(_UNREADABLE, f"An item queued in {item.conversation}")
+        return not body or body.at > cutoff
 
     async def _removal(self, session: str) -> list[Write]:
         """Make the writes that remove one session, without its subagents'."""
         writes: list[Write] = [DropLog(session)]
-        writes += [record.drop(session) for record in self._records if record.per_session]
+        writes += [record.drop(session) for record in self.records if record.per_session]
         writes += [BINDINGS.drop(f"{session} {kind}") for kind in KINDS]
         if not (id := SessionId.parse(session)).path:
             within = result_name(id.conversation)
-            async for key, data in all_records(self._store, RESULTS.key(within)):
-                stored = _readable(RESULTS.decode, data, RESULTS.key(within + key))
+            async for key, data in all_records(self.store, RESULTS.key(within)):
+                stored = _readable(RESULTS, within + key, data)
                 if stored and stored.session == session and stored.result:
                     writes.append(RESULTS.drop(within + key))
         return writes
@@ -207,20 +218,10 @@ async def queued_work(store: Store, conversation: str | None) -> list[Queued]:
     return [each for each in await store.queued(conversation) if each.item.queue != "listen"]
 
 
-def decoder_of(item: Item) -> Callable[[bytes], Addressed | Work]:
-    return ADDRESSED.decode if item.queue == "outbox" else Work.decode
-
-
-def _is_newer(item: Item, cutoff: float) -> bool:
-    """Say whether an item was queued after `cutoff`. One that cannot be read may have been."""
-    body = _readable(decoder_of(item), item.body, f"An item queued in {item.conversation}")
-    return not body or body.at > cutoff
-
-
-def _readable(decode: Callable[[bytes], T], data: bytes, name: str) -> T | None:
-    """Decode a value, or warn and return None if it is damaged or a newer version wrote it."""
+def _readable(record: Record[T], name: str, data: bytes) -> T | None:
+    """Decode a record, or warn and return None if it is damaged or a newer version wrote it."""
     try:
-        return decode(data)
+        return record.decode(data)
     except ValueError:  # its text would quote what is stored
-        logger.warning("%s cannot be read by this version, so it is not deleted.", name)
+        logger.warning(_UNREADABLE, record.key(name))
         return None

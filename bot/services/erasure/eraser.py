@@ -13,13 +13,14 @@ from trunkline.agents.media import media_type
 from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.errors import BindingError
-from trunkline.bot.engine.work import WEEK, Origin, Resume, Task, Wake, Work
+from trunkline.bot.engine.unreadable import read_body
+from trunkline.bot.engine.work import WEEK, Origin, Resume, Task, Wake, Work, WorkKind
 from trunkline.bot.errors import Conflict
 from trunkline.bot.services.approvals import SETTLED, WAITING, cancel
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.erasure.entries import byline, erase_ask, erase_turns, is_erased
 from trunkline.bot.services.erasure.sweep import ERASED, Phrases, Sweep, parsed
-from trunkline.bot.services.session_editor import decoder_of, queued_work
+from trunkline.bot.services.session_editor import queued_work
 from trunkline.bot.services.sessions import ERASURES
 from trunkline.bot.store.copy import rows
 from trunkline.bot.store.protocol import (
@@ -81,6 +82,8 @@ class Eraser:
     """All that this bot declares. A key that none of them claims is swept."""
     labels: Mapping[str, Record[str]]
     """Those that describe a session. They may come of its first message, and go with that."""
+    kinds: Sequence[WorkKind[Any]] = ()
+    """The features' kinds of work. An item of any other kind is reported as unreadable."""
 
     async def erase(self, person: str, operator: Origin) -> ErasureReport:
         """Erase a person's turns and records, and their words and name wherever else they are.
@@ -101,7 +104,8 @@ class _Erasure:
     """Runs one erasure, once it is known what to look for."""
 
     def __init__(self, eraser: Eraser, sweep: Sweep, by: re.Pattern[str], operator: Origin) -> None:
-        self.store, self.records, self.labels = eraser.store, eraser.records, eraser.labels.values()
+        self.store, self.records, self.kinds = eraser.store, eraser.records, eraser.kinds
+        self.labels = eraser.labels.values()
         self.person, self.sweep, self.by, self.operator = sweep.person, sweep, by, operator
         counted = sorted({record.erase.counted_as for record in self.records} - {""})
         self.report = ErasureReport(removed=dict.fromkeys(counted, 0))
@@ -170,7 +174,8 @@ class _Erasure:
             self.report.removed[erase.counted_as] += count
 
     async def _withdraw(self, item: Item) -> None:
-        body = self._read(decoder_of(item), item.body, f"an item queued in {item.conversation}")
+        if not (body := read_body(item, self.kinds)):
+            self._note_unreadable(f"an item queued in {item.conversation}")
         # A session would wait for ever for these.
         is_awaited = isinstance(body, Work) and isinstance(body.payload, Task | Resume | Wake)
         if self._is_theirs(item.body) and not is_awaited:

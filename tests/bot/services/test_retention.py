@@ -4,8 +4,9 @@ import asyncio
 import time
 
 from trunkline.bot.app.assembly import load_config
-from trunkline.bot.engine.work import Message, Origin, Work
+from trunkline.bot.engine.work import FeaturePayload, Message, Origin, Work
 from trunkline.bot.features.shell.history import Histories
+from trunkline.bot.features.titles import Title
 from trunkline.bot.services.sessions import SUMMARIES, Summary
 from trunkline.bot.store.writes import Append, Enqueue, Item, Put
 from trunkline.bot.testing import Reply, until
@@ -77,3 +78,13 @@ async def test_retention_gets_past_what_it_cannot_read_and_says_so(store, db, ca
     await services.session_editor.delete_old(1)
     assert list(await db.scan(SUMMARIES.prefix)) == [SUMMARIES.key("a@1"), SUMMARIES.key("b@1")]
     assert caplog.text.count("cannot be read") == 3
+
+
+async def test_retention_spares_a_session_with_work_of_a_kind_that_no_feature_serves(db, services):
+    payloads = {"a": FeaturePayload(kind="newer"), "b": Title(session="b@1", text="go")}
+    for name, payload in payloads.items():
+        origin = Origin(conversation=name, person="terminal:owner", key="1", pool=name)
+        old = SUMMARIES.put(f"{name}@1", Summary(updated=0))
+        await db.commit([old, Work(origin, payload, at=0).enqueue("turn", name, "1")])
+    await services.session_editor.delete_old(1)
+    assert list(await db.scan(SUMMARIES.prefix)) == [SUMMARIES.key("a@1")]

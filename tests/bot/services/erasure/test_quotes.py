@@ -10,7 +10,8 @@ from trunkline.adapters.markdown import escape
 from trunkline.adapters.messages import Place
 from trunkline.agents.log import entries as e
 from trunkline.bot.engine.posts import Post, reply
-from trunkline.bot.engine.work import Message, Origin, Work
+from trunkline.bot.engine.work import FeaturePayload, Message, Origin, Work
+from trunkline.bot.features.titles import Title
 from trunkline.bot.operations.submitting import operator
 from trunkline.bot.services.audit import audit_trail, audited
 from trunkline.bot.services.erasure.eraser import Eraser
@@ -181,6 +182,15 @@ async def test_erasure_gets_past_what_it_cannot_read_and_says_so(rig, db):
     assert (done.code, done.json["messages"], len(done.json["unreadable"])) == (0, 1, 5)
     assert "cannot read entry 2 of slack:C1@1" in done.err
     assert await holding(db, "plum") == []
+
+
+async def test_erasure_reports_work_of_a_kind_that_no_feature_serves(rig, db):
+    bob = Origin(conversation="slack:C2", person="slack:U2", key="k")
+    newer = FeaturePayload(kind="newer")
+    title = Title(session="slack:C2@1", text="ok then")
+    await db.commit([Work(bob, it).enqueue("turn", "slack:C2", it.kind) for it in (newer, title)])
+    done = await rig.cli("store", "forget", ANN, "--json")
+    assert done.json["unreadable"] == ["an item queued in slack:C2"]
 
 
 async def test_each_record_is_erased_as_it_declares_and_an_undeclared_key_is_swept(db):
