@@ -42,7 +42,7 @@ _SUITES = {"AdapterContract": "adapter_contract", "StoreContract": "store_contra
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        """Imports the rest on first use: the stand-ins need neither pytest nor a whole bot."""
+        """Import the rest on first use: the stand-ins need neither pytest nor a whole bot."""
         if name == "Rehearsal":
             return import_module(f"{__name__}.rehearsal").Rehearsal
         if name not in _SUITES:

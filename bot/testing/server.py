@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 from aiohttp import WSMsgType, web
 
 T = TypeVar("T")
-
+Json = dict[str, Any]
 
 PATIENCE = 20.0
 

@@ -9,12 +9,11 @@ from collections.abc import Sequence
 from trunkline.adapters.messages import Upload
 from trunkline.bot.testing.discord import payloads
 from trunkline.bot.testing.discord.gateway import GUILDS
-from trunkline.bot.testing.discord.payloads import Json
 from trunkline.bot.testing.discord.rules import LARGEST_FILE
 from trunkline.bot.testing.discord.server import DiscordServer
 from trunkline.bot.testing.discord.world import Interaction
 from trunkline.bot.testing.platform import Chat, Person, Posted, Said
-from trunkline.bot.testing.server import until, until_one_answers
+from trunkline.bot.testing.server import Json, until, until_one_answers
 
 COMMAND, CLICK, TYPING = 2, 3, 4
 
@@ -29,7 +28,7 @@ class LoopbackDiscord(DiscordServer):
         super().__init__()
         self.bot = Person(self.world.bot["id"], self.world.bot["username"])
         self._home = self.guild()
-        self._monitor = self.world.add_user("monitor", bot=True)
+        self._monitor = self.person("monitor", bot=True)
         self._interaction_events: dict[str, Json] = {}
 
     def settings(self) -> dict[str, str]:
@@ -60,7 +59,8 @@ class LoopbackDiscord(DiscordServer):
         kind = payloads.FORUM if forum else payloads.TEXT
         channel = payloads.channel(self.world.new_id(), kind, guild or self._home)
         self.gateway.dispatch("CHANNEL_CREATE", channel, GUILDS)
-        return self._add(channel)
+        self.world.channels[channel["id"]] = channel
+        return self.world.chat(channel["id"])
 
     def direct(self, person: Person) -> Chat:
         return self.world.chat(self.world.direct(person.id)["id"])
@@ -95,9 +95,8 @@ class LoopbackDiscord(DiscordServer):
         return self._type(person, chat, text, mention, reply | {"attachments": attachments})
 
     async def alert(self, chat: Chat, text: str) -> Said:
-        embed = {"type": "rich", "description": text}
-        monitor = Person(self._monitor["id"], self._monitor["username"])
-        return self._type(monitor, chat, "", False, {"embeds": [embed], "webhook_id": monitor.id})
+        fields = {"embeds": [{"type": "rich", "description": text}], "webhook_id": self._monitor.id}
+        return self._type(self._monitor, chat, "", False, fields)
 
     async def reply(self, person: Person, to: Said, text: str, *, mention: bool = False) -> Said:
         return self._type(person, to.chat, text, mention, payloads.reply_to(self._message(to)))
@@ -167,10 +166,6 @@ class LoopbackDiscord(DiscordServer):
         """Let time pass for the commands and clicks so far, whose tokens last 15 minutes."""
         for interaction in self.world.interactions.values():
             interaction.started -= seconds
-
-    def _add(self, channel: Json) -> Chat:
-        self.world.channels[channel["id"]] = channel
-        return self.world.chat(channel["id"])
 
     def _message(self, message: Said | Posted) -> Json:
         return self.world.messages[message.id]

@@ -1,4 +1,4 @@
-"""Answers the bot's REST calls: those with its token, an interaction's, and about threads."""
+"""Answers the bot's REST calls: those with its token, and those with an interaction's."""
 
 import json
 import time
@@ -9,12 +9,15 @@ from aiohttp import web
 
 from trunkline.adapters.messages import Upload
 from trunkline.bot.testing.discord import payloads, rules
-from trunkline.bot.testing.discord.payloads import EPHEMERAL, LOADING, Json
-from trunkline.bot.testing.discord.rules import Refused
+from trunkline.bot.testing.discord.payloads import EPHEMERAL, LOADING
+from trunkline.bot.testing.discord.rules import Refusal
 from trunkline.bot.testing.discord.world import Interaction, World
+from trunkline.bot.testing.server import Json
 
 NONCE_SECONDS = 120
 CONTENT_INTENT = 1 << 19
+REPLY, DEFER_REPLY, DEFER_UPDATE, UPDATE, CHOICES = 4, 5, 6, 7, 8
+ANSWER_SECONDS, TOKEN_SECONDS = 3, 15 * 60
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ class Api:
 
     def commands(self, call: Call) -> list[Json]:
         if call.ids["application"] != self._world.bot["id"]:
-            raise Refused(404, 10002, "Unknown Application")
+            raise Refusal(404, 10002, "Unknown Application")
         return self._world.commands
 
     def set_commands(self, call: Call) -> list[Json]:
@@ -93,30 +96,30 @@ class Api:
 
     def user(self, call: Call) -> Json:
         if call.ids["user"] not in self._world.users:
-            raise Refused(404, 10013, "Unknown User")
+            raise Refusal(404, 10013, "Unknown User")
         return self._world.users[call.ids["user"]]
 
     def open_direct(self, call: Call) -> Json:
         user = str(call.body["recipient_id"])
         if user not in self._world.users:
-            raise Refused(400, 50033, "Invalid Recipient(s)")
+            raise Refusal(400, 50033, "Invalid Recipient(s)")
         return self._world.direct(user)
 
     def guild(self, call: Call) -> Json:
         if call.ids["guild"] not in self._world.guilds:
-            raise Refused(404, 10004, "Unknown Guild")
+            raise Refusal(404, 10004, "Unknown Guild")
         return self._world.guilds[call.ids["guild"]]
 
     def member(self, call: Call) -> Json:
         guild, user = self.guild(call)["id"], self.user(call)["id"]
         if (guild, user) in self._world.left:
-            raise Refused(404, 10007, "Unknown Member", blameless=True)
+            raise Refusal(404, 10007, "Unknown Member", blameless=True)
         return self._world.member(guild, user)
 
     def thread_member(self, call: Call) -> Json:
         thread, user = self.channel(call)["id"], self.user(call)["id"]
         if (thread, user) in self._world.left:
-            raise Refused(404, 10007, "Unknown Member", blameless=True)
+            raise Refusal(404, 10007, "Unknown Member", blameless=True)
         return {"id": thread, "user_id": user, "join_timestamp": payloads.now(), "flags": 0}
 
     def channel(self, call: Call) -> Json:
@@ -125,7 +128,7 @@ class Api:
     def describe_channel(self, call: Call) -> Json:
         """Describe a channel. The permissions that the bot lacks show as its rule for the bot."""
         if call.ids["channel"] in self._world.users:  # only asking tells the two kinds of ID apart
-            raise Refused(404, 10003, "Unknown Channel", blameless=True)
+            raise Refusal(404, 10003, "Unknown Channel", blameless=True)
         channel = self.channel(call)
         denied = sum(payloads.PERMISSIONS[name] for name in self._world.lacks)
         if not (denied and "permission_overwrites" in channel):
@@ -159,12 +162,12 @@ class Api:
     def send(self, call: Call) -> Json:
         channel, body = self.channel(call), call.body
         if channel["type"] == payloads.FORUM:
-            raise Refused(400, 50008, "Cannot send messages in a non-text channel")
+            raise Refusal(400, 50008, "Cannot send messages in a non-text channel")
         needed = "Send Messages in Threads" if "thread_metadata" in channel else "Send Messages"
         self._world.permit(channel, needed, *["Attach Files"] * bool(call.file))
         rules.check_message(body, may_be_empty=call.file is not None)
         if call.file and len(call.file.data) > rules.LARGEST_FILE:
-            raise Refused(413, 40005, "Request entity too large")
+            raise Refusal(413, 40005, "Request entity too large")
         earlier, sent_at = self._nonces.get(body.get("nonce"), ("", 0))
         if earlier and body.get("enforce_nonce") and time.monotonic() - sent_at < NONCE_SECONDS:
             return self._world.message(channel["id"], earlier)
@@ -172,11 +175,9 @@ class Api:
         message["flags"] = (body.get("flags") or 0) & ~EPHEMERAL
         if reference := body.get("message_reference"):
             message |= self._reply(channel["id"], reference)
-        if call.file:
-            message["attachments"] = [self._world.attach(call.file, None)]
         if "thread_metadata" in channel:
             channel["thread_metadata"]["archived"] = False
-        self._world.write(message, body).file = call.file
+        self._write(message, body, call.file)
         if "nonce" in body:
             self._nonces[body["nonce"]] = message["id"], time.monotonic()
         return message
@@ -184,9 +185,9 @@ class Api:
     def edit(self, call: Call) -> Json:
         message = self._world.message(call.ids["channel"], call.ids["message"])
         if message["author"]["id"] != self._world.bot["id"]:
-            raise Refused(403, 50005, "Cannot edit a message authored by another user")
+            raise Refusal(403, 50005, "Cannot edit a message authored by another user")
         if self.channel(call).get("thread_metadata", {}).get("archived"):
-            raise Refused(400, 50083, "Thread is archived")
+            raise Refusal(400, 50083, "Thread is archived")
         rules.check_message(call.body, may_be_empty="content" not in call.body)
         self._world.write(message, call.body)
         return message
@@ -194,23 +195,59 @@ class Api:
     def delete(self, call: Call) -> None:
         message = self._world.message(call.ids["channel"], call.ids["message"])
         if message["author"]["id"] != self._world.bot["id"]:
-            raise Refused(403, 50013, "Missing Permissions")
+            raise Refusal(403, 50013, "Missing Permissions")
         self._world.remove(message["id"])
+
+    def start_thread(self, call: Call) -> Json:
+        parent = self.channel(call)
+        message = self._world.message(parent["id"], call.ids["message"])
+        if parent["type"] != payloads.TEXT:
+            raise Refusal(400, 50024, "Cannot execute action on this channel type")
+        self._world.permit(parent, "Create Public Threads")
+        rules.check_thread(call.body)
+        if message["id"] in self._world.channels:
+            raise Refusal(400, 160004, "A thread has already been created for this message")
+        return self._world.add_thread(parent, self._world.bot, call.body["name"], under=message)
+
+    def post_in_forum(self, call: Call) -> Json:
+        forum, body = self.channel(call), call.body
+        rules.require(forum["type"] == payloads.FORUM, "only a forum takes a post")
+        self._world.permit(forum, "Send Messages", *["Attach Files"] * bool(call.file))
+        rules.check_thread(body)
+        rules.check_message(body["message"], may_be_empty=call.file is not None)
+        if forum["flags"] & payloads.REQUIRES_TAG and not body.get("applied_tags"):
+            raise Refusal(400, 40067, "A tag is required to create a forum post in this channel")
+        post = self._world.add_thread(forum, self._world.bot, body["name"])
+        post["applied_tags"] = body.get("applied_tags") or []
+        message = payloads.message(post["id"], post["id"], self._world.bot, "")
+        self._write(message, body["message"], call.file)
+        return post | {"message": message}
+
+    def active_threads(self, call: Call) -> Json:
+        """List the active threads, newest first."""
+        threads = [
+            channel
+            for channel in reversed(self._world.channels.values())
+            if channel["type"] == payloads.THREAD
+            and channel["guild_id"] == call.ids["guild"]
+            and not channel["thread_metadata"]["archived"]
+        ]
+        return {"threads": threads, "members": [], "has_more": False}
+
+    def _write(self, message: Json, body: Json, file: Upload | None) -> None:
+        if file:
+            message["attachments"] = [self._world.attach(file, None)]
+        self._world.write(message, body).file = file
 
     def _reply(self, channel: str, reference: Json) -> Json:
         if not self._world.may(self._world.channel(channel), "Read Message History"):
-            raise Refused(400, 160002, "Cannot reply without permission to read message history")
+            raise Refusal(400, 160002, "Cannot reply without permission to read message history")
         try:
             return payloads.reply_to(self._world.message(channel, str(reference["message_id"])))
-        except Refused:
-            rules.require(
-                reference.get("fail_if_not_exists") is False, "unknown message to reply to"
-            )
+        except Refusal:
+            optional = reference.get("fail_if_not_exists") is False
+            rules.require(optional, "unknown message to reply to")
             return {}
-
-
-REPLY, DEFER_REPLY, DEFER_UPDATE, UPDATE, CHOICES = 4, 5, 6, 7, 8
-ANSWER_SECONDS, TOKEN_SECONDS = 3, 15 * 60
 
 
 class Interactions:
@@ -222,11 +259,11 @@ class Interactions:
     def answer(self, call: Call) -> None:
         interaction = self._world.interactions.get(call.ids["token"])
         if not interaction or interaction.id != call.ids["interaction"]:
-            raise Refused(404, 10062, "Unknown interaction")
+            raise Refusal(404, 10062, "Unknown interaction")
         if interaction.acknowledged:
-            raise Refused(400, 40060, "Interaction has already been acknowledged.")
+            raise Refusal(400, 40060, "Interaction has already been acknowledged.")
         if time.monotonic() - interaction.started > ANSWER_SECONDS:
-            raise Refused(404, 10062, "Unknown interaction")
+            raise Refusal(404, 10062, "Unknown interaction")
         kind, body = call.body["type"], call.body.get("data") or {}
         for_clicks = interaction.click and kind in (DEFER_UPDATE, UPDATE)
         usual = (CHOICES,) if interaction.typing else (REPLY, DEFER_REPLY)
@@ -248,9 +285,8 @@ class Interactions:
     def follow_up(self, call: Call) -> Json:
         """Post a follow-up. Straight after "thinking" it fills that in, for the same audience."""
         interaction = self._open(call)
-        original = self._world.messages.get(interaction.original or "")
-        if original and original["flags"] & LOADING:
-            return self._change(interaction, original, call.body)
+        if thinking := self.thinking(call):
+            return self._change(interaction, thinking, call.body)
         return self._post(interaction, call.body)
 
     def read(self, call: Call) -> Json:
@@ -262,17 +298,18 @@ class Interactions:
     def delete(self, call: Call) -> None:
         self._world.remove(self.read(call)["id"])
 
-    def is_thinking(self, token: str) -> bool:
-        interaction = self._world.interactions.get(token)
+    def thinking(self, call: Call) -> Json | None:
+        """Give the answer of a call's interaction, if it still only says "thinking"."""
+        interaction = self._world.interactions.get(call.ids.get("token", ""))
         original = self._world.messages.get(interaction.original or "") if interaction else None
-        return bool(original and original["flags"] & LOADING)
+        return original if original and original["flags"] & LOADING else None
 
     def _open(self, call: Call) -> Interaction:
         interaction = self._world.interactions.get(call.ids["token"])
         if not interaction or time.monotonic() - interaction.started > TOKEN_SECONDS:
-            raise Refused(401, 50027, "Invalid Webhook Token")
+            raise Refusal(401, 50027, "Invalid Webhook Token")
         if not interaction.acknowledged or call.ids["application"] != self._world.bot["id"]:
-            raise Refused(404, 10015, "Unknown Webhook")
+            raise Refusal(404, 10015, "Unknown Webhook")
         return interaction
 
     def _message(self, interaction: Interaction, name: str) -> Json:
@@ -280,7 +317,7 @@ class Interactions:
         message = self._world.message(interaction.channel, message_id, private_too=True)
         made_by = message.get("interaction_metadata", {}).get("id")
         if message_id != interaction.original and made_by != interaction.id:
-            raise Refused(404, 10008, "Unknown Message")
+            raise Refusal(404, 10008, "Unknown Message")
         return message
 
     def _draft(self, interaction: Interaction, body: Json) -> Json:
@@ -309,46 +346,3 @@ class Interactions:
         rules.check_message(body, may_be_empty="content" not in body and bool(message["content"]))
         self._world.write(message, body, interaction.user)
         return message
-
-
-class Threads:
-    def __init__(self, world: World) -> None:
-        self._world = world
-
-    def start(self, call: Call) -> Json:
-        parent = self._world.channel(call.ids["channel"])
-        message = self._world.message(parent["id"], call.ids["message"])
-        if parent["type"] != payloads.TEXT:
-            raise Refused(400, 50024, "Cannot execute action on this channel type")
-        self._world.permit(parent, "Create Public Threads")
-        rules.check_thread(call.body)
-        if message["id"] in self._world.channels:
-            raise Refused(400, 160004, "A thread has already been created for this message")
-        return self._world.add_thread(parent, self._world.bot, call.body["name"], under=message)
-
-    def post(self, call: Call) -> Json:
-        forum, body = self._world.channel(call.ids["channel"]), call.body
-        rules.require(forum["type"] == payloads.FORUM, "only a forum takes a post")
-        self._world.permit(forum, "Send Messages", *["Attach Files"] * bool(call.file))
-        rules.check_thread(body)
-        rules.check_message(body["message"], may_be_empty=call.file is not None)
-        if forum["flags"] & payloads.REQUIRES_TAG and not body.get("applied_tags"):
-            raise Refused(400, 40067, "A tag is required to create a forum post in this channel")
-        post = self._world.add_thread(forum, self._world.bot, body["name"])
-        post["applied_tags"] = body.get("applied_tags") or []
-        message = payloads.message(post["id"], post["id"], self._world.bot, "")
-        if call.file:
-            message["attachments"] = [self._world.attach(call.file, None)]
-        self._world.write(message, body["message"]).file = call.file
-        return post | {"message": message}
-
-    def active(self, call: Call) -> Json:
-        """List the active threads, newest first."""
-        threads = [
-            channel
-            for channel in reversed(self._world.channels.values())
-            if channel["type"] == payloads.THREAD
-            and channel["guild_id"] == call.ids["guild"]
-            and not channel["thread_metadata"]["archived"]
-        ]
-        return {"threads": threads, "members": [], "has_more": False}

@@ -10,8 +10,7 @@ from functools import partial
 
 from aiohttp import web
 
-from trunkline.bot.testing.discord.payloads import Json
-from trunkline.bot.testing.server import Link
+from trunkline.bot.testing.server import Json, Link
 
 DISPATCH, HEARTBEAT, IDENTIFY, RESUME, INVALID_SESSION, HELLO, HEARTBEAT_ACK = 0, 1, 2, 6, 9, 10, 11
 GUILDS, GUILD_MESSAGES, DIRECT_MESSAGES, MESSAGE_CONTENT = 1, 1 << 9, 1 << 12, 1 << 15

@@ -1,9 +1,8 @@
 """Builds Discord's JSON objects, with the fields that its OpenAPI description requires."""
 
 from datetime import UTC, datetime
-from typing import Any
 
-Json = dict[str, Any]
+from trunkline.bot.testing.server import Json
 
 TEXT, DIRECT, THREAD, FORUM = 0, 1, 11, 15
 EPHEMERAL, LOADING = 1 << 6, 1 << 7

@@ -1,12 +1,13 @@
 """Refuses what Discord refuses, with its own statuses and codes."""
 
 import re
-from typing import Any
+
+from trunkline.bot.testing.server import Json
 
 LARGEST_FILE = 20 * 2**20
 
 
-class Refused(Exception):
+class Refusal(Exception):
     """A call that Discord answers with a 4xx. A correct bot cannot avoid a `blameless` one."""
 
     def __init__(self, status: int, code: int, message: str, *, blameless: bool = False) -> None:
@@ -18,14 +19,14 @@ class Refused(Exception):
 
 def require(holds: object, reason: str) -> None:
     if not holds:
-        raise Refused(400, 50035, f"Invalid Form Body: {reason}")
+        raise Refusal(400, 50035, f"Invalid Form Body: {reason}")
 
 
-def check_message(body: dict[str, Any], *, may_be_empty: bool = False) -> None:
+def check_message(body: Json, *, may_be_empty: bool = False) -> None:
     content = body.get("content") or ""
     rows = body.get("components") or []
     if not (content.strip() or rows or body.get("embeds") or may_be_empty):
-        raise Refused(400, 50006, "Cannot send an empty message")
+        raise Refusal(400, 50006, "Cannot send an empty message")
     require(_fits(content, 0, 2000), "content must be 2000 or fewer in length")
     require(_fits(str(body.get("nonce", "")), 0, 25), "nonce must be 25 or fewer in length")
     require(len(rows) <= 5, "a message holds at most 5 rows")
@@ -44,20 +45,20 @@ def check_message(body: dict[str, Any], *, may_be_empty: bool = False) -> None:
         require(not allowed.get(kind), f"{kind} is both parsed and listed")
 
 
-def check_thread(body: dict[str, Any]) -> None:
+def check_thread(body: Json) -> None:
     require(_fits(body.get("name", "").strip(), 1, 100), "name must be 1 to 100 in length")
 
 
-def check_choices(choices: list[dict[str, Any]]) -> None:
+def check_choices(choices: list[Json]) -> None:
     require(len(choices) <= 25, "at most 25 choices may be offered")
     for choice in choices:
         require(_fits(choice["name"], 1, 100), "a choice's name must be 1 to 100 in length")
         require(_fits(choice["value"], 0, 100), "a choice's value must be 100 or fewer in length")
 
 
-def check_commands(commands: list[dict[str, Any]]) -> None:
+def check_commands(commands: list[Json]) -> None:
     if len(commands) > 100:
-        raise Refused(400, 30032, "Maximum number of application commands reached (100)")
+        raise Refusal(400, 30032, "Maximum number of application commands reached (100)")
     _check_names(commands)
     for command in commands:
         options = command.get("options") or []
@@ -65,7 +66,7 @@ def check_commands(commands: list[dict[str, Any]]) -> None:
         _check_names(options)
 
 
-def _check_names(entries: list[dict[str, Any]]) -> None:
+def _check_names(entries: list[Json]) -> None:
     names = [entry.get("name", "") for entry in entries]
     require(len(set(names)) == len(names), "names must be unique")
     for name, entry in zip(names, entries, strict=True):

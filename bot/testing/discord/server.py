@@ -7,8 +7,8 @@ from functools import partial
 
 from aiohttp import web
 
-from trunkline.bot.testing.discord.api import Api, Call, Interactions, Threads
-from trunkline.bot.testing.discord.rules import Refused
+from trunkline.bot.testing.discord.api import Api, Call, Interactions
+from trunkline.bot.testing.discord.rules import Refusal
 from trunkline.bot.testing.discord.world import World
 from trunkline.bot.testing.platform import Action, Fault, LoopbackPlatform
 
@@ -32,7 +32,7 @@ class DiscordServer(LoopbackPlatform):
         self._interactions = Interactions(self.world)
 
     def route(self, app: web.Application) -> None:
-        api, hooks, threads = self.api, self._interactions, Threads(self.world)
+        api, hooks = self.api, self._interactions
         messages, webhook = "/channels/{channel}/messages", "/webhooks/{application}/{token}"
         endpoints: list[tuple[str, str, Action, Endpoint]] = [
             ("GET", "/users/@me", "other", api.me),
@@ -52,9 +52,9 @@ class DiscordServer(LoopbackPlatform):
             ("POST", messages, "send", api.send),
             ("PATCH", messages + "/{message}", "edit", api.edit),
             ("DELETE", messages + "/{message}", "delete", api.delete),
-            ("POST", messages + "/{message}/threads", "other", threads.start),
-            ("POST", "/channels/{channel}/threads", "send", threads.post),
-            ("GET", "/guilds/{guild}/threads/active", "other", threads.active),
+            ("POST", messages + "/{message}/threads", "other", api.start_thread),
+            ("POST", "/channels/{channel}/threads", "send", api.post_in_forum),
+            ("GET", "/guilds/{guild}/threads/active", "other", api.active_threads),
             ("POST", "/interactions/{interaction}/{token}/callback", "other", hooks.answer),
             ("POST", webhook, "send", hooks.follow_up),
             ("GET", webhook + "/messages/{message}", "other", hooks.read),
@@ -70,16 +70,16 @@ class DiscordServer(LoopbackPlatform):
         call = await Call.read(request)
         if call.file:
             action = "upload"
-        elif action == "edit" and self._interactions.is_thinking(call.ids.get("token", "")):
+        elif action == "edit" and self._interactions.thinking(call):
             action = "send"  # to a reader, this is when the reply arrives
 
         async def handle() -> web.Response:
             try:
                 signed = request.headers.get("Authorization") == f"Bot {self.world.token}"
                 if not signed and "token" not in call.ids:
-                    raise Refused(401, 0, "401: Unauthorized")
+                    raise Refusal(401, 0, "401: Unauthorized")
                 answer = endpoint(call)
-            except Refused as refusal:
+            except Refusal as refusal:
                 if not refusal.blameless:
                     self.refusals.append(str(refusal))
                 return _json(refusal.status, {"code": refusal.code, "message": str(refusal)})

@@ -5,14 +5,14 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from trunkline.adapters.messages import Upload
 from trunkline.bot.testing.discord import payloads
 from trunkline.bot.testing.discord.gateway import DIRECT_MESSAGES, GUILD_MESSAGES, GUILDS, Gateway
-from trunkline.bot.testing.discord.payloads import EPHEMERAL, LOADING, Json
-from trunkline.bot.testing.discord.rules import Refused
+from trunkline.bot.testing.discord.payloads import EPHEMERAL, LOADING
+from trunkline.bot.testing.discord.rules import Refusal
 from trunkline.bot.testing.platform import Chat, Posted
+from trunkline.bot.testing.server import Json
 
 EPOCH_MS = 1_420_070_400_000
 
@@ -111,9 +111,9 @@ class World:
 
     def permit(self, channel: Json, *permissions: str) -> None:
         if not self.may(channel, "View Channels"):
-            raise Refused(403, 50001, "Missing Access")
+            raise Refusal(403, 50001, "Missing Access")
         if not all(self.may(channel, permission) for permission in permissions):
-            raise Refused(403, 50013, "Missing Permissions")
+            raise Refusal(403, 50013, "Missing Permissions")
 
     def member(self, guild: str, user: str) -> Json:
         _, admins, bots_own = self.guilds[guild]["roles"]
@@ -122,9 +122,9 @@ class World:
 
     def channel(self, channel: str) -> Json:
         if channel not in self.channels:
-            raise Refused(404, 10003, "Unknown Channel")
+            raise Refusal(404, 10003, "Unknown Channel")
         if (self.channels[channel].get("guild_id"), self.bot["id"]) in self.left:
-            raise Refused(403, 50001, "Missing Access")
+            raise Refusal(403, 50001, "Missing Access")
         return self.channels[channel]
 
     def chat(self, channel_id: str) -> Chat:
@@ -139,7 +139,7 @@ class World:
         message = self.messages.get(message_id)
         hidden = message and message["flags"] & EPHEMERAL and not private_too
         if not message or hidden or message["channel_id"] != channel:
-            raise Refused(404, 10008, "Unknown Message")
+            raise Refusal(404, 10008, "Unknown Message")
         return message
 
     def draft(self, channel: str, author: Json, content: str = "") -> Json:
@@ -225,14 +225,6 @@ class World:
         }
 
 
-def _pings(message: Json, allowed: Json | None) -> set[str]:
-    if allowed is None:
-        kinds = ["users"] if "webhook_id" in message else ["users", "roles", "everyone"]
-        allowed = {"parse": kinds, "replied_user": True}
-    replied_to = message.get("referenced_message", {}).get("author", {}).get("id")
-    return pings(message["content"], allowed, replied_to)
-
-
 _MARKUP = re.compile(
     r"""
       \\(?P<escaped>[^0-9A-Za-z\s])
@@ -264,14 +256,16 @@ def _shown(match: re.Match[str]) -> str:
     return match["escaped"] or match["block"] or match["bracketed"] or match["url"] or ""
 
 
-def pings(content: str, allowed: dict[str, Any], replied_to: str | None) -> set[str]:
-    """Find whom a text notifies.
-
-    `allowed` is an `allowed_mentions` object, and `replied_to` the author of a replied message.
+def _pings(message: Json, allowed: Json | None) -> set[str]:
+    """Find whom a message notifies, given its `allowed_mentions` object.
 
     Mentions in code count too, since Discord does not promise otherwise.
     """
-    kinds = allowed.get("parse") or ()
+    if allowed is None:
+        usual = ["users"] if "webhook_id" in message else ["users", "roles", "everyone"]
+        allowed = {"parse": usual, "replied_user": True}
+    content, kinds = message["content"], allowed.get("parse") or ()
+    replied_to = message.get("referenced_message", {}).get("author", {}).get("id")
     found = set()
     if "everyone" in kinds and re.search("@everyone|@here", content):
         found.add("everyone")

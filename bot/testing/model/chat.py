@@ -3,18 +3,10 @@
 import json
 from collections.abc import Iterator, Mapping
 
-from trunkline.bot.testing.model import rules
+from trunkline.bot.testing.model import rules, script
 from trunkline.bot.testing.model.rules import only, require
-from trunkline.bot.testing.model.script import (
-    Answer,
-    Asked,
-    AskedMessage,
-    Cue,
-    Event,
-    Failure,
-    Json,
-    split,
-)
+from trunkline.bot.testing.model.script import Answer, Asked, AskedMessage, Cue, Event, Failure
+from trunkline.bot.testing.server import Json
 
 PATH = "/v1/chat/completions"
 
@@ -74,11 +66,7 @@ def _message(message: Json, model: str) -> AskedMessage:
         return AskedMessage("tool", message["content"], call_id=message["tool_call_id"])
     if role == "user":
         require(content, "a user message must not be empty")
-        return (
-            AskedMessage("user", content)
-            if isinstance(content, str)
-            else _parts(message["content"])
-        )
+        return _from_user(message["content"])
     require(message.get("tool_calls") != [], "tool_calls: the list must not be empty")
     require(content or "tool_calls" in message, "an assistant message needs content or tool_calls")
     for block in message.get("reasoning_details", ()):
@@ -91,9 +79,11 @@ def _message(message: Json, model: str) -> AskedMessage:
     return AskedMessage("assistant", content or "", calls)
 
 
-def _parts(parts: list[Json]) -> AskedMessage:
+def _from_user(content: str | list[Json]) -> AskedMessage:
+    if isinstance(content, str):
+        return AskedMessage("user", content)
     texts, media = [], []
-    for part in parts:
+    for part in content:
         if part["type"] == "text":
             texts.append(part["text"])
         elif part["type"] == "file":
@@ -106,11 +96,7 @@ def _parts(parts: list[Json]) -> AskedMessage:
 def events(answer: Answer) -> Iterator[Event]:
     """Write an answer as the events of a stream."""
     asked, reply = answer.asked, answer.reply
-    head = {
-        "id": f"chatcmpl-{answer.number}",
-        "object": "chat.completion.chunk",
-        "model": asked.model,
-    }
+    head = {"id": f"chatcmpl-{answer.number}", "object": OPENING["object"], "model": asked.model}
 
     def chunk(finish_reason: str | None = None, **delta: object) -> Json:
         return {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
@@ -118,20 +104,17 @@ def events(answer: Answer) -> Iterator[Event]:
     yield chunk(role="assistant", content=None)
     if reply.thinking:
         block = {"type": "reasoning.text", "index": 0}
-        for piece in split(reply.thinking):
+        for piece in script.split(reply.thinking):
             yield chunk(reasoning=piece, reasoning_details=[{**block, "text": piece}])
         signature = rules.sign(asked.model, reply.thinking)
         yield chunk(reasoning_details=[{**block, "signature": signature}])
     for text in answer.pieces():
         yield text if isinstance(text, Cue) else chunk(content=text)
     for index, call in enumerate(answer.calls):
-        start = {
-            "id": call.id,
-            "type": "function",
-            "function": {"name": call.name, "arguments": ""},
-        }
+        function = {"name": call.name, "arguments": ""}
+        start = {"id": call.id, "type": "function", "function": function}
         yield chunk(tool_calls=[{"index": index, **start}])
-        for piece in split(call.json):
+        for piece in script.split(call.json):
             yield chunk(tool_calls=[{"index": index, "function": {"arguments": piece}}])
     yield Cue.END
     reason = "length" if reply.cut_off else "tool_calls" if reply.calls else "stop"

@@ -5,18 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Literal
 
-from trunkline.bot.testing.model import rules
+from trunkline.bot.testing.model import rules, script
 from trunkline.bot.testing.model.rules import only, require
-from trunkline.bot.testing.model.script import (
-    Answer,
-    Asked,
-    AskedMessage,
-    Cue,
-    Event,
-    Failure,
-    Json,
-    split,
-)
+from trunkline.bot.testing.model.script import Answer, Asked, AskedMessage, Cue, Event, Failure
+from trunkline.bot.testing.server import Json
 
 PATH = "/v1/messages"
 
@@ -176,10 +168,8 @@ def events(answer: Answer) -> Iterator[Event]:
         yield {"type": "content_block_stop", "index": index}
     yield Cue.END
     reason = "max_tokens" if reply.cut_off else "tool_use" if reply.calls else "end_turn"
-    closing: Json = {
-        "type": "message_delta",
-        "delta": {"stop_reason": "refusal" if reply.refused else reason},
-    }
+    stop = {"stop_reason": "refusal" if reply.refused else reason}
+    closing: Json = {"type": "message_delta", "delta": stop}
     if reply.usage:
         closing["usage"] = {"output_tokens": answer.output_tokens, **answer.cost}
     yield closing
@@ -191,14 +181,14 @@ def _written(answer: Answer) -> Iterator[tuple[Json, list[Json | Cue]]]:
     deltas: list[Json | Cue]
     if thinking := answer.reply.thinking:
         signature = rules.sign(_prefixes(answer.asked.body)[-1], thinking)
-        deltas = [{"type": "thinking_delta", "thinking": piece} for piece in split(thinking)]
+        deltas = [{"type": "thinking_delta", "thinking": piece} for piece in script.split(thinking)]
         deltas.append({"type": "signature_delta", "signature": signature})
         yield {"type": "thinking", "thinking": "", "signature": ""}, deltas
     if pieces := answer.pieces():
         deltas = [p if isinstance(p, Cue) else {"type": "text_delta", "text": p} for p in pieces]
         yield {"type": "text", "text": ""}, deltas
     for call in answer.calls:
-        deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in split(call.json)]
+        deltas = [{"type": "input_json_delta", "partial_json": p} for p in script.split(call.json)]
         yield {"type": "tool_use", "id": call.id, "name": call.name, "input": {}}, deltas
 
 

@@ -6,18 +6,10 @@ from dataclasses import replace
 from itertools import count
 from typing import Literal
 
-from trunkline.bot.testing.model import chat, rules
+from trunkline.bot.testing.model import chat, rules, script
 from trunkline.bot.testing.model.rules import Refusal, only, require
-from trunkline.bot.testing.model.script import (
-    Answer,
-    Asked,
-    AskedMessage,
-    Cue,
-    Event,
-    Failure,
-    Json,
-    split,
-)
+from trunkline.bot.testing.model.script import Answer, Asked, AskedMessage, Cue, Event, Failure
+from trunkline.bot.testing.server import Json
 
 PATH = "/v1/responses"
 
@@ -173,7 +165,7 @@ def events(answer: Answer) -> Iterator[Event]:
         whole["summary"] = [{"type": "summary_text", "text": reply.thinking}]
         whole["encrypted_content"] = rules.sign(answer.asked.model, id)
         blank: Json = {"summary": [], "encrypted_content": "partial"}
-        yield from item(whole, blank, "reasoning_summary_text", [*split(reply.thinking)])
+        yield from item(whole, blank, "reasoning_summary_text", [*script.split(reply.thinking)])
     if reply.text:
         whole = {"type": "message", "id": f"msg_{number}{led_by}", "role": "assistant"}
         whole["content"] = [{"type": "output_text", "text": reply.text, "annotations": []}]
@@ -183,7 +175,8 @@ def events(answer: Answer) -> Iterator[Event]:
     for index, call in enumerate(answer.calls):
         whole = {"type": "function_call", "id": f"fc_{number}_{index}{led_by}", "call_id": call.id}
         whole |= {"name": call.name, "arguments": call.json}
-        yield from item(whole, {"arguments": ""}, "function_call_arguments", [*split(call.json)])
+        pieces = script.split(call.json)
+        yield from item(whole, {"arguments": ""}, "function_call_arguments", [*pieces])
     yield Cue.END
     status = "incomplete" if reply.cut_off or reply.refused else "completed"
     closing: Json = {**response, "status": status, "output": output, "usage": _usage(answer)}
@@ -209,9 +202,6 @@ def error(failure: Failure) -> Json:
         return chat.error(failure)
     usual = "server_error" if failure.status >= 500 else "invalid_prompt"
     code = failure.code or _CODES.get(failure.status, usual)
-    response = {
-        "status": "failed",
-        "output": [],
-        "error": {"code": code, "message": failure.message},
-    }
+    fields = {"code": code, "message": failure.message}
+    response = {"status": "failed", "output": [], "error": fields}
     return {"type": "response.failed", "response": response}

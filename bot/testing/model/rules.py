@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import Any
 
-from trunkline.bot.testing.model.script import AskedMessage, Call, Failure, Json
+from trunkline.bot.testing.model.script import AskedMessage, Call, Failure
+from trunkline.bot.testing.server import Json
 
 _MEDIA = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 from enum import Enum
 from typing import Any, Literal
 
-Json = dict[str, Any]
+from trunkline.bot.testing.server import Json
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,8 +13,8 @@ from pydantic_core import from_json
 
 from trunkline.bot.testing.model import chat, messages, responses
 from trunkline.bot.testing.model.rules import Refusal, require
-from trunkline.bot.testing.model.script import Answer, Asked, Cue, Event, Failure, Json, Reply
-from trunkline.bot.testing.server import LoopbackServer
+from trunkline.bot.testing.model.script import Answer, Asked, Cue, Event, Failure, Reply
+from trunkline.bot.testing.server import Json, LoopbackServer
 
 Scripted = str | Reply | Failure
 

@@ -6,16 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from trunkline.adapters.messages import Upload
-from trunkline.bot.testing.platform import (
-    Chat,
-    Person,
-    Posted,
-    Said,
-)
-from trunkline.bot.testing.server import PATIENCE, until, until_one_answers
+from trunkline.bot.testing.platform import Chat, Person, Posted, Said
+from trunkline.bot.testing.server import PATIENCE, Json, until, until_one_answers
 from trunkline.bot.testing.slack.events import Kind
 from trunkline.bot.testing.slack.server import SlackServer
-from trunkline.bot.testing.slack.workspace import APP, TEAM, Json, escape_mrkdwn
+from trunkline.bot.testing.slack.workspace import APP, TEAM, escape_mrkdwn
 
 RESERVED = ("/help", "/status")
 """Names that Slack keeps for itself, so that people reach ours through /trunkline."""
@@ -143,14 +138,8 @@ class LoopbackSlack(SlackServer):
     async def delete(self, said: Said) -> None:
         old = self.workspace.channels[said.chat.channel][said.id]
         kept = {key: old.get(key) for key in ("type", "ts", "thread_ts", "reply_count")}
-        tombstone = {
-            "subtype": "tombstone",
-            "user": "USLACKBOT",
-            "text": "This message was deleted.",
-        }
-        self._api.change(
-            said.chat.channel, said.id, kept | tombstone if kept["reply_count"] else None
-        )
+        kept |= {"subtype": "tombstone", "user": "USLACKBOT", "text": "This message was deleted."}
+        self._api.change(said.chat.channel, said.id, kept if kept["reply_count"] else None)
 
     def amend(self, said: Said, fields: Json) -> None:
         """Change a message as Slack itself does, for a link's preview or a count of replies."""

@@ -5,10 +5,10 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from trunkline.adapters.messages import Upload
 from trunkline.bot.testing.platform import Action, Chat, Posted
+from trunkline.bot.testing.server import Json
 from trunkline.bot.testing.slack.events import Events
 from trunkline.bot.testing.slack.workspace import (
     APP,
@@ -16,7 +16,6 @@ from trunkline.bot.testing.slack.workspace import (
     BOT_USER,
     TEAM,
     TRUE,
-    Json,
     Refusal,
     Workspace,
     pings_in,
@@ -37,16 +36,14 @@ class Method:
 class Api:
     """Answers calls. Each method takes their arguments, and returns JSON or raises `Refusal`."""
 
-    def __init__(self, url: str, workspace: Workspace, events: Events, posted: list[Posted]):
+    def __init__(
+        self, url: Callable[[], str], workspace: Workspace, events: Events, posted: list[Posted]
+    ) -> None:
         self._url = url
         self._workspace = workspace
         self._events = events
         self._posted = posted
         self._by_ts: dict[str, Posted] = {}
-        history, replies = (
-            partial(page_of_history, workspace),
-            partial(page_of_replies, workspace),
-        )
         self.methods = {
             "agents.sessions.rename": Method("other", "assistant:write", self._rename),
             "agents.sessions.setStatus": Method("working", "assistant:write", self._set_status),
@@ -57,11 +54,11 @@ class Api:
             "chat.postEphemeral": Method("send", "chat:write", self._post_ephemeral),
             "chat.postMessage": Method("send", "chat:write", self._post_message),
             "chat.update": Method("edit", "chat:write", self._update),
-            "conversations.history": Method("history", "channels:history", history),
+            "conversations.history": Method("history", "channels:history", self._history),
             "conversations.info": Method("other", "channels:read", self._channel),
             "conversations.members": Method("profile", "channels:read", self._members),
             "conversations.open": Method("other", "im:write", self._open_direct),
-            "conversations.replies": Method("history", "channels:history", replies),
+            "conversations.replies": Method("history", "channels:history", self._replies),
             "files.completeUploadExternal": Method("upload", "files:write", self._share_files),
             "files.getUploadURLExternal": Method("other", "files:write", self._upload_url),
             "files.info": Method("other", "files:read", self._file),
@@ -104,9 +101,8 @@ class Api:
     def _identify(self, call: Json) -> Json:
         app = self._workspace.app
         me = {"team_id": TEAM, "user_id": BOT_USER, "user": "trunkline"}
-        return {**me, "is_enterprise_install": app.org_wide} | (
-            {"bot_id": BOT} if app.is_bot else {}
-        )
+        bot = {"bot_id": BOT} if app.is_bot else {}
+        return {**me, "is_enterprise_install": app.org_wide, **bot}
 
     def _bot(self, call: Json) -> Json:
         if call["bot"] != BOT:
@@ -114,7 +110,7 @@ class Api:
         return {"bot": {"id": BOT, "app_id": APP, "user_id": BOT_USER}}
 
     def _open_socket(self, call: Json) -> Json:
-        answer: Json = {"url": f"ws{self._url[4:]}/link/?ticket={self._events.socket_ticket()}"}
+        answer: Json = {"url": f"ws{self._url()[4:]}/link/?ticket={self._events.socket_ticket()}"}
         if not self._workspace.app.socket_mode:
             answer["response_metadata"] = {"messages": ["[WARN] Socket Mode is not turned on."]}
         return answer
@@ -165,6 +161,19 @@ class Api:
         end = start + min(int(call.get("limit", 100)), 1000)
         cursor = {"next_cursor": str(end) if end < len(members) else ""}
         return {"members": members[start:end], "response_metadata": cursor}
+
+    def _history(self, call: Json) -> Json:
+        messages = _in_range(self._workspace.messages(call["channel"]), call)
+        return _page([m for m in reversed(messages) if _is_in_the_channel(m)], call)
+
+    def _replies(self, call: Json) -> Json:
+        """Give a page of a thread. The root comes first on every page, whatever the range."""
+        messages, root = self._workspace.messages(call["channel"]), call["ts"]
+        if root not in messages:
+            raise Refusal("thread_not_found")
+        replies = [m for m in _in_range(messages, call) if m.get("thread_ts") == root != m["ts"]]
+        page = _page(replies, call)
+        return page | {"messages": [_shown(messages[root], call), *page["messages"]]}
 
     def _open_direct(self, call: Json) -> Json:
         if call["users"] not in self._workspace.users:
@@ -272,7 +281,7 @@ class Api:
             raise Refusal("missing_argument")
         file = self._workspace.new_id("F")
         self._workspace.files[file] = Upload(call["filename"], b"")
-        return {"file_id": file, "upload_url": f"{self._url}/upload/{file}"}
+        return {"file_id": file, "upload_url": f"{self._url()}/upload/{file}"}
 
     def _share_files(self, call: Json) -> Json:
         chat = self._workspace.chat(call["channel_id"], call.get("thread_ts"))
@@ -318,22 +327,6 @@ def _buttons(block: Json) -> dict[str, Json]:
             raise Refusal("invalid_blocks")
     block_id = block.get("block_id", "block")
     return {button["text"]["text"]: button | {"block_id": block_id} for button in elements}
-
-
-def page_of_history(workspace: Workspace, call: Json) -> Json:
-    messages = _in_range(workspace.messages(call["channel"]), call)
-    return _page([m for m in reversed(messages) if _is_in_the_channel(m)], call)
-
-
-def page_of_replies(workspace: Workspace, call: Json) -> Json:
-    """Give a page of a thread. The root comes first on every page, whatever the range."""
-    messages, root = workspace.messages(call["channel"]), call["ts"]
-    if root not in messages:
-        raise Refusal("thread_not_found")
-    page = _page(
-        [m for m in _in_range(messages, call) if m.get("thread_ts") == root != m["ts"]], call
-    )
-    return page | {"messages": [_shown(messages[root], call), *page["messages"]]}
 
 
 def _is_in_the_channel(message: Json) -> bool:

@@ -14,8 +14,8 @@ from urllib.parse import urlencode
 import aiohttp
 from aiohttp import web
 
-from trunkline.bot.testing.server import Link
-from trunkline.bot.testing.slack.workspace import APP, BOT_USER, TEAM, Json
+from trunkline.bot.testing.server import Json, Link
+from trunkline.bot.testing.slack.workspace import APP, BOT_USER, TEAM
 
 Kind = Literal["events_api", "slash_commands", "interactive"]
 

@@ -2,16 +2,11 @@
 
 import math
 import secrets
-from typing import Self
 
 from aiohttp import web
 
 from trunkline.adapters.messages import Upload
-from trunkline.bot.testing.platform import (
-    Fault,
-    LoopbackPlatform,
-    Person,
-)
+from trunkline.bot.testing.platform import Fault, LoopbackPlatform, Person
 from trunkline.bot.testing.slack.api import Api, Method
 from trunkline.bot.testing.slack.events import Events
 from trunkline.bot.testing.slack.workspace import APP, BOT_USER, Refusal, Workspace
@@ -38,6 +33,7 @@ class SlackServer(LoopbackPlatform):
         self.missing_scopes: set[str] = set() if pane else {"assistant:write"}
         self.workspace = Workspace()
         self.events = Events(self.signing_secret if http else None)
+        self._api = Api(lambda: self.url, self.workspace, self.events, self.posted)
         self.workspace.users[BOT_USER] = {"id": BOT_USER, "name": self.bot.name, "is_bot": True}
 
     @property
@@ -54,11 +50,6 @@ class SlackServer(LoopbackPlatform):
     @events_url.setter
     def events_url(self, url: str | None) -> None:
         self.events.url = url
-
-    async def __aenter__(self) -> Self:
-        await super().__aenter__()
-        self._api = Api(self.url, self.workspace, self.events, self.posted)
-        return self
 
     async def __aexit__(self, *exception: object) -> None:
         await super().__aexit__(*exception)

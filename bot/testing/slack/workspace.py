@@ -5,12 +5,10 @@ import re
 import secrets
 import time
 from dataclasses import dataclass, field
-from typing import Any
 
 from trunkline.adapters.messages import Upload
 from trunkline.bot.testing.platform import Chat, Posted
-
-Json = dict[str, Any]
+from trunkline.bot.testing.server import Json
 
 APP = "A0LOOPBACK"
 TEAM = "T0LOOPBACK"

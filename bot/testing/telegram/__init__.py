@@ -8,10 +8,10 @@ from uuid import uuid4
 
 from trunkline.adapters.messages import Upload
 from trunkline.bot.testing.platform import Chat, Person, Posted, Said
-from trunkline.bot.testing.server import PATIENCE, until
+from trunkline.bot.testing.server import PATIENCE, Json, until
 from trunkline.bot.testing.telegram.api import BotApi
 from trunkline.bot.testing.telegram.room import Room, Standing
-from trunkline.bot.testing.telegram.wire import Json, read_typed
+from trunkline.bot.testing.telegram.wire import read_typed
 
 # The accounts that Telegram puts in `from` when a message is sent in the name of a chat.
 _FOR_GROUPS = {"id": 1087968824, "is_bot": True, "first_name": "Group"}
@@ -43,12 +43,8 @@ class LoopbackTelegram(BotApi):
     def person(self, name: str, *, admin: bool = False, bot: bool = False) -> Person:
         """Make an account, whose username is `user` and then its ID."""
         user = 1000 + len(self._users)
-        self._users[user] = {
-            "id": user,
-            "is_bot": bot,
-            "first_name": name,
-            "username": f"user{user}",
-        }
+        names = {"first_name": name, "username": f"user{user}"}
+        self._users[user] = {"id": user, "is_bot": bot, **names}
         if admin:
             self._admins.add(user)
         return Person(str(user), name)

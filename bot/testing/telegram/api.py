@@ -10,10 +10,10 @@ from aiohttp import web
 
 from trunkline.adapters.messages import Upload
 from trunkline.bot.testing.platform import Action, Chat, Fault, LoopbackPlatform, Posted
+from trunkline.bot.testing.server import Json
 from trunkline.bot.testing.telegram.room import Room
 from trunkline.bot.testing.telegram.updates import Updates, Webhook
 from trunkline.bot.testing.telegram.wire import (
-    Json,
     Reading,
     Refusal,
     failure,
@@ -81,24 +81,28 @@ class BotApi(LoopbackPlatform):
             if request.match_info["token"] != self.token:
                 raise Refusal("Unauthorized", 401)
             call = await read_call(request)
-            if method == "getupdates":
-                return await self._answer(request, self.poll_faults, partial(self._poll, call))
-            if method not in self._methods:
+            if method != "getupdates" and method not in self._methods:
                 raise Refusal("Not Found: method not found", 404)
         except Refusal as refusal:
             return self._refuse(refusal)
-        action, perform = self._methods[method]
+        handle = partial(self._perform, method, call)
+        if method == "getupdates":
+            return await self._answer(request, self.poll_faults, handle)
+        return await self._serve(request, self._methods[method][0], handle)
 
-        async def handle() -> web.Response:
-            try:
-                return success(perform(call))
-            except Refusal as refusal:
-                return self._refuse(refusal)
-
-        return await self._serve(request, action, handle)
+    async def _perform(self, method: str, call: Json) -> web.Response:
+        try:
+            if method != "getupdates":
+                return success(self._methods[method][1](call))
+            if self.webhook.url:
+                reason = "Conflict: can't use getUpdates method while webhook is active"
+                raise Refusal(reason, 409, blameless=True)
+            return success(await self.updates.poll(call))
+        except Refusal as refusal:
+            return self._refuse(refusal)
 
     def _refuse(self, refusal: Refusal) -> web.Response:
-        if not refusal.harmless:
+        if not refusal.blameless:
             self.refusals.append(str(refusal))
         return failure(refusal.status, str(refusal), **refusal.parameters)
 
@@ -116,15 +120,6 @@ class BotApi(LoopbackPlatform):
         if fault.kind == "forbidden":
             return failure(403, "Forbidden: bot was kicked from the supergroup chat")
         return failure(502, "Bad Gateway")
-
-    async def _poll(self, call: Json) -> web.Response:
-        try:
-            if self.webhook.url:
-                reason = "Conflict: can't use getUpdates method while webhook is active"
-                raise Refusal(reason, 409, harmless=True)
-            return success(await self.updates.poll(call))
-        except Refusal as refusal:
-            return self._refuse(refusal)
 
     def _get_me(self, call: Json) -> Json:
         return self.me | {
@@ -173,7 +168,7 @@ class BotApi(LoopbackPlatform):
         raw = call.get("text", "")
         reading, buttons = read_sent(raw, call.get("parse_mode", "")), read_buttons(call)
         if (raw.strip(), buttons) == (posted.raw.strip(), posted.buttons):
-            raise Refusal("message is not modified", harmless=True)
+            raise Refusal("message is not modified", blameless=True)
         posted.earlier.append(posted.text)
         posted.buttons = buttons
         self._write(posted, raw, reading)
@@ -183,7 +178,7 @@ class BotApi(LoopbackPlatform):
     def _delete_message(self, call: Json) -> bool:
         room, message_id = self._room(call), number(call, "message_id")
         if message_id not in room.messages:
-            raise Refusal("message to delete not found", harmless=True)
+            raise Refusal("message to delete not found", blameless=True)
         if message_id not in room.posted:
             raise Refusal("message can't be deleted")
         del room.messages[message_id]

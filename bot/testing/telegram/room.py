@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from trunkline.bot.testing.platform import Chat, Posted
-from trunkline.bot.testing.telegram.wire import Json, Refusal, number
+from trunkline.bot.testing.server import Json
+from trunkline.bot.testing.telegram.wire import Refusal, number
 
 Standing = Literal["member", "administrator", "muted", "no_files", "read_only", "kicked"]
 """`muted` and `no_files` restrict the bot alone, and `read_only` all but the admins."""
@@ -58,7 +59,7 @@ class Room:
     def check_access(self) -> None:
         if self.moved_to:
             reason = "group chat was upgraded to a supergroup chat"
-            raise Refusal(reason, harmless=True, migrate_to_chat_id=self.moved_to)
+            raise Refusal(reason, blameless=True, migrate_to_chat_id=self.moved_to)
         if self.standing == "kicked":
             raise Refusal(f"Forbidden: bot was kicked from the {self.about['type']} chat", 403)
 
@@ -77,15 +78,12 @@ class Room:
         """Build its `ChatFullInfo` object."""
         gifts = ("unlimited_gifts", "limited_gifts", "unique_gifts", "gifts_from_channels")
         rights = {f"can_{right}": self.standing != "read_only" for right in _MEMBER_RIGHTS}
-        return (
-            self.about
-            | ({} if self.direct else {"permissions": rights})
-            | {
-                "accent_color_id": 0,
-                "max_reaction_count": 11,
-                "accepted_gift_types": dict.fromkeys((*gifts, "premium_subscription"), False),
-            }
-        )
+        return self.about | {
+            **({} if self.direct else {"permissions": rights}),
+            "accent_color_id": 0,
+            "max_reaction_count": 11,
+            "accepted_gift_types": dict.fromkeys((*gifts, "premium_subscription"), False),
+        }
 
     def membership(self, bot: Json) -> Json:
         """Build the bot's `ChatMember` object."""

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from trunkline.bot.testing.server import PATIENCE, until
-from trunkline.bot.testing.telegram.wire import Json, Refusal, number
+from trunkline.bot.testing.server import PATIENCE, Json, until
+from trunkline.bot.testing.telegram.wire import Refusal, number
 
 
 class Updates:
@@ -59,7 +59,7 @@ class Updates:
                 return []
             if ousted_by:
                 reason = f"Conflict: terminated by {ousted_by} request"
-                raise Refusal(reason, 409, harmless=True)
+                raise Refusal(reason, 409, blameless=True)
         limit = min(max(number(call, "limit", 100), 1), 100)
         return list(islice(self.unconfirmed, limit))
 

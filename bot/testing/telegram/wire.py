@@ -5,26 +5,24 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from aiohttp import web
 
 from trunkline.adapters.messages import Upload
-
-Json = dict[str, Any]
+from trunkline.bot.testing.server import Json
 
 _NESTED = ("allowed_updates", "commands", "reply_markup", "reply_parameters")
 
 
 class Refusal(Exception):
-    """A call that Telegram turns down. It is `harmless` if a correct bot may well make it."""
+    """A call that Telegram turns down. It is `blameless` if a correct bot may make it."""
 
     def __init__(
-        self, reason: str, status: int = 400, *, harmless: bool = False, **parameters: int
+        self, reason: str, status: int = 400, *, blameless: bool = False, **parameters: int
     ) -> None:
         super().__init__(f"Bad Request: {reason}" if status == 400 else reason)
         self.status = status
-        self.harmless = harmless
+        self.blameless = blameless
         self.parameters = parameters
 
 
