@@ -189,9 +189,7 @@ def build_bot(
     plugins = load_plugins(config, [*KERNEL_TOOLS, *shared.tool_names], declared)
     shared.add_tools("plugins", plugins.tools)
 
-    on_retry = [each.on_retry for each in built.values() if each.on_retry]
-    commands = [command for each in built.values() for command in each.commands]
-    services.commands.add(*BuiltInCommands(services, commands, on_retry).commands)
+    services.commands.add(*BuiltInCommands(services, built.values()).commands)
     for own in plugins.commands:
         add_declared(services.commands, own, services.redact)
     return services, Extensions(built, plugins)

@@ -64,12 +64,7 @@ class Runtime:
             for name, platform in services.platforms.items()
         }
         self.listeners = Listeners(self.inboxes, store)
-        turns = Turns(
-            services,
-            extensions.plugins,
-            context=[each.context for each in features if each.context],
-            on_first_message=[each.on_first_message for each in features if each.on_first_message],
-        )
+        turns = Turns(services, extensions.plugins, features)
         self._drafts = turns.drafts
         runner = Runner(services, turns, extensions.work)
         self.can_pause = runner.can_pause

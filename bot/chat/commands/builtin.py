@@ -1,6 +1,6 @@
 """Lists the commands that every bot has, and serves `/help` and `/whoami`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection
 
 from trunkline.bindings.roles import reaches
 from trunkline.bot.chat.commands.bindings import BindingCommands
@@ -10,24 +10,20 @@ from trunkline.bot.chat.commands.session import SessionCommands
 from trunkline.bot.chat.commands.spending import SpendingCommands
 from trunkline.bot.engine.posts import Post
 from trunkline.bot.services.commands import Command, CommandCall
+from trunkline.bot.services.feature import Feature
 from trunkline.bot.services.services import Services
 
 
 class BuiltInCommands:
     """Lists them in the order of `/help`, with the features' commands in their place."""
 
-    def __init__(
-        self,
-        services: Services,
-        of_features: Iterable[Command],
-        on_retry: Sequence[Callable[[str], str]],
-    ) -> None:
+    def __init__(self, services: Services, features: Collection[Feature]) -> None:
         self._registry = services.commands
         self.commands = (
             *BindingCommands(services).commands,
-            *SessionCommands(services, on_retry).commands,
+            *SessionCommands(services, features).commands,
             *DecisionCommands(services).commands,
-            *of_features,
+            *(command for feature in features for command in feature.commands),
             *SpendingCommands(services).commands,
             *AccessCommands(services).commands,
             Command("whoami", "Show your ID and role", _whoami, shows=True),

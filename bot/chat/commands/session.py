@@ -1,6 +1,6 @@
 """Serves `/compact`, `/new`, `/stop`, `/status`, `/undo` and `/retry`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from textwrap import shorten
 
@@ -18,6 +18,7 @@ from trunkline.bot.engine.work import Message, Work
 from trunkline.bot.services.approvals import cancel
 from trunkline.bot.services.commands import Command, CommandCall, Said
 from trunkline.bot.services.events import LogStored
+from trunkline.bot.services.feature import Feature
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.session_editor import NOT_UNDONE, nth_last_message, people_affected
 from trunkline.bot.services.sessions import PAUSED, RESTARTS, StoredLog, read_log, status_of
@@ -25,7 +26,7 @@ from trunkline.bot.store.writes import Mark, Signal, Write
 
 
 class SessionCommands:
-    def __init__(self, services: Services, on_retry: Sequence[Callable[[str], str]]) -> None:
+    def __init__(self, services: Services, features: Collection[Feature]) -> None:
         self._approvals = services.approvals
         self._bindings = services.bindings
         self._catalog = services.catalog
@@ -34,7 +35,7 @@ class SessionCommands:
         self._hosts = Hosts(services)
         self._sessions = services.sessions
         self._store = services.store
-        self._on_retry = on_retry
+        self._on_retry = [each.on_retry for each in features if each.on_retry]
         self.commands = (
             Command(
                 "compact", "Summarise the history now", self._compact, "[what to keep]", queued=True

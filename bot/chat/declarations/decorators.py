@@ -18,9 +18,8 @@ from trunkline.bot.errors import Refused
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-
 Function = Callable[..., Any]
+Check = Callable[[T], object]
 
 GUARD_SECONDS = 10
 YIELDS = "is a generator, but a command has one reply. Join what it yields, and return that."
@@ -40,6 +39,8 @@ class CommandContext:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DeclaredCommand:
+    """Holds a function that `@command` has checked, with its parameters."""
+
     name: str
     description: str
     role: Role
@@ -96,7 +97,7 @@ def declare_command(
         raise ConfigError(f"/{called}: there is no role {role}. {hint}")
     if not timeout > 0:
         raise ConfigError(f"/{called}: its timeout must be more than 0 seconds.")
-    if is_generator(function):
+    if _is_generator(function):
         raise ConfigError(f"/{called} {YIELDS}")
     parameters, wants_context = _read_signature(function, called)
     return DeclaredCommand(
@@ -129,9 +130,6 @@ def _read_signature(function: Function, name: str) -> tuple[list[Parameter], lis
     return parameters, wants_context
 
 
-Check = Callable[[T], object]
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class PendingMessage:
     """Describes a message that an agent is about to read."""
@@ -162,11 +160,13 @@ class PendingCall:
 
 @dataclass(frozen=True, slots=True)
 class Guard(Generic[T]):
+    """Holds a function that may veto what it `sees`."""
+
     sees: type[T]
     function: Check[T]
 
     def __post_init__(self) -> None:
-        if is_generator(self.function):
+        if _is_generator(self.function):
             raise ConfigError(f"The guard {self.name} is a generator. Remove its yield.")
         try:
             inspect.signature(self.function).bind(None)
@@ -215,7 +215,7 @@ class CallFailed(Exception):
     """The function raised, or ran out of time. The log has the details."""
 
 
-def is_generator(function: object) -> bool:
+def _is_generator(function: object) -> bool:
     """Say whether calling it would run none of its body."""
     return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
 

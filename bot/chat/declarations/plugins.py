@@ -53,11 +53,9 @@ def load_plugins(
             each.name in taken or tools.setdefault(each.name, each) is not each
         ):
             fix = f"declares a tool {each.name}, and that name is taken. Rename it."
-            raise (
-                config.error("bot.plugins", f"{name} {fix}")
-                if name
-                else ConfigError(f"The bot {fix}")
-            )
+            if name:
+                raise config.error("bot.plugins", f"{name} {fix}")
+            raise ConfigError(f"The bot {fix}")
     guards = [each for _, each in found.values() if isinstance(each, Guard)]
     return Plugins(
         tools=list(tools.values()),

@@ -159,12 +159,8 @@ class Admission:
             if isinstance(old, Message) and isinstance(now, Message):
                 if addressed or old.album:  # only one part of an album need name the bot
                     new = replace(old, text=now.text, attachments=now.attachments)
-            elif (
-                isinstance(old, CommandLine)
-                and isinstance(now, CommandLine)
-                and old.name == now.name
-            ):
-                new = replace(old, arguments=now.arguments)
+            elif isinstance(old, CommandLine) and isinstance(now, CommandLine):
+                new = replace(old, arguments=now.arguments) if old.name == now.name else None
             where = (item.queue, item.lane, item.key)
             writes: list[Write] = [Withdraw(*where, must=True), SEEN.drop(key)]
             if new:

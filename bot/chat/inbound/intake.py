@@ -13,17 +13,10 @@ from trunkline.adapters.messages import Incoming, MenuEntry, Place
 from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.delivery import deliver, person_id
 from trunkline.bindings.errors import Unavailable
+from trunkline.bot.chat.inbound import threads
 from trunkline.bot.chat.inbound.admission import MAX_TEXT, SEEN, Admission
 from trunkline.bot.chat.inbound.albums import store_part
 from trunkline.bot.chat.inbound.backfill import Backfill
-from trunkline.bot.chat.inbound.threads import (
-    COMPANY,
-    ThreadCursor,
-    follow,
-    note_move,
-    thread_name,
-    with_former,
-)
 from trunkline.bot.engine.heartbeat import count_serving
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.platforms import Platform
@@ -35,7 +28,6 @@ from trunkline.bot.store.protocol import Writer
 from trunkline.bot.store.writes import SHARED, Enqueue, Item, Put, Write
 
 logger = logging.getLogger(__name__)
-
 
 EDIT_SECONDS = 3600
 """For how long after a message was sent an edit that calls the bot gets an answer."""
@@ -75,7 +67,7 @@ class PlatformInbox:
         self.backfill.mind_gap()
 
     async def moved(self, old: str, new: str) -> None:
-        await self._store.commit([note_move(self.platform, old, new)])
+        await self._store.commit([threads.note_move(self.platform, old, new)])
 
     async def count_replicas(self) -> int:
         return await count_serving(self._store) or 1
@@ -122,7 +114,7 @@ class PlatformInbox:
 
     async def _take(self, message: Incoming) -> None:
         """Admit a message if it is for the bot: a command, a mention, or in a chat it follows."""
-        place = await with_former(self._store, self.platform, message.place)
+        place = await threads.with_former(self._store, self.platform, message.place)
         message = replace(message, place=place) if place.former else message
         line = self._line(message)
         in_thread = bool(place.thread and not place.direct)
@@ -143,7 +135,7 @@ class PlatformInbox:
             line = replace(line, private=private, outside=opens_thread)
             if message.mentioned or place.direct or known:
                 # It must not overtake a message of its thread that is still being weighed.
-                thread = thread_name(self.platform.name, place)
+                thread = threads.thread_name(self.platform.name, place)
                 async with self._threads(thread) if in_thread else nullcontext():
                     return await self._admit(message, line)
         if in_thread or (message.mentioned and message.place.thread and not place.direct):
@@ -157,25 +149,25 @@ class PlatformInbox:
         self, message: Incoming, line: CommandLine | None, *, ignored: bool = False
     ) -> None:
         """Admit a message if the bot is following its thread. Otherwise note that it was missed."""
-        place, cursor = message.place, ThreadCursor.of(self._origin(message))
+        place, conversation = message.place, self._origin(message).conversation
         has_history = self.platform.adapter.traits.has_history
-        async with self._threads(cursor.thread):
-            found = await self._store.get([COMPANY.key(cursor.thread), *cursor.keys])
-            before = COMPANY.find(found, cursor.thread).value
-            answer, after = not ignored, before
+        async with self._threads(threads.thread_name(self.platform.name, place)):
+            thread = await threads.Thread.read(self._store, conversation, self.platform.name, place)
+            answer, after = not ignored, thread.company
             if not message.from_bot:
-                answer, after = follow(before, message, self.platform.follow_threads)
-            company = [COMPANY.put(cursor.thread, after)] if after else []
+                setting = self.platform.follow_threads
+                answer, after = threads.follow(thread.company, message, setting)
+            company = [threads.COMPANY.put(thread.name, after)] if after else []
             if answer and not line:
                 missed = has_history and place.thread != place.message
-                words = _words(message, cursor.missed_after(found) if missed else None)
-                read = cursor.advance(is_newest=not message.change) if has_history else []
+                words = _words(message, thread.missed_after if missed else None)
+                read = thread.advance(message) if has_history else []
                 await self._admit(message, words, *company, *read)
             elif answer and line and not message.native:  # that would be another bot's command
                 await self._admit(message, line, *company)
             elif writes := [
-                *(company if after != before else ()),
-                *cursor.miss(found),
+                *(company if after != thread.company else ()),
+                *thread.miss(),
                 *self._unaddressed_part(message),
             ]:
                 await self._store.commit(writes)

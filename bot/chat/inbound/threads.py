@@ -1,6 +1,5 @@
 """Remembers who talks in each thread, what the bot has read of it, and which groups have moved."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from trunkline.adapters.messages import Incoming, Place
@@ -28,10 +27,6 @@ def thread_name(adapter: str, place: Place) -> str:
     return f"{adapter}/{place.channel}/{place.thread}"
 
 
-def company_key(adapter: str, place: Place) -> str:
-    return COMPANY.key(thread_name(adapter, place))
-
-
 def never_alone(adapter: str, place: Place) -> Put:
     """Give the write that makes a thread everybody's from the start."""
     return COMPANY.put(thread_name(adapter, place), CROWD)
@@ -50,41 +45,42 @@ def follow(company: str | None, message: Incoming, setting: bool | None) -> tupl
 
 
 @dataclass(frozen=True, slots=True)
-class ThreadCursor:
-    """Tracks what a conversation has missed in its thread, so that only that is read."""
+class Thread:
+    """Holds who talks in a thread, and how far one conversation has read it."""
 
-    message: str
-    thread: str
+    name: str
     reader: str
+    company: str | None
+    newest: str | None
+    last_read: str | None
 
     @classmethod
-    def of(cls, origin: Origin) -> "ThreadCursor":
-        place = origin.place
-        assert place
-        reader = f"{origin.conversation}/{place.thread}"
-        return cls(place.message or "", thread_name(origin.adapter, place), reader)
+    async def read(cls, store: Lookup, conversation: str, adapter: str, place: Place) -> "Thread":
+        name, reader = thread_name(adapter, place), _reader(conversation, place)
+        wanted = ((COMPANY, name), (_NEWEST, name), (_LAST_READ, reader))
+        found = await store.get([record.key(each) for record, each in wanted])
+        return cls(name, reader, *(record.find(found, each).value for record, each in wanted))
 
     @property
-    def keys(self) -> list[str]:
-        """The records that its methods take as `found`."""
-        return [_NEWEST.key(self.thread), _LAST_READ.key(self.reader)]
-
-    def missed_after(self, found: Mapping[str, bytes]) -> str | None:
-        """Give the message after which others spoke: empty for the start, None if nobody has."""
-        last = _LAST_READ.find(found, self.reader).value
-        if last is None:
+    def missed_after(self) -> str | None:
+        """The message after which others spoke: empty for the start, None if nobody has."""
+        if self.last_read is None:
             return ""
-        return None if last == _NEWEST.find(found, self.thread).value else last
+        return None if self.last_read == self.newest else self.last_read
 
-    def advance(self, *, is_newest: bool) -> list[Put]:
-        return [
-            _NEWEST.put(self.thread, self.message if is_newest else ""),
-            _LAST_READ.put(self.reader, self.message),
-        ]
+    def advance(self, message: Incoming) -> list[Put]:
+        """Note a message as read. One that was edited need not be the newest."""
+        id = message.place.message or ""
+        newest = "" if message.change else id
+        return [_NEWEST.put(self.name, newest), _LAST_READ.put(self.reader, id)]
 
-    def miss(self, found: Mapping[str, bytes]) -> list[Put]:
+    def miss(self) -> list[Put]:
         """Note a message that is not for the bot. Only the first of a run costs a write."""
-        return [_NEWEST.put(self.thread, "")] if _NEWEST.find(found, self.thread).value else []
+        return [_NEWEST.put(self.name, "")] if self.newest else []
+
+
+def _reader(conversation: str, place: Place) -> str:
+    return f"{conversation}/{place.thread}"
 
 
 def rewind_cursor(origin: Origin, message: Message) -> list[Put | Drop]:
@@ -92,7 +88,7 @@ def rewind_cursor(origin: Origin, message: Message) -> list[Put | Drop]:
     place = origin.place
     if not (place and place.thread) or place.direct:
         return []
-    reader = ThreadCursor.of(origin).reader
+    reader = _reader(origin.conversation, place)
     if message.missed_after:
         return [_LAST_READ.put(reader, message.missed_after)]
     from_start = message.missed_after == "" or place.thread == place.message

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 
 from trunkline.adapters.errors import PlatformError
 from trunkline.adapters.markdown import escape
+from trunkline.adapters.messages import Place
 from trunkline.agents.events import Event, ThinkingDelta
 from trunkline.agents.log.entries import ToolFinished, ToolStarted
 from trunkline.agents.log.fold import State
@@ -29,7 +30,6 @@ from trunkline.bot.store.protocol import Lookup, Paces, Store
 from trunkline.bot.store.record import KEEP, SWEEP, Record
 
 logger = logging.getLogger(__name__)
-
 
 QUIET_SECONDS = 0.35
 """An answer that is complete by then is a single send, with no call before it."""
@@ -99,7 +99,7 @@ class Answer:
         async with asyncio.TaskGroup() as tasks:
             gives_way = not (self._live or self._platform.adapter.traits.stop_button)
             has_text = gives_way and self._platform.stream and self._preview().text
-            working = None if has_text else tasks.create_task(self._show_working())
+            working = None if has_text else tasks.create_task(self._show_working(place))
             while self._platform.stream:
                 await until_room(paces, self._platform, place, edit=bool(shown.text))
                 self._changed.clear()
@@ -123,10 +123,10 @@ class Answer:
             text = f"{_closed(text)}\n\n*Running {escape(names)}…*".lstrip()
         return Post(text=text, final=False, activity=tuple(self._activity), title=self.title)
 
-    async def _show_working(self) -> None:
-        if self._origin.place and self._platform.connected.is_set():
+    async def _show_working(self, place: Place) -> None:
+        if self._platform.connected.is_set():
             try:
-                await self._platform.adapter.show_working(self._origin.place)
+                await self._platform.adapter.show_working(place)
             except PlatformError as error:
                 logger.warning("%s: %s", self._origin.conversation, error)
 
@@ -193,15 +193,12 @@ class Drafts:
         if not followed:
             return
         turns = [t for id, t in self._turns.items() if SessionId.parse(id).conversation in followed]
+        writes = []
         for turn in turns:
             turns += turn.children
-        writes = [
-            _DRAFTS.put(
-                t.journal.log.id, f"{t.state.length} {''.join(t.draft)[:_DRAFT_CHARACTERS]}"
-            )
-            for t in turns
-            if t.draft
-        ]
+            if turn.draft:
+                text = "".join(turn.draft)[:_DRAFT_CHARACTERS]
+                writes.append(_DRAFTS.put(turn.journal.log.id, f"{turn.state.length} {text}"))
         if writes:
             await self._store.commit(writes)
 

@@ -15,7 +15,6 @@ from trunkline.agents.models.protocol import JsonObject
 from trunkline.agents.schemas import schema_check
 from trunkline.agents.tools.tool import ToolError
 from trunkline.agents.turn import Assignment, Goal, Toolkit, Turn
-from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.kinds import AGENT, MODEL
 from trunkline.bindings.levels import Position
 from trunkline.bot.chat.declarations.decorators import Guard, PendingCall, pass_guards
@@ -61,7 +60,7 @@ class Assigner:
         self._workspace = services.config.workspace
 
     async def for_session(self, origin: Origin, session: str) -> tuple[Assignment, Workplace]:
-        now = await self._bindings.at(_position(session), origin.options)
+        now = await self._bindings.at(Position.parse(session), origin.options)
         for kind, resolution in now.resolved.items():
             if (lock := resolution.lock) and lock.stale:
                 raise Refused(
@@ -73,7 +72,7 @@ class Assigner:
         return await self._assign(origin, workplace, now.definition, now.model), workplace
 
     async def for_task(self, origin: Origin, task: Task) -> tuple[Assignment, Workplace]:
-        now = await self._bindings.at(_position(task.session), origin.options)
+        now = await self._bindings.at(Position.parse(task.session), origin.options)
         if not {task.agent, task.parent} <= self._agents.keys():
             raise Refused(f"The agent {task.agent} or {task.parent} no longer exists.")
         workplace = Workplace(Path(task.cwd), now.setup)
@@ -98,10 +97,9 @@ class Assigner:
         """Give a directory's path under a toolserver's root, which keeps channels apart too."""
         if origin.options.cwd:
             return Path()
-        inside = (
-            cwd if cwd.is_relative_to(self._workspace) else self._bindings.home(origin.delivery)
-        )
-        return inside.relative_to(self._workspace)
+        if not cwd.is_relative_to(self._workspace):
+            cwd = self._bindings.home(origin.delivery)
+        return cwd.relative_to(self._workspace)
 
     async def _assign(
         self, origin: Origin, workplace: Workplace, agent: Agent, model: str
@@ -127,11 +125,6 @@ class Assigner:
             cwd=self.remote_cwd(origin, workplace.cwd) if agent.toolserver else workplace.cwd,
             env=workplace.setup.env,
         )
-
-
-def _position(session: str) -> Position:
-    id = SessionId.parse(session)
-    return Position(id.delivery, id.number)
 
 
 @dataclass(slots=True)

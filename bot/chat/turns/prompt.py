@@ -1,7 +1,7 @@
 """Makes a person's message, with its files and its context, into the entry that opens a turn."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +10,6 @@ from trunkline.adapters.markdown import code_block
 from trunkline.adapters.messages import Attachment
 from trunkline.agents import media
 from trunkline.agents.log.entries import Warned
-from trunkline.agents.log.fold import State
 from trunkline.agents.models.protocol import ModelInfo
 from trunkline.agents.tools.tool import File, ToolError
 from trunkline.agents.turn import Turn
@@ -20,6 +19,7 @@ from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.work import Message, Origin
 from trunkline.bot.errors import BadCommand
+from trunkline.bot.services.feature import Feature
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions import LAST_TURNS
 
@@ -31,26 +31,16 @@ _ENCODINGS = ["utf-8", "cp1252"]
 _CALLED = "(They called you by name, and said nothing more.)"
 _FORWARDED = "(They passed that message on to you, and added nothing.)"
 
-GiveContext = Callable[[Job, Origin, State], Awaitable[str]]
-"""A feature's `context`."""
-OnFirstMessage = Callable[[Job, Origin, str, str], str]
-"""A feature's `on_first_message`."""
-
 
 class Prompts:
     """Writes new messages into their sessions' logs."""
 
-    def __init__(
-        self,
-        services: Services,
-        context: Sequence[GiveContext],
-        on_first_message: Sequence[OnFirstMessage],
-    ) -> None:
+    def __init__(self, services: Services, features: Collection[Feature]) -> None:
         self._access = services.access
         self._platforms = services.platforms
         self._redact = services.redact
-        self._context = context
-        self._on_first_message = on_first_message
+        self._context = [each.context for each in features if each.context]
+        self._on_first_message = [f.on_first_message for f in features if f.on_first_message]
 
     async def write(self, job: Job, origin: Origin, message: Message, turn: Turn) -> str:
         """Begin the turn with the message. For a session's first, return a name for its thread."""

@@ -16,7 +16,6 @@ from trunkline.bot.engine.work import Message
 
 logger = logging.getLogger(__name__)
 
-
 MAX_MESSAGES = 50
 MAX_EACH = 4096
 MAX_CHARACTERS = 24_000

@@ -4,7 +4,7 @@ The lease's mark records that the item has entered the log, so a retry does not 
 """
 
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 
@@ -25,7 +25,7 @@ from trunkline.bot.chat.declarations.plugins import Plugins
 from trunkline.bot.chat.inbound.albums import join_album
 from trunkline.bot.chat.turns.answer import Answer, Drafts, final_text
 from trunkline.bot.chat.turns.host import Hosts, TurnHost
-from trunkline.bot.chat.turns.prompt import GiveContext, OnFirstMessage, Prompts, weigh
+from trunkline.bot.chat.turns.prompt import Prompts, weigh
 from trunkline.bot.engine import logs
 from trunkline.bot.engine.job import Job, Stopped
 from trunkline.bot.engine.posts import Post, plain, reply
@@ -34,6 +34,7 @@ from trunkline.bot.engine.work import Message, Origin, Resume, Task, Wake, Work
 from trunkline.bot.errors import BadCommand, Refused
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.events import InSession, LogStored
+from trunkline.bot.services.feature import Feature
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.session_editor import awaited_subagents, cancel_subagent
 from trunkline.bot.services.sessions import StoredLog
@@ -91,21 +92,14 @@ class _Opening:
 class Turns:
     """Opens a turn for each of its causes, and hands it to the common path."""
 
-    def __init__(
-        self,
-        services: Services,
-        plugins: Plugins,
-        *,
-        context: Sequence[GiveContext] = (),
-        on_first_message: Sequence[OnFirstMessage] = (),
-    ) -> None:
+    def __init__(self, services: Services, plugins: Plugins, features: Collection[Feature]) -> None:
         self.drafts = Drafts(services.store, services.outages)
         self._access = services.access
         self._approvals = services.approvals
         self._guards = plugins.before_message
         self._sessions = services.sessions
         self._store = services.store
-        self._prompts = Prompts(services, context, on_first_message)
+        self._prompts = Prompts(services, features)
         self._path = _CommonPath(services, Hosts(services, plugins.before_tool), self.drafts)
 
     async def on_message(self, job: Job, origin: Origin, message: Message) -> None:
@@ -125,17 +119,11 @@ class Turns:
         opening.prompt, opening.sender_waits = prompt, True
         opening.file_bytes = weigh(message.attachments)
         if await self._answers_question(job, origin, message, opening.journal.state):
-            return await self._on_answer(opening, message)
-        await self._path.run(opening)
-
-    async def _on_answer(self, opening: _Opening, message: Message) -> None:
-        """Log the answer's files, if it has any. The decision that it has queued does the rest."""
-        if not message.attachments:
-            done = Result(status="completed")
-            return await opening.job.finish(
-                *self._sessions.store_result(opening.origin, opening.log.id, done)
-            )
-        opening.ending = ("suspended", "")
+            # The decision that it has queued does the rest, once any files are in the log.
+            if not message.attachments:
+                done = Result(status="completed")
+                return await job.finish(*self._sessions.store_result(origin, opening.log.id, done))
+            opening.ending = ("suspended", "")
         await self._path.run(opening)
 
     async def on_decision(self, job: Job, origin: Origin, resume: Resume) -> None:
@@ -206,9 +194,8 @@ class Turns:
             if theirs and request.ask.type == "question" and request.at < written:
                 text = message.text or "They answered with a file."
                 with suppress(BadCommand):  # it has just expired
-                    job.add(
-                        *await self._approvals.decide(origin, request, approved=True, text=text)
-                    )
+                    writes = await self._approvals.decide(origin, request, approved=True, text=text)
+                    job.add(*writes)
                     return True
         return False
 

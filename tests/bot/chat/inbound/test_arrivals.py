@@ -6,7 +6,7 @@ import pytest
 
 from trunkline.adapters.messages import Place, Upload
 from trunkline.bot.app.assembly import load_config
-from trunkline.bot.chat.inbound.threads import company_key
+from trunkline.bot.chat.inbound.threads import COMPANY, thread_name
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.protocol import all_records
 from trunkline.bot.store.writes import Put
@@ -166,7 +166,7 @@ async def test_a_cursor_that_cannot_be_decoded_ends_no_backfill(rig, team, model
 
 async def break_thread(rig, team, channel, thread):
     """Every message of this thread then raises when it arrives."""
-    key = company_key(team.name, Place(channel=channel, thread=thread))
+    key = COMPANY.key(thread_name(team.name, Place(channel=channel, thread=thread)))
     async with open_store(load_config(rig.configure()).store_url) as store:
         await store.commit([Put(key, b"\xff")])
 
