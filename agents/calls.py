@@ -23,15 +23,13 @@ from trunkline.bindings.errors import Unavailable, nearest
 
 logger = logging.getLogger(__name__)
 
-
-_COMBINERS = ("anyOf", "oneOf", "allOf")
-_CONTAINERS: Mapping[type, str] = {list: "array", dict: "object"}
-
 AT_ONCE = 16
 _UNKNOWN = (
     "Work was interrupted while this call ran, so its outcome is unknown. It was not run "
     "again. Check what happened before you repeat it."
 )
+_COMBINERS = ("anyOf", "oneOf", "allOf")
+_CONTAINERS: Mapping[type, str] = {list: "array", dict: "object"}
 
 
 def ready(state: State, tools: Mapping[str, Tool]) -> list[OpenCall]:
@@ -127,11 +125,7 @@ async def _permit(context: CallContext, tool: Tool, arguments: JsonObject) -> No
 
 
 def _finish(turn: Turn, call: OpenCall, output: ToolOutput) -> None:
-    text, files, model = (
-        turn.toolkit.redact(output.text),
-        output.files,
-        turn.assignment.models[0].info,
-    )
+    text, files, model = turn.toolkit.redact(output.text), output.files, turn.model
     if hidden := [file.name for file in files if not model.sees(file.media_type)]:
         unseen = f"{model.name} cannot see {', '.join(hidden)}."
         turn.record(Warned(text=unseen))

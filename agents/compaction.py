@@ -40,7 +40,7 @@ async def compact(
 
     `thorough` keeps no more than the last exchange. If a model call fails, nothing changes.
     """
-    state, note, model = turn.state, turn.toolkit.pruning_note, turn.assignment.models[0].info
+    state, note, model = turn.state, turn.toolkit.pruning_note, turn.model
     window = window or model.context
     allowance = await turn.meter.allowance(model, min(state.weight, window))
     if allowance:  # what is kept must leave money for several steps
@@ -110,7 +110,7 @@ async def _summarise(
     turn: Turn, transcript: str, window: int, focus: str
 ) -> tuple[str, list[SummaryCall]]:
     """Write the summary. A history larger than the window is read in pieces."""
-    unread, model = transcript.encode(errors="replace"), turn.assignment.models[0].info
+    unread, model = transcript.encode(errors="replace"), turn.model
     summary, calls = "", []
     while unread:
         size = max(window, _SMALLEST_WINDOW) * 2  # in bytes, so about half of the window
@@ -136,7 +136,7 @@ async def _summarise(
 
 
 async def _condense(turn: Turn, text: str, focus: str, max_output: int) -> tuple[str, SummaryCall]:
-    max_output = min(max(max_output, 16), turn.assignment.models[0].info.max_output)
+    max_output = min(max(max_output, 16), turn.model.max_output)
     system = _INSTRUCTIONS.format(words=max_output // 4)  # the rest is room for reasoning
     if focus:
         system += f"\nAbove all, keep this: {focus}"

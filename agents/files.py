@@ -51,10 +51,6 @@ class _FrontMatter(Settings):
     toolserver: str | None = None
 
 
-def parse_agent(path: Path, text: str) -> Agent:
-    return read_agent(path, text, Installed())[0]
-
-
 def read_agent(path: Path, text: str, installed: Installed) -> tuple[Agent, str]:
     """Read an agent, with a warning if keys meant for another program are passed over."""
     name = path.stem.lower()

@@ -55,7 +55,7 @@ def stop(turn: Turn, status: Status = "cancelled", reason: str = "Stopped.") -> 
         if child.state.running or child.state.step:
             stop(child, status, reason)
     if text := "".join(turn.draft):
-        model = turn.assignment.models[0].info.name
-        turn.record(Responded(message=AssistantMessage(text), model=model, stop="stopped"))
+        message = AssistantMessage(text)
+        turn.record(Responded(message=message, model=turn.model.name, stop="stopped"))
         turn.draft.clear()
     turn.record(TurnEnded(status=status, reason=reason))

@@ -100,17 +100,14 @@ def idle_rules(rules: Rules, tools: Collection[Tool]) -> Iterator[tuple[str, str
             hint = nearest(key, (tool.name for tool in tools))
             yield key, f"It names no tool, and read and write are the only groups. {hint}"
             continue
-        if all(_is_denied(tool, rules) for tool in covered):
-            shadowed = "A deny of every call wins over it. Make that one an ask, or narrow it."
-        else:
-            shadowed = ""
+        is_shadowed = all(_is_denied(tool, rules) for tool in covered)
         for pattern, verdict in value.items() if isinstance(value, Mapping) else [(None, value)]:
             faults = [_fault(tool, pattern, verdict) for tool in covered]
             name = key if pattern is None else f'"{pattern}" of {key}'
             if all(faults):
                 yield name, faults[0]
-            elif shadowed and verdict != "deny":
-                yield name, shadowed
+            elif is_shadowed and verdict != "deny":
+                yield name, "A deny of every call wins over it. Make that one an ask, or narrow it."
 
 
 def _is_denied(tool: Tool, rules: Rules) -> bool:

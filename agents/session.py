@@ -23,6 +23,7 @@ from trunkline.agents.media import sniff
 from trunkline.agents.messages import Message
 from trunkline.agents.meter import NoLimits
 from trunkline.agents.models.catalog import Catalog, ready
+from trunkline.agents.models.protocol import Model
 from trunkline.agents.models.settings import ModelSettings, ProviderSettings
 from trunkline.agents.permissions import Rules
 from trunkline.agents.result import Result, result_of
@@ -67,10 +68,21 @@ class Session:
         turn_seconds: float | None = 3600,
     ) -> None:
         tables = {"permissions": permissions, "providers": providers, "models": models}
-        self._program = Program(agent, subagents, skills, tables)
-        self._toolkit = replace(
-            self._program.toolkit, pruning_note=pruning_note, turn_seconds=turn_seconds
+        settings = read_settings(_Tables, {k: v for k, v in tables.items() if v}, "Session")
+        if skills and not Path(skills).is_dir():
+            raise ConfigError(f"Session: skills: there is no folder {skills}.")
+        # These two are offered only where there are skills and subagents.
+        self._agent = _checked(replace(agent, tools=[*agent.tools, "skill", "task"]))
+        self._catalog = Catalog(settings.providers, settings.models)
+        self._toolkit = Toolkit(
+            agents={s.name.lower(): _checked(replace(s, mode="subagent")) for s in subagents},
+            tools={"": [*WORKSPACE_TOOLS, *web_tools(WebSettings())]},
+            skills=read_skills(Path(skills)) if skills else {},
+            rules=settings.permissions,
+            pruning_note=pruning_note,
+            turn_seconds=turn_seconds,
         )
+        _check_names(self._toolkit, (agent, *subagents))
         self._cwd = Path(cwd).resolve()
         self._executor = executor or LocalExecutor()
         self._store = log
@@ -86,7 +98,7 @@ class Session:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await self._program.catalog.__aexit__(*exception)
+        await self._catalog.__aexit__(*exception)
 
     @property
     def history(self) -> Sequence[Message]:
@@ -143,7 +155,8 @@ class Session:
     async def compact(self, keep: str = "") -> int:
         """Summarise the history now. Returns about how many tokens that freed."""
         async with self._busy:
-            done = await compact(await self._turn(self._host(None)), focus=keep, thorough=True)
+            turn = await self._turn(_Host(self._journal, self._catalog))
+            done = await compact(turn, focus=keep, thorough=True)
             await self._journal.log.flush()
         return done.freed_tokens if done else 0
 
@@ -161,11 +174,10 @@ class Session:
         until_exit: bool,
         turn: Turn,
     ) -> None:
-        model = turn.assignment.models[0].info
         if files and prompt is None:
             raise TrunklineError("Files go with a prompt. Give one.")
-        if files and not model.vision:
-            raise ConfigError(f"{model.name} cannot see images or PDFs.")
+        if files and not turn.model.vision:
+            raise ConfigError(f"{turn.model.name} cannot see images or PDFs.")
         if prompt is None and not (turn.state.running or turn.state.ended):
             raise TrunklineError("There is no turn to carry on. Give a prompt.")
         read = [sniff(p.name, await asyncio.to_thread(p.read_bytes)) for p in map(Path, files)]
@@ -179,14 +191,12 @@ class Session:
         if prompt is not None:
             turn.begin(prompt, media=turn.keep(read))
 
-    def _host(self, listener: _Listener | None) -> "ProgramHost":
-        catalog = self._program.catalog
-        return ProgramHost(self._journal, catalog, self._executor, self._cwd, listener)
-
-    async def _turn(self, host: "ProgramHost") -> Turn:
+    async def _turn(self, host: "_Host") -> Turn:
+        agent, executor = self._agent, self._executor
+        models = await host.models(agent.model or self._catalog.default())
         return Turn(
             journal=self._journal,
-            assignment=await host.assign(self._program.agent, None),
+            assignment=Assignment(agent=agent, models=models, executor=executor, cwd=self._cwd),
             toolkit=self._toolkit,
             host=host,
             meter=NoLimits(),
@@ -196,7 +206,7 @@ class Session:
 
     async def _advance(self, opening: _Opening, listener: _Listener | None = None) -> Result:
         async with self._busy:
-            host = self._host(listener)
+            host = _Host(self._journal, self._catalog, listener)
             turn = await self._turn(host)
             await opening(turn)
             try:
@@ -220,35 +230,14 @@ class _Tables(Settings):
     models: dict[str, ModelSettings] = Field(default_factory=dict)
 
 
-class Program:
-    """Checks a `Session`'s arguments as a config would be checked, and holds them."""
-
-    def __init__(
-        self,
-        agent: Agent,
-        subagents: Sequence[Agent],
-        skills: str | Path | None,
-        tables: Mapping[str, object],
-    ) -> None:
-        settings = read_settings(_Tables, {k: v for k, v in tables.items() if v}, "Session")
-        if skills and not Path(skills).is_dir():
-            raise ConfigError(f"Session: skills: there is no folder {skills}.")
-        # These two are offered only where there are skills and subagents.
-        self.agent = _checked(replace(agent, tools=[*agent.tools, "skill", "task"]))
-        self.catalog = Catalog(settings.providers, settings.models)
-        self.toolkit = Toolkit(
-            agents={s.name.lower(): _checked(replace(s, mode="subagent")) for s in subagents},
-            tools={"": [*WORKSPACE_TOOLS, *web_tools(WebSettings())]},
-            skills=read_skills(Path(skills)) if skills else {},
-            rules=settings.permissions,
-        )
-        agents = (agent, *subagents)
-        own = [tool for each in agents for tool in each.tools if isinstance(tool, Tool)]
-        with_own = replace(self.toolkit, tools={**self.toolkit.tools, "own": own})
-        check_tool_names(settings.permissions, with_own, "Session: permissions")
-        for each in agents:
-            check_tool_names(each.tools, self.toolkit, f"{each.name}: tools")
-            check_tool_names(each.permissions, with_own, f"{each.name}: permissions")
+def _check_names(toolkit: Toolkit, agents: Sequence[Agent]) -> None:
+    """Refuse a misspelt tool in the rules or in an agent, as a config's would be refused."""
+    own = [tool for each in agents for tool in each.tools if isinstance(tool, Tool)]
+    with_own = replace(toolkit, tools={**toolkit.tools, "own": own})
+    check_tool_names(toolkit.rules, with_own, "Session: permissions")
+    for each in agents:
+        check_tool_names(each.tools, toolkit, f"{each.name}: tools")
+        check_tool_names(each.permissions, with_own, f"{each.name}: permissions")
 
 
 def _checked(agent: Agent) -> Agent:
@@ -256,22 +245,15 @@ def _checked(agent: Agent) -> Agent:
     return replace(agent, permissions=rules)
 
 
-class ProgramHost:
+class _Host:
     """Gives agents their models, and follows what one run adds to its session."""
 
     def __init__(
-        self,
-        journal: Journal,
-        catalog: Catalog,
-        executor: Executor,
-        cwd: Path,
-        listener: Callable[[Event], None] | None,
+        self, journal: Journal, catalog: Catalog, listener: _Listener | None = None
     ) -> None:
         self.added: list[Message] = []
         self._journal = journal
         self._catalog = catalog
-        self._executor = executor
-        self._cwd = cwd
         self._listener = listener
         self._seen = len(journal.state.history)
         self._tasks = 0
@@ -286,13 +268,15 @@ class ProgramHost:
         if self._listener:
             self._listener(event)
 
-    async def assign(self, subagent: Agent, parent: Turn | None) -> Assignment:
-        if parent and not subagent.model:
-            return replace(parent.assignment, agent=subagent)
-        model = subagent.model or self._catalog.default()
+    async def models(self, model: str | Model) -> list[Model]:
+        """List a model and its fallbacks, with the first one ready to answer."""
         models = self._catalog.chain(model) if isinstance(model, str) else [model]
         await ready(models[0])
-        return Assignment(agent=subagent, models=models, executor=self._executor, cwd=self._cwd)
+        return models
+
+    async def assign(self, subagent: Agent, parent: Turn) -> Assignment:
+        models = await self.models(subagent.model) if subagent.model else parent.assignment.models
+        return replace(parent.assignment, agent=subagent, models=models)
 
     async def ask(self, ask: Ask) -> None:
         """Let the call wait, since the program can always be asked."""

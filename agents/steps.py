@@ -21,7 +21,6 @@ from trunkline.agents.turn import Turn
 
 logger = logging.getLogger(__name__)
 
-
 _SPEAKERS = "Where people share a conversation, each message opens with [its sender's name, ID]."
 OVERFLOWS = 3
 """How many times a step that the provider finds too long is compacted and sent again."""
@@ -34,11 +33,10 @@ _SHORT_HISTORY_TOKENS = 1000
 
 
 async def take(turn: Turn, tools: Mapping[str, Tool]) -> None:
-    info = turn.assignment.models[0].info
     request = Request(
         system=system_prompt(turn, tools),
         messages=(),
-        max_output=info.max_output,
+        max_output=turn.model.max_output,
         tools=[tool.spec for tool in tools.values()],
         may_call=not turn.state.progress.limit,
         thinking=turn.thinking or turn.agent.thinking,
@@ -48,7 +46,7 @@ async def take(turn: Turn, tools: Mapping[str, Tool]) -> None:
     fixed = _fixed_weight(request)
     if not turn.compaction_failed and await _is_too_long(turn, fixed):
         try:
-            await compact(turn, window=info.context)
+            await compact(turn)
         except (ModelError, LimitReached) as error:
             # The step may still fit, and the next ones should not each pay for another try.
             turn.compaction_failed = True
@@ -58,7 +56,7 @@ async def take(turn: Turn, tools: Mapping[str, Tool]) -> None:
             return await _ask(turn, request, fixed)
         except ContextOverflow:
             # The window is smaller than we were told, so go by what has just failed to fit.
-            window = min(info.context, _likely_tokens(turn.state, fixed) * 3 // 4)
+            window = min(turn.model.context, _likely_tokens(turn.state, fixed) * 3 // 4)
             if not await compact(turn, window=window):
                 raise
     await _ask(turn, request, fixed)
@@ -66,7 +64,7 @@ async def take(turn: Turn, tools: Mapping[str, Tool]) -> None:
 
 async def _is_too_long(turn: Turn, fixed: int) -> bool:
     """Say whether the history nearly fills the window, or costs a quarter of a budget to send."""
-    state, info = turn.state, turn.assignment.models[0].info
+    state, info = turn.state, turn.model
     room = info.context * 9 // 10 - min(info.max_output, info.context // 4)
     if _likely_tokens(state, fixed) > room:
         return True
@@ -88,7 +86,7 @@ async def _ask(turn: Turn, request: Request, fixed: int) -> None:
 
 
 async def _ask_with(turn: Turn, request: Request, fixed: int, blobs: dict[str, bytes]) -> None:
-    state, info = turn.state, turn.assignment.models[0].info
+    state, info = turn.state, turn.model
     left = max(info.context - _likely_tokens(state, fixed), info.context // 8)
     request = replace(
         request,
@@ -135,11 +133,8 @@ def _likely_tokens(state: State, fixed: int) -> int:
 
 
 def _newest_media(turn: Turn) -> list[Media]:
-    media: list[Media] = []
-    for message in turn.state.history:
-        if not isinstance(message, AssistantMessage):
-            media += message.media
-    return media[-MEDIA_FILES:]
+    told = (each for each in turn.state.history if not isinstance(each, AssistantMessage))
+    return [media for message in told for media in message.media][-MEDIA_FILES:]
 
 
 async def _blobs(turn: Turn, media: list[Media]) -> dict[str, bytes]:
@@ -153,7 +148,7 @@ async def _blobs(turn: Turn, media: list[Media]) -> dict[str, bytes]:
 
 
 def system_prompt(turn: Turn, tools: Mapping[str, Tool]) -> str:
-    agent, model = turn.agent, turn.assignment.models[0].info
+    agent, model = turn.agent, turn.model
     variants = (text for key, text in agent.variants.items() if key.lower() in model.name.lower())
     prompt = next(variants, agent.prompt).strip()
     if model.name.startswith("local/") and not model.tools:
@@ -166,10 +161,8 @@ def system_prompt(turn: Turn, tools: Mapping[str, Tool]) -> str:
         environment.insert(0, f"Platform: {turn.platform}. Write Markdown. {_SPEAKERS}")
     sections = [prompt, "\n".join(["# Environment", *environment])]
     if "skill" in tools:
-        listed = (
-            f"- {skill.name}: {skill.description}"
-            for _, skill in sorted(turn.toolkit.skills.items())
-        )
+        skills = sorted(turn.toolkit.skills.items())
+        listed = (f"- {skill.name}: {skill.description}" for _, skill in skills)
         heading = "# Skills\nLoad one with the `skill` tool before work that it covers."
         sections.append("\n".join([heading, *listed]))
     return "\n\n".join(sections)

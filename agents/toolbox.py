@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from trunkline.agents.files import DEFAULT_TOOLS
 from trunkline.agents.tools.builtin import exit_tool, question, read_output, skill, todo
-from trunkline.agents.tools.task import subagents, task, task_tool
+from trunkline.agents.tools.task import task, task_tool
 from trunkline.agents.tools.tool import Tool
 from trunkline.agents.turn import Toolkit, Turn
 from trunkline.bindings.errors import ConfigError, nearest
@@ -17,7 +17,7 @@ KERNEL_TOOLS = tuple(tool.name for tool in _KERNEL)
 
 def tools_for(turn: Turn) -> dict[str, Tool]:
     """List an agent's tools by name, the same for every speaker so that requests cache."""
-    if not turn.assignment.models[0].info.tools:
+    if not turn.model.tools:
         return {}
     named = tuple(each for each in turn.agent.tools if isinstance(each, str))
     only = None if turn.toolkit.only is None else tuple(turn.toolkit.only)
@@ -44,12 +44,11 @@ def _covers(patterns: tuple[str, ...], group: str, name: str) -> bool:
 def _available(turn: Turn) -> Iterator[tuple[str, Tool]]:
     """Gather all tools by name. Ours come last, so that no server can stand in for one."""
     for group, tools in turn.toolkit.tools.items():
-        for tool in tools:
-            yield group, tool
+        yield from ((group, tool) for tool in tools)
     yield from (("", question), ("", todo))
     if turn.toolkit.skills:
         yield "", skill
-    if len(turn.ancestors) < turn.toolkit.max_depth and (agents := subagents(turn.toolkit)):
+    if len(turn.ancestors) < turn.toolkit.max_depth and (agents := turn.toolkit.subagents):
         yield "", task_tool(agents)
 
 

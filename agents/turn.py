@@ -16,7 +16,7 @@ from trunkline.agents.log.journal import Journal
 from trunkline.agents.media import Room
 from trunkline.agents.messages import NO_USAGE, Media, Usage
 from trunkline.agents.meter import Meter
-from trunkline.agents.models.protocol import JsonObject, Model, Thinking
+from trunkline.agents.models.protocol import JsonObject, Model, ModelInfo, Thinking
 from trunkline.agents.permissions import Rules
 from trunkline.agents.tools.tool import File, Tool, ToolContext
 
@@ -46,6 +46,10 @@ class Toolkit:
     """Sees the agent, tool and arguments of each call, and raises `ToolError` to stop it."""
     room: Room = field(default_factory=Room)
     """The memory that all turns share for files."""
+
+    @property
+    def subagents(self) -> dict[str, Agent]:
+        return {name: each for name, each in sorted(self.agents.items()) if each.mode != "primary"}
 
 
 @dataclass(slots=True, kw_only=True)
@@ -122,6 +126,11 @@ class Turn:
     @property
     def agent(self) -> Agent:
         return self.assignment.agent
+
+    @property
+    def model(self) -> ModelInfo:
+        """The model that is asked first."""
+        return self.assignment.models[0].info
 
     @property
     def state(self) -> State:

@@ -76,8 +76,5 @@ KINDS = {kind.name: kind for kind in (AGENT, MODEL, CWD)}
 
 
 def submodel_slot(subagent: str) -> str:
-    """Say where `/submodel NAME` is kept.
-
-    No stack includes it, so it never reaches a main agent.
-    """
+    """Say where `/submodel NAME` is kept. No stack includes it, so no main agent gets it."""
     return f"{GLOBAL} submodel {subagent}"

@@ -12,7 +12,8 @@ import pytest
 from markdown_it import MarkdownIt
 from typer.main import get_command
 
-from trunkline.agents.files import parse_agent
+from trunkline.agents.files import read_agent
+from trunkline.agents.foreign import Installed
 from trunkline.bot.app.assembly import load_config
 from trunkline.bot.cli.app import app
 
@@ -72,7 +73,7 @@ def test_toml_is_a_config_or_part_of_an_examples_project(text, tmp_path, monkeyp
 @pytest.mark.parametrize("text", blocks("markdown"))
 def test_markdown_is_an_agents_file(text):
     """A skill's has the same form."""
-    assert parse_agent(Path("sample.md"), text).prompt
+    assert read_agent(Path("sample.md"), text, Installed())[0].prompt
 
 
 def parse(words, *, whole):

@@ -8,7 +8,7 @@ import os
 import secrets
 import stat
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -158,10 +158,8 @@ class Directory:
             return any(os.path.samestat((self.root / path).lstat(), s) for s in self._identities)
         return False
 
-    @contextmanager
-    def _parent(self, path: Path, create: int | None = None) -> Iterator[int]:
-        with open_directory(self.root / path.parent, create=create) as parent:
-            yield parent
+    def _parent(self, path: Path, create: int | None = None) -> AbstractContextManager[int]:
+        return open_directory(self.root / path.parent, create=create)
 
     @contextmanager
     def _open(self, path: Path, flags: int = 0) -> Iterator[int]:

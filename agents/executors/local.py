@@ -11,7 +11,6 @@ from weakref import WeakValueDictionary
 from trunkline.agents.executors import files, search
 from trunkline.agents.executors.directory import Directory, check_cwd, explained
 from trunkline.agents.executors.protocol import Executed, Execution
-from trunkline.agents.executors.search import walk
 from trunkline.agents.executors.settings import ShellSettings
 from trunkline.agents.executors.shell import Shell
 from trunkline.agents.models.protocol import JsonObject
@@ -77,7 +76,7 @@ class LocalExecutor:
 
     async def find(self, path: str, pattern: str, cwd: Path) -> list[str]:
         def find_all() -> list[str]:
-            found = walk(self._enter(cwd), path, pattern)
+            found = search.walk(self._enter(cwd), path, pattern)
             return [files.printable(str(file)) for file in found.files]
 
         return await asyncio.to_thread(find_all)

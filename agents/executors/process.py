@@ -3,11 +3,14 @@
 import asyncio
 import os
 import signal
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import sys
+from asyncio.subprocess import Process
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
+from typing import Any
 
 from trunkline.agents.executors.protocol import MAX_STREAM
 
@@ -113,6 +116,20 @@ async def run_process(
     if not in_time or status is None:
         return Finished(*capture.streams, None)
     return Finished(*capture.streams, status if status >= 0 else 128 - status)
+
+
+@asynccontextmanager
+async def python(*arguments: str | Path, **options: Any) -> AsyncIterator[Process]:
+    """Start a Python program of our own, with pipes to and from it, and kill it afterwards."""
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, *arguments, stdin=PIPE, stdout=PIPE, **options
+    )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+        await process.communicate()
 
 
 async def _within(seconds: float, event: asyncio.Event) -> bool:

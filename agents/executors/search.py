@@ -4,17 +4,16 @@ import asyncio
 import json
 import marshal
 import re
-import sys
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from asyncio.subprocess import Process
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
+from subprocess import DEVNULL
 
 from trunkline.agents.executors import matcher
 from trunkline.agents.executors.directory import Directory
-from trunkline.agents.executors.process import MAX_OUTPUT
+from trunkline.agents.executors.process import MAX_OUTPUT, python
 from trunkline.agents.tools.tool import ToolError, ToolOutput
 from trunkline.agents.tools.workspace.calls import Glob, Grep
 from trunkline.agents.tools.workspace.text import is_binary
@@ -22,18 +21,18 @@ from trunkline.agents.tools.workspace.text import is_binary
 MAX_FILES = 20_000
 MAX_ENTRIES = 500_000
 MAX_ALTERNATIVES = 64
+MAX_SECONDS = 30
 SKIPPED = frozenset(
     {".git", "node_modules", ".venv", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 )
 """Directories that only their own name matches, and no wildcard."""
 
+_BATCH_BYTES = 1024 * 1024
+_TOO_MUCH = "There are more results than can be shown. Narrow the search."
 _BRACES = re.compile(r"\{([^{},]*+,[^{}]*+)\}")
 
 _Pattern = tuple[str, ...]
 """The parts of a pattern that are still to be matched."""
-MAX_SECONDS = 30
-_BATCH_BYTES = 1024 * 1024
-_TOO_MUCH = "There are more results than can be shown. Narrow the search."
 
 
 def glob(directory: Directory, call: Glob) -> ToolOutput:
@@ -46,8 +45,10 @@ async def grep(directory: Directory, call: Grep, timeout: float) -> ToolOutput:
     found = await asyncio.to_thread(walk, directory, call.path, call.files)
     batches = _batches(directory, found.files, found.notes)
     rows: list[str] = []
+    argv = ("-I", "-S", matcher.__file__, str(int(timeout) + 5))
+    program = python(*argv, stderr=DEVNULL, limit=128 * MAX_OUTPUT)
     try:
-        async with _matcher(timeout) as process, asyncio.timeout(timeout):
+        async with program as process, asyncio.timeout(timeout):
             while (batch := await asyncio.to_thread(next, batches, None)) is not None:
                 rows += await _match(process, call, batch)
                 if len(rows) >= matcher.MAX_ROWS:
@@ -79,23 +80,7 @@ def _batches(
     yield batch
 
 
-@asynccontextmanager
-async def _matcher(timeout: float) -> AsyncIterator[asyncio.subprocess.Process]:
-    argv = [sys.executable, "-I", "-S", matcher.__file__, str(int(timeout) + 5)]
-    process = await asyncio.create_subprocess_exec(
-        *argv, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, limit=128 * MAX_OUTPUT
-    )
-    try:
-        yield process
-    finally:
-        with suppress(ProcessLookupError):
-            process.kill()
-        await process.communicate()
-
-
-async def _match(
-    process: asyncio.subprocess.Process, call: Grep, batch: list[tuple[str, bytes]]
-) -> list[str]:
+async def _match(process: Process, call: Grep, batch: list[tuple[str, bytes]]) -> list[str]:
     assert process.stdin
     assert process.stdout
     process.stdin.write(marshal.dumps((call.pattern, call.ignore_case, call.context, batch)))
@@ -184,13 +169,12 @@ def _expand(pattern: str) -> list[str]:
 
 def _step(globs: Iterable[_Pattern], name: str) -> set[_Pattern]:
     """Return what remains of each glob after one more part of a path."""
-    return _with_empty_matches(
-        [
-            glob if glob[0] == "**" else glob[1:]
-            for glob in globs
-            if glob and (name == glob[0] or (name not in SKIPPED and fnmatchcase(name, glob[0])))
-        ]
+    matching = (
+        glob
+        for glob in globs
+        if glob and (name == glob[0] or (name not in SKIPPED and fnmatchcase(name, glob[0])))
     )
+    return _with_empty_matches([glob if glob[0] == "**" else glob[1:] for glob in matching])
 
 
 def _with_empty_matches(globs: Sequence[_Pattern]) -> set[_Pattern]:

@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -25,28 +25,30 @@ from trunkline.bindings.backoff import Backoff
 
 logger = logging.getLogger(__name__)
 
-
 MAX_EVENT_BYTES = 16 * 2**20
 """Room for a 5 MiB file in base64, sent as content and again as structured content."""
-_SESSION_IS_GONE = re.compile(rb"session|not initialized", re.IGNORECASE)
 CHECK_SECONDS = 60
 MAX_PAGES = 100
 MAX_TOOLS = 1000
+_SESSION_IS_GONE = re.compile(rb"session|not initialized", re.IGNORECASE)
 
 
 class Connection:
     """Talks to one server. One task runs `hold`, as the SDK requires, and any may `call`."""
 
     def __init__(self, name: str, settings: McpSettings, cwd: Path) -> None:
+        self._name = name
         self._settings = settings
         self._timeout = settings.timeout
         self._left_out: set[str] = set()
         self._stale = asyncio.Event()
-        """Asks for the tools to be listed again, which also shows whether the server lives."""
+        """Asks for the tools to be listed again, which also shows whether the server lives. The end
+        of a child's stderr or of the SSE stream sets it: the only early sign of a dead server."""
         self._calls = 0
-        self._transport = Transport(name, settings, cwd, on_exit=self._stale.set)
+        self._clue = ""
+        """The last HTTP error or line of stderr, which often says why a connection failed."""
         self._client = Client(
-            self._transport.open(),
+            self._http(settings.url) if settings.url else self._stdio(cwd),
             message_handler=self._on_message,
             cache=None,
             validate_tool_results=False,  # the tool has run by then, so its result is wanted
@@ -102,8 +104,7 @@ class Connection:
 
     def explain(self, error: BaseException) -> str:
         """Say why the connection ended, for the operator."""
-        clue = self._transport.clue
-        return f"{self.describe(error)} ({clue})" if clue else self.describe(error)
+        return f"{self.describe(error)} ({self._clue})" if self._clue else self.describe(error)
 
     async def _watch(self, on_listed: Callable[[Sequence[types.Tool]], None]) -> NoReturn:
         while True:
@@ -138,7 +139,7 @@ class Connection:
             self._left_out.add(tool.name)
             logger.warning(
                 "MCP server %s: %r is left out. It runs only as a task, which is not supported.",
-                self._transport.name,
+                self._name,
                 tool.name,
             )
         return not needs_tasks
@@ -165,39 +166,20 @@ class Connection:
                         async for _ in changes:
                             self._stale.set()
                 except (MCPError, SubscriptionLost) as error:
-                    logger.debug(
-                        "MCP server %s ended a subscription: %s",
-                        self._transport.name,
-                        self.explain(error),
-                    )
+                    why = self.explain(error)
+                    logger.debug("MCP server %s ended a subscription: %s", self._name, why)
                 self._stale.set()
                 await backoff.wait()
-
-
-@dataclass(slots=True)
-class Transport:
-    """Opens the streams to one server, for one connection."""
-
-    name: str
-    settings: McpSettings
-    cwd: Path
-    on_exit: Callable[[], None]
-    """Called when a child's stderr or the SSE stream ends: the only early sign of a dead server."""
-    clue: str = ""
-    """The last HTTP error or line of stderr, which often says why a connection failed."""
-
-    def open(self) -> AbstractAsyncContextManager[Any]:
-        return self._http(self.settings.url) if self.settings.url else self._stdio()
 
     @asynccontextmanager
     async def _http(self, url: str) -> AsyncIterator[Any]:
         client = await asyncio.to_thread(  # it loads the system's certificates
             httpx2.AsyncClient,
-            headers={key: value.get_secret_value() for key, value in self.settings.headers.items()},
-            timeout=httpx2.Timeout(self.settings.timeout, read=None),  # streams may stay silent
+            headers={key: each.get_secret_value() for key, each in self._settings.headers.items()},
+            timeout=httpx2.Timeout(self._timeout, read=None),  # streams may stay silent
             event_hooks={"response": [self._note]},
         )
-        if self.settings.type == "sse":
+        if self._settings.type == "sse":
             opening = sse_client(
                 url,
                 httpx_client_factory=lambda headers=None, timeout=None, auth=None: client,
@@ -220,24 +202,24 @@ class Transport:
     async def _note(self, response: httpx2.Response) -> None:
         request, status = response.request, response.status_code
         if request.method != "POST":
-            if self.settings.type == "sse" and isinstance(response.stream, httpx2.AsyncByteStream):
-                response.stream = _Watched(response.stream, self.on_exit)
+            if self._settings.type == "sse" and isinstance(response.stream, httpx2.AsyncByteStream):
+                response.stream = _Watched(response.stream, self._stale.set)
             return
-        self.clue = f"HTTP status {status}" if response.is_error else ""
+        self._clue = f"HTTP status {status}" if response.is_error else ""
         if "mcp-session-id" in request.headers:
             # The SDK knows a lost session by its 404, but many servers copy an example with 400.
             if status == 400 and _SESSION_IS_GONE.search(await response.aread()):
                 response.status_code = 404
-        elif status in (404, 405) and self.settings.type != "sse":
-            self.clue += (
+        elif status in (404, 405) and self._settings.type != "sse":
+            self._clue += (
                 ": either the path is wrong, or the server speaks only the older SSE transport "
                 'and needs type = "sse"'
             )
 
     @asynccontextmanager
-    async def _stdio(self) -> AsyncIterator[Any]:
-        program, *arguments = *self.settings.command, *self.settings.args
-        env, cwd = self.settings.variables(), self.cwd / self.settings.cwd
+    async def _stdio(self, folder: Path) -> AsyncIterator[Any]:
+        program, *arguments = *self._settings.command, *self._settings.args
+        env, cwd = self._settings.variables(), folder / self._settings.cwd
         child = StdioServerParameters(command=program, args=arguments, env=env, cwd=cwd)
         ours, theirs = os.pipe()
         with os.fdopen(ours, "rb") as source, os.fdopen(theirs, "w") as sink:
@@ -259,10 +241,10 @@ class Transport:
                 line = await lines.readline()
             except ValueError:
                 line = b"(a line of over 64 KiB)"
-            if text := self.settings.redact(line.decode(errors="replace").strip()):
-                logger.info("MCP server %s: %r", self.name, text)
-                self.clue = f"it last wrote {text[:200]!r}"
-        self.on_exit()
+            if text := self._settings.redact(line.decode(errors="replace").strip()):
+                logger.info("MCP server %s: %r", self._name, text)
+                self._clue = f"it last wrote {text[:200]!r}"
+        self._stale.set()
 
 
 @dataclass

@@ -23,10 +23,9 @@ from trunkline.bindings.backoff import pause_after
 
 logger = logging.getLogger(__name__)
 
-
+STEADY_SECONDS = 30
 _WORTH_LEAVING_OUT = 200
 """Characters. A shorter repeated value is easier to read in its place."""
-STEADY_SECONDS = 30
 
 
 class Server:

@@ -44,10 +44,7 @@ class McpServers:
             await asyncio.shield(self._task)  # cancelling it could leave a child running
 
     async def tools(self) -> Sequence[Tool]:
-        """Return the tools of the servers that are up, by name.
-
-        Only first attempts are waited for.
-        """
+        """Return the tools of the servers that are up, once each has had its first attempt."""
         if self._task:
             await self._tried.wait()
         return self._tools

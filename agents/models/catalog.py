@@ -18,7 +18,6 @@ from trunkline.bindings.errors import ConfigError, nearest
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-
 ENTRY_POINTS = "trunkline.providers"
 STARTER = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
 """The model that runs when there is no key at all."""
@@ -75,6 +74,20 @@ class Catalog:
             return None
         return f"{provider}/{rest}"
 
+    def known(self, name: str, place: str) -> str:
+        """Resolve a name from a file, like `canonical`. A `ConfigError` begins with `place`."""
+        if canonical := self.canonical(name):
+            return canonical
+        raise ConfigError(f"{place}: there is {self._no_such(name)}")
+
+    def unknown_provider(self, name: str) -> str | None:
+        """Describe a name whose provider is unknown, in words that follow "There is"."""
+        provider, slash, _ = name.strip()[:100].partition("/")
+        if not slash or self._has_provider(provider.lower()):
+            return None
+        hint = nearest(provider, {*self._providers, *self._installed.entries})
+        return f"no provider {provider!r}. {hint}"
+
     def label(self, name: str) -> str:
         """Return a model as people see it, such as `fast (acme/small)`."""
         name = self.canonical(name) or name
@@ -82,10 +95,7 @@ class Catalog:
         return f"{entry.alias} ({name})" if entry and entry.alias else name
 
     def get(self, name: str) -> Model:
-        """Return the model of that name.
-
-        Nothing is connected or loaded until it is asked something.
-        """
+        """Return the model of that name. It connects or loads only when it is asked something."""
         name = self._require(name)
         if not name.startswith("local/"):
             return self._remote(name)
@@ -115,10 +125,7 @@ class Catalog:
         return STARTER
 
     def secrets(self) -> list[str]:
-        """Return every key in use, from the config or the environment.
-
-        An `api_key_command` adds more.
-        """
+        """Return every key in use: from the config, the environment or an `api_key_command`."""
         return [secret for provider in self._providers.values() for secret in provider.secrets()]
 
     def _add(self, written: str, entry: ModelSettings) -> None:
@@ -135,24 +142,10 @@ class Catalog:
             if owner != name:
                 raise ConfigError(f"{place}.alias: {entry.alias} already means {owner}; change one")
 
-    def known(self, name: str, place: str) -> str:
-        """Resolve a name from a file, like `canonical`. A `ConfigError` begins with `place`."""
-        if canonical := self.canonical(name):
-            return canonical
-        raise ConfigError(f"{place}: there is {self._no_such(name)}")
-
     def _require(self, name: str) -> str:
         if canonical := self.canonical(name):
             return canonical
         raise ModelError(f"There is {self._no_such(name)}")
-
-    def unknown_provider(self, name: str) -> str | None:
-        """Describe a name whose provider is unknown, in words that follow "There is"."""
-        provider, slash, _ = name.strip()[:100].partition("/")
-        if not slash or self._has_provider(provider.lower()):
-            return None
-        hint = nearest(provider, {*self._providers, *self._installed.entries})
-        return f"no provider {provider!r}. {hint}"
 
     def _no_such(self, name: str) -> str:
         if fault := self.unknown_provider(name):

@@ -24,15 +24,12 @@ class Connections:
         self._making = asyncio.Lock()
 
     async def client(self) -> "httpx.AsyncClient":
-        """Return the shared client."""
-        if self._client is None:
-            async with self._making:
-                if self._client is None:
-                    self._client = await asyncio.to_thread(_make)  # it reads the certificates
+        async with self._making:
+            if self._client is None:
+                self._client = await asyncio.to_thread(_make)  # it reads the certificates
         return self._client
 
     async def close(self) -> None:
-        """Close every connection."""
         client, self._client = self._client, None
         if client:
             await client.aclose()

@@ -15,23 +15,18 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from trunkline.agents.messages import AssistantMessage, Message, ToolCall, ToolResult, Usage
 from trunkline.agents.models.download import download, on_disk
 from trunkline.agents.models.errors import ContextOverflow, ModelError
+from trunkline.agents.models.opening import Opening, unparsed_call
 from trunkline.agents.models.protocol import Delta, ModelInfo, Price, Request, Response
+from trunkline.agents.models.wires.wire import as_function
 from trunkline.agents.threads import detached
 
 if TYPE_CHECKING:
     import mistralrs
 
-
-from typing import TYPE_CHECKING
-
-from trunkline.agents.messages import AssistantMessage, Message, ToolCall, ToolResult, Usage
-from trunkline.agents.models.opening import Opening, unparsed_call
-
-if TYPE_CHECKING:
-    import mistralrs
-
+    _Stream = Iterator[mistralrs.ChatCompletionChunkResponse]
 
 T = TypeVar("T")
 
@@ -101,10 +96,11 @@ class LocalModel:
         if not self.info.tools:
             request = replace(request, tools=())
         failure = f"{self._name} failed to answer; the log has the details."
-        answer = Answer(on_delta, self._name)
-        stream: Iterator[mistralrs.ChatCompletionChunkResponse]
+        answer = _Answer(on_delta, self._name)
         try:
-            stream = _send(self._engine, request)
+            # Queueing a request does not block. Reading the stream does.
+            sent = _chat_request(request, self._engine.sampling)
+            stream = cast("_Stream", self._engine.runner.send_chat_completion_request(sent))
             while chunk := await _detached(lambda: next(stream, None), failure):
                 answer.add(chunk)
         except (ModelError, TypeError, ValueError) as error:
@@ -117,12 +113,6 @@ class LocalModel:
             # The engine generates until the stream is freed, and a traceback would keep it alive.
             stream = iter(())
         return answer.finish()
-
-
-def _send(engine: _Engine, request: Request) -> "Iterator[mistralrs.ChatCompletionChunkResponse]":
-    """Queue a request, which does not block. Reading the stream does."""
-    stream = engine.runner.send_chat_completion_request(chat_request(request, engine.sampling))
-    return cast("Iterator[mistralrs.ChatCompletionChunkResponse]", stream)
 
 
 def _start(folder: Path) -> _Engine:
@@ -182,7 +172,7 @@ def _let_reads_finish() -> None:
             thread.join(deadline - time.monotonic())
 
 
-class Answer:
+class _Answer:
     """Gathers the engine's chunks into a response."""
 
     def __init__(self, on_delta: Callable[[Delta], None], name: str) -> None:
@@ -226,13 +216,10 @@ class Answer:
             self._on_delta(delta)
 
 
-def chat_request(request: Request, sampling: dict[str, Any]) -> "mistralrs.ChatCompletionRequest":
+def _chat_request(request: Request, sampling: dict[str, Any]) -> "mistralrs.ChatCompletionRequest":
     import mistralrs
 
-    functions = [
-        {"name": tool.name, "description": tool.description, "parameters": dict(tool.parameters)}
-        for tool in request.tools
-    ]
+    functions = map(as_function, request.tools)
     schemas = [json.dumps({"type": "function", "function": each}) for each in functions]
     may_call = request.may_call and bool(schemas)
     # A grammar would rule out every call, so a schema binds only an answer that can make none.

@@ -91,10 +91,7 @@ class Opening:
 
 
 def unparsed_call(model: str, usage: Usage | None) -> ModelError:
-    """Return the error for an answer that is a call in text.
-
-    Asked again, a model often gets it right.
-    """
+    """Return the error for a call written as text. Asked again, a model often gets it right."""
     return ModelError(
         f"The model {model} wrote a tool call as plain text, so nothing was run. "
         "Its server may not be set up to parse tool calls.",

@@ -148,20 +148,15 @@ def _entries(name: str, providers: "list[table.Provider]") -> "Iterator[table.Mo
             yield from _entries(model, providers)
         sellers = [p for p in providers if p.model_match and p.model_match.is_match(model)]
     undated = re.sub(r"-(20\d\d-?\d\d-?\d\d|latest)$", "", model)
+    spellings = {model, undated, f"{undated}-latest"}
     for seller in sellers:
         entry = seller.find_model(model, all_providers=providers)
-        if entry and {model, undated, f"{undated}-latest"} & {
-            entry.id.lower(),
-            *_names(entry.match),
-        }:
+        if entry and spellings & {entry.id.lower(), *_names(entry.match)}:
             yield entry
 
 
 def _names(clause: "table.MatchLogic") -> Iterator[str]:
-    """Return the names that a rule spells out.
-
-    The rule itself lets a prefix match any later model.
-    """
+    """Return the names that a rule spells out. The rule lets a prefix match any later model."""
     from genai_prices import types as table
 
     match clause:

@@ -28,30 +28,26 @@ from trunkline.agents.models.wires.schemas import ToolSpecs
 from trunkline.agents.models.wires.wire import Target, Wire, encode
 
 logger = logging.getLogger(__name__)
-_MOST_STREAMED = 64 * 2**20  # 128,000 tokens, each in an event of 500 bytes
-_MOST_OF_AN_ERROR = 64 * 2**10
-_MOST_DETAIL = 2000
-_JUST_RELEASED = 0.25  # seconds
-_LINGER = 0.25  # seconds to wait for the body's end, which lets the connection be used again
-_ABOUT_THINKING = re.compile(r"reasoning|thinking|effort", re.IGNORECASE)
-_ABOUT_SCHEMA = re.compile(
-    r"response.?(format|schema|mime)|json.?(schema|mode)|(text|output|output_config).format"
-    r"|structured.output",
-    re.IGNORECASE,
-)
-_BROKEN = (TimeoutError, httpx.HTTPError, aiohttp.ClientError, HttpProcessingError, UnicodeError)
-
 
 _WIRES: Mapping[Api, Wire] = {
     "chat": chat.WIRE,
     "responses": responses.WIRE,
     "messages": messages.WIRE,
 }
-
-
+_MOST_STREAMED = 64 * 2**20  # 128,000 tokens, each in an event of 500 bytes
+_MOST_OF_AN_ERROR = 64 * 2**10
+_MOST_DETAIL = 2000
+_JUST_RELEASED = 0.25  # seconds
+_LINGER = 0.25  # seconds to wait for the body's end, which lets the connection be used again
 # What an error names when it is about a field that the request can do without.
-
+_ABOUT_THINKING = re.compile(r"reasoning|thinking|effort", re.IGNORECASE)
+_ABOUT_SCHEMA = re.compile(
+    r"response.?(format|schema|mime)|json.?(schema|mode)|(text|output|output_config).format"
+    r"|structured.output",
+    re.IGNORECASE,
+)
 # The transport translates most of aiohttp's errors, but not those about malformed HTTP.
+_BROKEN = (TimeoutError, httpx.HTTPError, aiohttp.ClientError, HttpProcessingError, UnicodeError)
 
 
 class RemoteModel:
@@ -63,9 +59,8 @@ class RemoteModel:
         self._connections = connections
         self._settings = settings = provider.settings
         self._wire = _WIRES[settings.api]
-        self._target = Target.of(info, settings)
+        self._target = Target(info, settings)
         self._tools = ToolSpecs()
-        self._timeout = {"connect": settings.connect_seconds, "read": settings.silence_seconds}
         # Anthropic's wire has two headers for a key. A cloud's identity is always a bearer token.
         self._bearer = settings.api != "messages" or provider.command is not None
 
@@ -82,9 +77,8 @@ class RemoteModel:
         except ModelError as error:
             for secret in self._provider.secrets():  # some servers quote the key that they refuse
                 error.detail = error.detail.replace(secret, "[secret]")
-            error.detail = "".join(
-                c if c.isprintable() else " " for c in error.detail[:_MOST_DETAIL]
-            )
+            detail = error.detail[:_MOST_DETAIL]
+            error.detail = "".join(c if c.isprintable() else " " for c in detail)
             if not isinstance(error, Flagged):
                 raise
             logger.warning("%s %s", error, error.detail)
@@ -92,10 +86,7 @@ class RemoteModel:
             return Response(AssistantMessage(""), usage, "refused")
 
     async def listed(self, *, with_key: bool = True) -> list[str]:
-        """Return the names that its provider lists, which costs nothing.
-
-        Empty if it gives no list.
-        """
+        """Return the names that its provider lists, if it does. That costs nothing."""
         client = await self._connections.client()
         headers = httpx.Headers({"accept-encoding": "identity"})
         if with_key:
@@ -192,9 +183,10 @@ class RemoteModel:
     async def _send(
         self, client: httpx.AsyncClient, content: bytes, headers: httpx.Headers
     ) -> httpx.Response:
-        extensions = {"timeout": self._timeout}
+        settings = self._settings
+        timeout = {"connect": settings.connect_seconds, "read": settings.silence_seconds}
         post = httpx.Request(
-            "POST", self._url, headers=headers, content=content, extensions=extensions
+            "POST", self._url, headers=headers, content=content, extensions={"timeout": timeout}
         )
         released_at = self._connections.released_at
         try:
@@ -259,9 +251,8 @@ class RemoteModel:
                     deadline.reschedule(asyncio.get_running_loop().time() + _LINGER)
 
     def _lost(self, error: Exception) -> ModelError:
-        unsent = isinstance(error, httpx.ConnectTimeout | httpx.ProxyError) or isinstance(
-            error.__cause__, aiohttp.ClientConnectorError
-        )
+        unreached = isinstance(error.__cause__, aiohttp.ClientConnectorError)
+        unsent = unreached or isinstance(error, httpx.ConnectTimeout | httpx.ProxyError)
         if unsent:
             what = "could not be reached; check the network and the provider's base_url"
         elif isinstance(error, TimeoutError | httpx.TimeoutException):

@@ -19,7 +19,7 @@ _MARKS = {"pending": " ", "in_progress": ">", "completed": "x", "cancelled": "-"
 
 def _shown_bytes(turn: Turn) -> int:
     """Work out how much output to show: about a quarter of a small window."""
-    return max(min(SHOWN_BYTES, turn.assignment.models[0].info.context), 500)
+    return max(min(SHOWN_BYTES, turn.model.context), 500)
 
 
 def cut_and_keep(turn: Turn, ref: str, text: str) -> str:

@@ -13,18 +13,12 @@ from trunkline.agents.log.entries import TaskStarted
 from trunkline.agents.log.fold import State
 from trunkline.agents.log.journal import Journal
 from trunkline.agents.tools.tool import Tool, ToolError, ToolOutput, tool
-from trunkline.agents.turn import Assignment, CallContext, Goal, Toolkit, Turn
+from trunkline.agents.turn import CallContext, Goal, Turn
 from trunkline.bindings.errors import Unavailable, nearest
 
 MAX_BACKGROUND = 10
 MAX_TASKS = 300
 """The subagents that one message may lead to, at any depth, in the background or not."""
-
-
-def subagents(toolkit: Toolkit) -> dict[str, Agent]:
-    return {
-        name: agent for name, agent in sorted(toolkit.agents.items()) if agent.mode != "primary"
-    }
 
 
 def task_tool(agents: Mapping[str, Agent]) -> Tool:
@@ -47,7 +41,7 @@ async def task(
 ) -> ToolOutput:
     """Hand a task to a subagent, which sees nothing of this conversation. The agents:"""
     turn, call = context.turn, context.call
-    choices = subagents(turn.toolkit)
+    choices = turn.toolkit.subagents
     subagent = choices.get(agent.strip().lower())
     if subagent is None:
         raise ToolError(f"There is no subagent named {agent}. {nearest(agent, choices)}")
@@ -73,20 +67,15 @@ async def task(
         )
     if number in turn.state.background:
         return ToolOutput(f"Background task {number} has started. You will be told its result.")
-    return await _run_child(context, await child_turn(turn, number, assignment), prompt)
-
-
-async def child_turn(parent: Turn, number: int, assignment: Assignment) -> Turn:
-    journal = await Journal.open(parent.journal.log.child(number))
-    ancestors = (*parent.ancestors, parent.agent)
-    return replace(
-        parent,
-        journal=journal,
+    child = replace(
+        turn,
+        journal=await Journal.open(turn.journal.log.child(number)),
         assignment=assignment,
         goal=Goal(),
         thinking=None,
-        ancestors=ancestors,
+        ancestors=(*turn.ancestors, turn.agent),
     )
+    return await _run_child(context, child, prompt)
 
 
 async def _run_child(context: CallContext, child: Turn, prompt: str) -> ToolOutput:

@@ -125,12 +125,9 @@ def tool(
     """
 
     def declare(function: Function) -> Tool:
-        return replace(
-            _wrap(function, name or function.__name__),
-            read_only=read_only,
-            idempotent=idempotent,
-            default="ask" if ask else "allow",
-        )
+        made = _wrap(function, name or function.__name__)
+        default: Verdict = "ask" if ask else "allow"
+        return replace(made, read_only=read_only, idempotent=idempotent, default=default)
 
     return declare(function) if function else declare
 

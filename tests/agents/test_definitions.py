@@ -2,7 +2,8 @@
 
 import pytest
 
-from trunkline.agents.files import BUILT_IN, markdown_files, parse_agent, read_skills
+from trunkline.agents.files import BUILT_IN, markdown_files, read_agent, read_skills
+from trunkline.agents.foreign import Installed
 from trunkline.agents.frontmatter import read_text
 from trunkline.bindings import ConfigError
 
@@ -28,7 +29,7 @@ Be brief.
 
 def read_agents(*folders):
     paths = [path for folder in (BUILT_IN, *folders) for path in markdown_files(folder)]
-    agents = [parse_agent(path, read_text(path)) for path in paths]
+    agents = [read_agent(path, read_text(path), Installed())[0] for path in paths]
     return {agent.name: agent for agent in agents}
 
 

@@ -14,9 +14,17 @@ from trunkline.agents.messages import (
 )
 from trunkline.agents.models.protocol import Request
 from trunkline.agents.models.wires.history import PLAIN_ID
-from trunkline.agents.models.wires.reader import Reader, Stop, as_text, count
+from trunkline.agents.models.wires.reader import Reader, Stop, as_text
 from trunkline.agents.models.wires.schemas import is_strict
-from trunkline.agents.models.wires.wire import PDF, Json, Target, Wire, data_url, short_key
+from trunkline.agents.models.wires.wire import (
+    PDF,
+    Json,
+    Target,
+    Wire,
+    as_function,
+    data_url,
+    short_key,
+)
 
 _STOPS: Mapping[str, Stop] = {
     "length": "cut_off",
@@ -41,17 +49,8 @@ def _body(request: Request, target: Target) -> Json:
         "stream_options": {"include_usage": True},
     }
     if request.tools:
-        body["tools"] = [
-            {
-                "type": "function",
-                "function": {
-                    "name": tool.name,
-                    "description": tool.description,
-                    "parameters": tool.parameters,
-                },
-            }
-            for tool in request.tools
-        ]
+        functions = map(as_function, request.tools)
+        body["tools"] = [{"type": "function", "function": each} for each in functions]
         if not request.may_call:
             body["tool_choice"] = "none"
     if effort := target.family.effort(request.thinking):
@@ -106,8 +105,6 @@ def _user(message: UserMessage, request: Request) -> Json:
 
 def _assistant(message: AssistantMessage, target: Target) -> Json:
     written: Json = {"role": "assistant", "content": message.text or None}
-    if not message.calls and not message.raw:
-        return written
     raw = json.loads(message.raw.json) if message.raw else {}
     written |= raw.get("message", {})
     if not message.calls:
@@ -122,9 +119,8 @@ def _assistant(message: AssistantMessage, target: Target) -> Json:
     if target.model.startswith("deepseek-"):
         written.setdefault("reasoning_content", "")
     elif target.model.startswith("gemini-") and not raw:
-        calls[0]["extra_content"] = {
-            "google": {"thought_signature": "skip_thought_signature_validator"}
-        }
+        signature = {"thought_signature": "skip_thought_signature_validator"}
+        calls[0]["extra_content"] = {"google": signature}
     return written
 
 
@@ -142,13 +138,11 @@ class _Reader(Reader):
         self._started: list[_Call] = []
         self._open: dict[int | None, _Call] = {}
         self._signed: dict[str, list[Json]] = {}
-        self._counts: Json = {}
         self._refused = False
         self._wants_reasoning = False
 
     def _event(self, event: Json) -> None:
-        if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
-            self._counts |= {key: value for key, value in usage.items() if value is not None}
+        self._count(event.get("usage") or (event.get("x_groq") or {}).get("usage"))
         if not (choices := event.get("choices")):
             return
         choice = choices[0]
@@ -236,16 +230,14 @@ class _Reader(Reader):
         return {"message": message, "calls": [call.extra for call in self._started]}
 
     def _usage(self) -> Usage | None:
-        counts = self._counts
         return self._counted(
-            input=count(counts, "prompt_tokens"),
-            output=count(counts, "completion_tokens"),
-            cache_read=count(counts, "prompt_tokens_details", "cached_tokens")
-            or count(counts, "prompt_cache_hit_tokens")  # DeepSeek
-            or count(counts, "num_cached_tokens"),  # Mistral
-            cache_write=count(counts, "prompt_tokens_details", "cache_write_tokens"),
-            reasoning=count(counts, "completion_tokens_details", "reasoning_tokens"),
-            counts=counts,
+            input=self._tokens("prompt_tokens"),
+            output=self._tokens("completion_tokens"),
+            cache_read=self._tokens("prompt_tokens_details", "cached_tokens")
+            or self._tokens("prompt_cache_hit_tokens")  # DeepSeek
+            or self._tokens("num_cached_tokens"),  # Mistral
+            cache_write=self._tokens("prompt_tokens_details", "cache_write_tokens"),
+            reasoning=self._tokens("completion_tokens_details", "reasoning_tokens"),
         )
 
 

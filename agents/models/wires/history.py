@@ -11,13 +11,7 @@ from typing import TypeVar
 
 from pydantic_core import from_json
 
-from trunkline.agents.messages import (
-    AssistantMessage,
-    Message,
-    ToolCall,
-    ToolResult,
-    UserMessage,
-)
+from trunkline.agents.messages import AssistantMessage, Message, ToolCall, ToolResult, UserMessage
 from trunkline.agents.models.protocol import Request, ToolSpec
 from trunkline.agents.models.wires.schemas import output_schema, wire_name
 from trunkline.agents.models.wires.wire import Target, encode
@@ -97,9 +91,8 @@ class _History:
 
     def _id(self, given: str, *, own: bool) -> str:
         # A model gets its own odd IDs back, since a signature may ride inside one.
-        usable = PLAIN_ID.fullmatch(given) or (
-            own and given and self._target.settings.api == "chat"
-        )
+        is_chat = self._target.settings.api == "chat"
+        usable = PLAIN_ID.fullmatch(given) or (own and given and is_chat)
         chosen, number = given, len(self._ids)
         while not usable or chosen in self._ids:
             number += 1

@@ -10,7 +10,7 @@ from trunkline.agents.messages import AssistantMessage, ToolCall, ToolResult, Us
 from trunkline.agents.models.families import LITTLE, Family
 from trunkline.agents.models.protocol import Request, Thinking
 from trunkline.agents.models.wires.history import has_words
-from trunkline.agents.models.wires.reader import Reader, Stop, as_text, count
+from trunkline.agents.models.wires.reader import Reader, Stop, as_text
 from trunkline.agents.models.wires.wire import PDF, Json, Target, Wire, base64_of, replayed
 
 _STOPS: Mapping[str, Stop] = {
@@ -91,14 +91,10 @@ def _mark(blocks: list[Json]) -> None:
 def _content(message: UserMessage | ToolResult, request: Request) -> list[Json]:
     blocks: list[Json] = [{"type": "text", "text": message.text}]
     for media in message.media:
-        source = {
-            "type": "base64",
-            "media_type": media.media_type,
-            "data": base64_of(media, request),
-        }
-        blocks.append(
-            {"type": "document" if media.media_type == PDF else "image", "source": source}
-        )
+        kind = "document" if media.media_type == PDF else "image"
+        data = base64_of(media, request)
+        source = {"type": "base64", "media_type": media.media_type, "data": data}
+        blocks.append({"type": kind, "source": source})
     return blocks
 
 
@@ -125,7 +121,6 @@ class _Reader(Reader):
         super().__init__(target, request)
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[tuple[int, str], list[str]] = {}
-        self._counts: Json = {}
         self._reason = ""
 
     def _event(self, event: Json) -> None:
@@ -135,10 +130,10 @@ class _Reader(Reader):
             case "content_block_start":
                 self._start(event["index"], event["content_block"])
             case "message_start":
-                self._count(event["message"])
+                self._count(event["message"].get("usage"))
             case "message_delta":
                 self._reason = (event.get("delta") or {}).get("stop_reason") or self._reason
-                self._count(event)
+                self._count(event.get("usage"))
             case "message_stop":
                 self._close()
 
@@ -146,7 +141,7 @@ class _Reader(Reader):
         for index, block in enumerate(answer["content"]):
             self._start(index, block)
         self._reason = answer.get("stop_reason") or ""
-        self._count(answer)
+        self._count(answer.get("usage"))
         self._close()
 
     def _start(self, index: int, block: Json) -> None:
@@ -160,11 +155,6 @@ class _Reader(Reader):
             self._pieces.setdefault((index, key), []).append(delta[key])
             if key in ("text", "thinking"):
                 self._say(delta[key], thinking=key == "thinking")
-
-    def _count(self, holder: Json) -> None:
-        """Update the token counts. Later ones are totals so far, and may leave fields out."""
-        usage = holder.get("usage") or {}
-        self._counts |= {key: value for key, value in usage.items() if value is not None}
 
     def _close(self) -> None:
         if self._reason == "schema_enforcement_failed":
@@ -201,21 +191,18 @@ class _Reader(Reader):
             elif blocks and blocks[-1]["type"] in _THOUGHTS and following["type"] in _THOUGHTS:
                 # A blank block is refused, and so are two thoughts that it had kept apart.
                 blocks.append({"type": "text", "text": "..."})
-        return (
-            blocks if any(block["type"] not in ("text", "tool_use") for block in blocks) else None
-        )
+        needed = any(block["type"] not in ("text", "tool_use") for block in blocks)
+        return blocks if needed else None
 
     def _usage(self) -> Usage | None:
-        counts = self._counts
-        cache_read = count(counts, "cache_read_input_tokens")
-        cache_write = count(counts, "cache_creation_input_tokens")
+        cache_read = self._tokens("cache_read_input_tokens")
+        cache_write = self._tokens("cache_creation_input_tokens")
         return self._counted(
-            input=count(counts, "input_tokens") + cache_read + cache_write,
-            output=count(counts, "output_tokens"),
+            input=self._tokens("input_tokens") + cache_read + cache_write,
+            output=self._tokens("output_tokens"),
             cache_read=cache_read,
             cache_write=cache_write,
-            reasoning=count(counts, "output_tokens_details", "thinking_tokens"),
-            counts=counts,
+            reasoning=self._tokens("output_tokens_details", "thinking_tokens"),
         )
 
 

@@ -38,6 +38,8 @@ class Reader(ABC):
         """Whether any text has come, even if it is held back."""
         self._streamed = True
         self._opening = Opening([] if request.schema else [tool.name for tool in request.tools])
+        self._counts: Json = {}
+        """The usage, in the provider's own keys."""
         self._text: list[str] = []
         self._thinking: list[str] = []
         self._unshown: list[tuple[bool, list[str]]] = []
@@ -79,10 +81,7 @@ class Reader(ABC):
             raise self._malformed(f"{error!r} in {data}") from None
 
     def news(self) -> list[Delta]:
-        """Return what there is to show since the last call.
-
-        Pieces that arrived together are joined.
-        """
+        """Return what there is to show since the last call, joining pieces that came together."""
         runs, self._unshown = self._unshown, []
         return [Delta(mend("".join(pieces)), thinking) for thinking, pieces in runs]
 
@@ -145,23 +144,27 @@ class Reader(ABC):
             self._unshown[-1][1].append(delta.text)
             (self._thinking if delta.thinking else self._text).append(delta.text)
 
+    def _count(self, usage: Json | None) -> None:
+        """Update the token counts. Later ones are totals so far, and may leave fields out."""
+        self._counts |= {key: value for key, value in (usage or {}).items() if value is not None}
+
+    def _tokens(self, *path: str) -> int:
+        """Read one of the counts. Any part of the path may be absent or null."""
+        found: object = self._counts
+        for key in path:
+            found = found.get(key) if isinstance(found, dict) else None
+        return int(found) if isinstance(found, int | Decimal) and 0 < found < _MOST_TOKENS else 0
+
     def _counted(
-        self,
-        *,
-        input: int,
-        output: int,
-        cache_read: int,
-        cache_write: int,
-        reasoning: int,
-        counts: Json,
+        self, *, input: int, output: int, cache_read: int, cache_write: int, reasoning: int
     ) -> Usage | None:
-        dollars = _reported_cost(counts)
+        dollars = _reported_cost(self._counts)
         if dollars is None:  # the header says 0 on a stream, since it leaves before the answer
             dollars = _dollars(self.header_cost) or None
         if not input and not output and dollars is None:
             return None  # servers that do not count send zeros
         if input:  # xAI and Gemini leave reasoning out of the output, though it is in the total
-            output = max(output, count(counts, "total_tokens") - input)
+            output = max(output, self._tokens("total_tokens") - input)
         # Gemini reads in one call the very tokens that it writes, so the two may overlap.
         if input < max(cache_read, cache_write):
             input = cache_read + cache_write
@@ -183,13 +186,6 @@ def as_text(value: object) -> str:
     if isinstance(value, str):
         return value
     return "" if value is None else json.dumps(value, default=float, separators=(",", ":"))
-
-
-def count(usage: object, *path: str) -> int:
-    """Read a number of tokens. Any part of the path may be absent or null."""
-    for key in path:
-        usage = usage.get(key) if isinstance(usage, dict) else None
-    return int(usage) if isinstance(usage, int | Decimal) and 0 < usage < _MOST_TOKENS else 0
 
 
 def _reported_cost(counts: Json) -> Decimal | None:

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from trunkline.agents.messages import AssistantMessage, ToolCall, ToolResult, Usage, UserMessage
 from trunkline.agents.models.protocol import Request
-from trunkline.agents.models.wires.reader import Reader, as_text, count
+from trunkline.agents.models.wires.reader import Reader, as_text
 from trunkline.agents.models.wires.schemas import is_strict
 from trunkline.agents.models.wires.wire import (
     PDF,
     Json,
     Target,
     Wire,
+    as_function,
     data_url,
     replayed,
     short_key,
@@ -28,16 +29,8 @@ def _body(request: Request, target: Target) -> Json:
         "store": False,  # or OpenAI keeps the conversation
     }
     if request.tools:
-        body["tools"] = [
-            {
-                "type": "function",
-                "name": tool.name,
-                "description": tool.description,
-                "parameters": tool.parameters,
-                "strict": False,
-            }
-            for tool in request.tools
-        ]
+        functions = map(as_function, request.tools)
+        body["tools"] = [{"type": "function", **each, "strict": False} for each in functions]
         if not request.may_call:
             body["tool_choice"] = "none"
     effort = target.family.effort(request.thinking)
@@ -103,7 +96,6 @@ class _Reader(Reader):
     def __init__(self, target: Target, request: Request) -> None:
         super().__init__(target, request)
         self._output: list[Json] = []
-        self._counts: Json = {}
 
     def _event(self, event: Json) -> None:
         match event.get("type"):
@@ -145,14 +137,11 @@ class _Reader(Reader):
             self._say("".join(part.get("text") or part.get("refusal") or "" for part in parts))
         reason = (answer.get("incomplete_details") or {}).get("reason")
         # llama.cpp says `completed` of an answer that reached the cap.
-        at_cap = count(self._counts, "output_tokens") >= max(
-            self._request.max_output, _LEAST_OUTPUT
-        )
+        at_cap = self._tokens("output_tokens") >= max(self._request.max_output, _LEAST_OUTPUT)
+        ran_out = at_cap and "incomplete_details" not in answer
         if reason == "content_filter" or any(part.get("type") == "refusal" for part in parts):
             self.stop = "refused"
-        elif answer.get("status") == "incomplete" or (
-            at_cap and "incomplete_details" not in answer
-        ):
+        elif answer.get("status") == "incomplete" or ran_out:
             self.stop = "cut_off"
         else:
             self.stop = "done"
@@ -181,14 +170,12 @@ class _Reader(Reader):
         return items if needed else None
 
     def _usage(self) -> Usage | None:
-        counts = self._counts
         return self._counted(
-            input=count(counts, "input_tokens"),
-            output=count(counts, "output_tokens"),
-            cache_read=count(counts, "input_tokens_details", "cached_tokens"),
-            cache_write=count(counts, "input_tokens_details", "cache_write_tokens"),
-            reasoning=count(counts, "output_tokens_details", "reasoning_tokens"),
-            counts=counts,
+            input=self._tokens("input_tokens"),
+            output=self._tokens("output_tokens"),
+            cache_read=self._tokens("input_tokens_details", "cached_tokens"),
+            cache_write=self._tokens("input_tokens_details", "cache_write_tokens"),
+            reasoning=self._tokens("output_tokens_details", "reasoning_tokens"),
         )
 
 

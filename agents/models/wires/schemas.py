@@ -44,6 +44,35 @@ _PLAIN: Mapping[str, Callable[[Any], bool]] = {
 }
 
 
+class ToolSpecs:
+    """Fits tools to the wires, and remembers them, since every request lists the same ones."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, tuple[ToolSpec, ToolSpec]] = {}
+
+    def fit(self, tools: Sequence[ToolSpec]) -> list[ToolSpec]:
+        """Return the tools in their order, with one of each name."""
+        return list({spec.name: spec for spec in map(self._fit, tools)}.values())
+
+    def _fit(self, spec: ToolSpec) -> ToolSpec:
+        kept = self._kept.get(spec.name)
+        if kept and (kept[0] is spec or kept[0] == spec):
+            return kept[1]
+        if len(self._kept) >= _MOST_KEPT:
+            self._kept.clear()
+        fitted = ToolSpec(wire_name(spec.name), spec.description, tool_schema(spec.parameters))
+        self._kept[spec.name] = (spec, fitted)
+        return fitted
+
+
+def wire_name(name: str) -> str:
+    """Return the name itself if it is allowed, or else a stand-in that is always the same."""
+    if _NAME.fullmatch(name):
+        return name
+    checksum = zlib.crc32(name.encode(errors="surrogatepass"))
+    return f"{re.sub(r'[^a-zA-Z0-9_-]', '_', name[:55])}_{checksum:08x}"
+
+
 def tool_schema(schema: JsonObject) -> Json:
     """Return a valid schema whose root is a plain object."""
     root = _Plain(schema).node(schema)
@@ -171,32 +200,3 @@ def _note(node: Json, rules: Json) -> None:
     """Tell the model in words what the schema may not say."""
     if rules:
         node["description"] = f"{node.get('description', '')} {encode(rules).decode()}".strip()
-
-
-def wire_name(name: str) -> str:
-    """Return the name itself if it is allowed, or else a stand-in that is always the same."""
-    if _NAME.fullmatch(name):
-        return name
-    checksum = zlib.crc32(name.encode(errors="surrogatepass"))
-    return f"{re.sub(r'[^a-zA-Z0-9_-]', '_', name[:55])}_{checksum:08x}"
-
-
-class ToolSpecs:
-    """Fits tools to the wires, and remembers them, since every request lists the same ones."""
-
-    def __init__(self) -> None:
-        self._kept: dict[str, tuple[ToolSpec, ToolSpec]] = {}
-
-    def fit(self, tools: Sequence[ToolSpec]) -> list[ToolSpec]:
-        """Return the tools in their order, with one of each name."""
-        return list({spec.name: spec for spec in map(self._fit, tools)}.values())
-
-    def _fit(self, spec: ToolSpec) -> ToolSpec:
-        kept = self._kept.get(spec.name)
-        if kept and (kept[0] is spec or kept[0] == spec):
-            return kept[1]
-        if len(self._kept) >= _MOST_KEPT:
-            self._kept.clear()
-        fitted = ToolSpec(wire_name(spec.name), spec.description, tool_schema(spec.parameters))
-        self._kept[spec.name] = (spec, fitted)
-        return fitted

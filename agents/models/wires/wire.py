@@ -5,13 +5,13 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
 from trunkline.agents.messages import AssistantMessage, Media
-from trunkline.agents.models.families import Family, family_of
-from trunkline.agents.models.protocol import ModelInfo, Request
+from trunkline.agents.models.families import family_of
+from trunkline.agents.models.protocol import ModelInfo, Request, ToolSpec
 from trunkline.agents.models.settings import ProviderSettings
 
 if TYPE_CHECKING:
@@ -23,25 +23,18 @@ PDF = "application/pdf"
 IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
-@dataclass(frozen=True, slots=True)
 class Target:
     """The model that a request is written for."""
 
-    name: str
-    """PROVIDER/NAME."""
-    model: str
-    """NAME, as its provider knows it."""
-    settings: ProviderSettings
-    family: Family
-    media_types: tuple[str, ...]
-
-    @classmethod
-    def of(cls, info: ModelInfo, settings: ProviderSettings) -> Self:
-        """Return the target for a model of a provider with these settings."""
-        media_types = (*IMAGES, PDF) if settings.pdfs else IMAGES
-        model = info.name.partition("/")[2]
-        family = family_of(info.name)
-        return cls(info.name, model, settings, family, media_types if info.vision else ())
+    def __init__(self, info: ModelInfo, settings: ProviderSettings) -> None:
+        self.name = info.name
+        """PROVIDER/NAME."""
+        self.model = info.name.partition("/")[2]
+        """NAME, as its provider knows it."""
+        self.settings = settings
+        self.family = family_of(info.name)
+        readable = (*IMAGES, PDF) if settings.pdfs else IMAGES
+        self.media_types = readable if info.vision else ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,11 +58,9 @@ def encode(value: object) -> bytes:
 
 def mend(text: str) -> str:
     """Join the halves of surrogate pairs, and replace those that have no other half."""
-    return (
-        text
-        if text.isascii()
-        else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    )
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _mend_all(value: object) -> object:
@@ -83,13 +74,16 @@ def _mend_all(value: object) -> object:
     return value
 
 
+def as_function(tool: ToolSpec) -> Json:
+    """Describe a tool as OpenAI's wires do."""
+    return {"name": tool.name, "description": tool.description, "parameters": dict(tool.parameters)}
+
+
 def base64_of(media: Media, request: Request) -> str:
-    """Return the bytes of an image or a PDF, as text."""
     return base64.b64encode(request.blobs[media.blob]).decode()
 
 
 def data_url(media: Media, request: Request) -> str:
-    """Return an image or a PDF as a `data:` URL."""
     return f"data:{media.media_type};base64,{base64_of(media, request)}"
 
 

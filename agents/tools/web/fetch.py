@@ -2,17 +2,16 @@
 
 import asyncio
 import socket
-import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
 
 import aiohttp
-from aiohttp import ClientResponse
 from yarl import URL
 
+from trunkline.agents.executors.process import python
 from trunkline.agents.media import media_type, sniff
 from trunkline.agents.tools.tool import ToolError, ToolOutput
 from trunkline.agents.tools.web.guard import normalise, permits
@@ -120,26 +119,16 @@ async def _present(page: _Page, converters: asyncio.Semaphore) -> ToolOutput:
 
 async def _markdown(page: _Page) -> str:
     # A process, not a thread: some markup takes the parser minutes, and a thread cannot be ended.
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", _CONVERTER, str(page.url), page.charset or ""),
-        stdin=asyncio.subprocess.PIPE,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.PIPE,
-        start_new_session=True,
-    )
-    try:
+    argv = ("-P", _CONVERTER, str(page.url), page.charset or "")
+    async with python(*argv, stderr=asyncio.subprocess.PIPE, start_new_session=True) as process:
         text, errors = await process.communicate(page.body)
-    finally:
-        with suppress(ProcessLookupError):
-            process.kill()
-        await process.communicate()
     if process.returncode:
         cause = errors.decode(errors="replace").strip().rpartition("\n")[2][:200]
         raise ToolError(f"The HTML of {page.url} could not be converted. {cause}".strip())
     return text.decode()
 
 
-async def read_body(response: ClientResponse) -> bytes:
+async def read_body(response: aiohttp.ClientResponse) -> bytes:
     """Return the decompressed body. aiohttp inflates only as far as we read, so the limit holds."""
     too_large = ToolError(f"The answer from {response.url.host} is over 5 MiB, the limit.")
     if (response.content_length or 0) > MAX_BYTES:

@@ -42,10 +42,7 @@ def normalise(written: str, base: URL | None = None) -> URL:
 
 
 def is_public(address: Address) -> bool:
-    """Say whether an address is one host on the internet.
-
-    A wrapped IPv4 address counts as itself.
-    """
+    """Say whether an address, or the IPv4 address that it wraps, is one host on the internet."""
     if isinstance(address, IPv6Address):
         if address in _NAT64:
             return is_public(IPv4Address(address.packed[-4:]))

@@ -50,10 +50,8 @@ class Change:
 
 def parse_patch(patch: str) -> list[Change]:
     lines = patch.removeprefix("\ufeff").strip().replace("\r\n", "\n").split("\n")
-    if [lines[0].strip().lower(), lines[-1].strip().lower()] != [
-        "*** begin patch",
-        "*** end patch",
-    ]:
+    first, last = lines[0].strip().lower(), lines[-1].strip().lower()
+    if first != "*** begin patch" or last != "*** end patch":
         raise ToolError('A patch starts with "*** Begin Patch" and ends with "*** End Patch".')
     changes: list[Change] = []
     blanks = 0

@@ -81,7 +81,7 @@ class Answer:
         if not self._live:
             return Post(text=text, title=self.title)
         usage, answer = self._turn.usage, self._turn.state.progress.answer
-        model = answer.model if answer else self._turn.assignment.models[0].info.name
+        model = answer.model if answer else self._turn.model.name
         ended = self._turn.state.ended
         # A call that was cancelled never reported what it used.
         bound = "at most " if ended and ended.status == "cancelled" else ""

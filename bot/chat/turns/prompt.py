@@ -55,7 +55,7 @@ class Prompts:
             context += map(self._redact, quoted.sections)
             context += (f"[{warning}]" for warning in quoted.warnings)
 
-        attached = await _fetch(message.attachments, platform, turn.assignment.models[0].info)
+        attached = await _fetch(message.attachments, platform, turn.model)
         text = "\n\n".join(filter(None, [said, *map(self._redact, attached.texts)]))
         if not (text or attached.files):
             if attached.warnings:

@@ -46,7 +46,7 @@ async def read_quotations(
 ) -> Quotations:
     """Read what the session has missed in its thread, and the message that this one replies to."""
     quoted, replied_to = Quotations(), message.replied_to
-    room = min(MAX_CHARACTERS, turn.assignment.models[0].info.context // 2)
+    room = min(MAX_CHARACTERS, turn.model.context // 2)
     if message.missed_after is not None:
         try:
             earlier = await _earlier(adapter, place, message.missed_after or None)
