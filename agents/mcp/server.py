@@ -7,6 +7,7 @@ import time
 from base64 import b64decode
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -28,22 +29,17 @@ _WORTH_LEAVING_OUT = 200
 """Characters. A shorter repeated value is easier to read in its place."""
 
 
+@dataclass(eq=False, repr=False)
 class Server:
     """Runs one `[mcp.NAME]`. `on_change` gets its tools, and why it is down or None."""
 
-    def __init__(
-        self,
-        name: str,
-        settings: McpSettings,
-        cwd: Path,
-        all_names: Collection[str],
-        on_change: Callable[[Sequence[Tool], str | None], None],
-    ) -> None:
-        self._name = name
-        self._settings = settings
-        self._cwd = cwd
-        self._all_names = all_names
-        self._on_change = on_change
+    name: str
+    settings: McpSettings
+    cwd: Path
+    all_names: Collection[str]
+    on_change: Callable[[Sequence[Tool], str | None], None]
+
+    def __post_init__(self) -> None:
         self._connection: Connection | None = None
         self._reason: str | None = None
         self._failures = 0
@@ -62,7 +58,7 @@ class Server:
     async def _connect(self) -> str:
         """Hold one connection for as long as it lasts, and say why it ended."""
         self._up_since = None
-        connection = Connection(self._name, self._settings, self._cwd)
+        connection = Connection(self.name, self.settings, self.cwd)
         try:
             await connection.hold(partial(self._up, connection), partial(self._lose, connection))
         except Exception as error:  # whatever one server does must cost only its own tools
@@ -74,23 +70,23 @@ class Server:
             if time.monotonic() - self._up_since > STEADY_SECONDS:
                 self._failures = 0
             if self._failures == 0:  # it worked until now, so its tools stay while we try again
-                logger.info("Reconnecting to MCP server %s: %s", self._name, reason)
+                logger.info("Reconnecting to MCP server %s: %s", self.name, reason)
                 self._failures = 1
                 return
         if reason != self._reason:
-            fix = self._settings.fix(self._name)
-            logger.warning("MCP server %s is down: %s. %s", self._name, reason.rstrip("."), fix)
+            fix = self.settings.fix(self.name)
+            logger.warning("MCP server %s is down: %s. %s", self.name, reason.rstrip("."), fix)
         self._down(reason)
         self._failures += 1
         await anyio.sleep(pause_after(self._failures, first=0.5, longest=60))
 
     def _up(self, connection: Connection, listed: Sequence[types.Tool]) -> None:
         if self._up_since is None:
-            logger.info("MCP server %s is up, with %d tools", self._name, len(listed))
+            logger.info("MCP server %s is up, with %d tools", self.name, len(listed))
             self._up_since = time.monotonic()
-        names = wire_names(self._name, [each.name for each in listed], self._all_names)
+        names = wire_names(self.name, [each.name for each in listed], self.all_names)
         self._connection, self._reason = connection, None
-        self._on_change([self._tool(names[each.name], each) for each in listed], None)
+        self.on_change([self._tool(names[each.name], each) for each in listed], None)
         self._settled.set()
 
     def _lose(self, connection: Connection) -> None:
@@ -100,7 +96,7 @@ class Server:
 
     def _down(self, reason: str) -> None:
         self._connection, self._reason = None, reason
-        self._on_change((), reason)
+        self.on_change((), reason)
         self._settled.set()
 
     def _tool(self, name: str, listed: types.Tool) -> Tool:
@@ -126,14 +122,14 @@ class Server:
                 raise self._failure(error, connection.describe(error)) from None
             self._failures = 0
             return result
-        raise ToolError(f"The MCP server {self._name} keeps ending its session. Nothing was run.")
+        raise ToolError(f"The MCP server {self.name} keeps ending its session. Nothing was run.")
 
     async def _connected(self) -> Connection:
-        with anyio.move_on_after(self._settings.timeout):
+        with anyio.move_on_after(self.settings.timeout):
             await self._settled.wait()
         if self._connection is None:
             raise ToolError(
-                f"The MCP server {self._name} is down, so nothing was run. Try again later; "
+                f"The MCP server {self.name} is down, so nothing was run. Try again later; "
                 "the bot's log tells its operator why."
             )
         return self._connection
@@ -141,10 +137,10 @@ class Server:
     def _failure(self, error: Exception, reason: str) -> ToolError:
         refusals = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
         if isinstance(error, MCPError) and error.code in refusals:
-            words = self._settings.redact(error.message)
-            return ToolError(f"The MCP server {self._name} refused the call: {words}")
+            words = self.settings.redact(error.message)
+            return ToolError(f"The MCP server {self.name} refused the call: {words}")
         return ToolError(
-            f"The call to the MCP server {self._name} failed: {reason}. Its outcome is unknown, "
+            f"The call to the MCP server {self.name} failed: {reason}. Its outcome is unknown, "
             "so check whether it took effect before you repeat it."
         )
 

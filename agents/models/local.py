@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from decimal import Decimal
 from importlib.util import find_spec
 from pathlib import Path
@@ -39,36 +39,29 @@ class _Engine:
     sampling: dict[str, Any]
 
 
+@dataclass(eq=False)
 class LocalModel:
     """Runs `local/NAME`, from Hugging Face or a folder. `info` is exact after `load`."""
 
-    def __init__(
-        self,
-        name: str,
-        *,
-        context: int | None = None,
-        max_output: int | None = None,
-        tools: bool | None = None,
-    ) -> None:
-        self._source = name.removeprefix("local/")
-        self._name = name
-        self._context = context
-        self._max_output = max_output
-        self._tools = tools
-        self._engine: _Engine | None = None
-        self._loading = asyncio.Lock()
+    name: str
+    _: KW_ONLY
+    context: int | None = None
+    max_output: int | None = None
+    tools: bool | None = None
+    _engine: _Engine | None = field(default=None, init=False)
+    _loading: asyncio.Lock = field(default_factory=asyncio.Lock, init=False)
 
     @property
     def info(self) -> ModelInfo:
-        context, tools = self._context or 2048, False
+        context, tools = self.context or 2048, False
         if self._engine:
-            context = min(self._context or self._engine.context, self._engine.context)
+            context = min(self.context or self._engine.context, self._engine.context)
             tools = self._engine.tools
         return ModelInfo(
-            self._name,
+            self.name,
             context=context,
-            max_output=self._max_output or min(max(context // 16, 128), 4096),
-            tools=tools if self._tools is None else self._tools,
+            max_output=self.max_output or min(max(context // 16, 128), 4096),
+            tools=tools if self.tools is None else self.tools,
             price=Price(input=Decimal(0), output=Decimal(0)),
         )
 
@@ -79,15 +72,16 @@ class LocalModel:
                 return
             if not (find_spec("mistralrs") and find_spec("huggingface_hub")):
                 raise ModelError(
-                    f"{self._name} needs the `local` extra: start with "
+                    f"{self.name} needs the `local` extra: start with "
                     "`uv run --extra local trunkline`, or run `pip install '.[local]'` in a clone."
                 )
             failure = (
-                f"{self._name} could not be loaded: choose a chat model with safetensors "
+                f"{self.name} could not be loaded: choose a chat model with safetensors "
                 "weights, a tokenizer.json and an architecture that mistral.rs supports."
             )
-            folder = await _detached(lambda: on_disk(self._source), failure)
-            folder = folder or await download(self._source)
+            source = self.name.removeprefix("local/")
+            folder = await _detached(lambda: on_disk(source), failure)
+            folder = folder or await download(source)
             self._engine = await _detached(lambda: _start(folder), failure)
 
     async def respond(self, request: Request, on_delta: Callable[[Delta], None]) -> Response:
@@ -95,8 +89,8 @@ class LocalModel:
         assert self._engine
         if not self.info.tools:
             request = replace(request, tools=())
-        failure = f"{self._name} failed to answer; the log has the details."
-        answer = _Answer(on_delta, self._name)
+        failure = f"{self.name} failed to answer; the log has the details."
+        answer = _Answer(on_delta, self.name)
         try:
             # Queueing a request does not block. Reading the stream does.
             sent = _chat_request(request, self._engine.sampling)
@@ -106,7 +100,7 @@ class LocalModel:
         except (ModelError, TypeError, ValueError) as error:
             detail = error.detail if isinstance(error, ModelError) else repr(error)
             if "sequence length is greater" in detail:
-                overflow = f"The conversation is too long for {self._name}."
+                overflow = f"The conversation is too long for {self.name}."
                 raise ContextOverflow(overflow, detail=detail) from error
             raise ModelError(failure, detail=detail) from error
         finally:

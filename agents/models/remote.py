@@ -5,7 +5,7 @@ import json
 import logging
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -18,12 +18,12 @@ from trunkline.agents.models.connections import Connections
 from trunkline.agents.models.errors import ModelError
 from trunkline.agents.models.failures import BadRequest, Flagged, KeyRefused, refusal
 from trunkline.agents.models.families import LITTLE
-from trunkline.agents.models.protocol import Delta, ModelInfo, Request, Response
+from trunkline.agents.models.protocol import ModelInfo, Request, Response
 from trunkline.agents.models.providers import Provider
 from trunkline.agents.models.settings import Api
 from trunkline.agents.models.wires import chat, messages, responses
 from trunkline.agents.models.wires.history import tidy
-from trunkline.agents.models.wires.reader import Reader
+from trunkline.agents.models.wires.reader import OnDelta, Reader
 from trunkline.agents.models.wires.schemas import ToolSpecs
 from trunkline.agents.models.wires.wire import Target, Wire, encode
 
@@ -64,7 +64,7 @@ class RemoteModel:
         # Anthropic's wire has two headers for a key. A cloud's identity is always a bearer token.
         self._bearer = settings.api != "messages" or provider.command is not None
 
-    async def respond(self, request: Request, on_delta: Callable[[Delta], None]) -> Response:
+    async def respond(self, request: Request, on_delta: OnDelta) -> Response:
         """Make one attempt, or raise `ModelError`."""
         if self._provider.missing:
             raise ModelError(
@@ -103,9 +103,7 @@ class RemoteModel:
         except (*_BROKEN, httpx.InvalidURL, ValueError, LookupError, TypeError):
             return []  # a call says what is wrong, and in better words
 
-    async def _negotiate(
-        self, request: Request, sent: Request, on_delta: Callable[[Delta], None]
-    ) -> Response:
+    async def _negotiate(self, request: Request, sent: Request, on_delta: OnDelta) -> Response:
         """Send a request, and again without each optional field that the server refuses."""
         try:
             return await self._authorise(request, sent, on_delta)
@@ -121,9 +119,7 @@ class RemoteModel:
         logger.info("%s refused %s, and is asked without it.", self.info.name, field)
         return await self._negotiate(request, sent, on_delta)
 
-    async def _authorise(
-        self, request: Request, sent: Request, on_delta: Callable[[Delta], None]
-    ) -> Response:
+    async def _authorise(self, request: Request, sent: Request, on_delta: OnDelta) -> Response:
         """Send a request. If the key is refused, try a new one once, and the other header once."""
         if sent.blobs:
             content = await asyncio.to_thread(self._write, sent)  # megabytes of base64
@@ -132,9 +128,9 @@ class RemoteModel:
         key, bearer = await self._key(), self._bearer
         may_renew, may_switch = True, bool(key) and self._settings.api == "messages"
         while True:
-            reader = self._wire.reader(self._target, request)
+            reader = self._wire.reader(self._target, request, on_delta)
             try:
-                await self._attempt(content, self._headers(key, bearer=bearer), reader, on_delta)
+                await self._attempt(content, self._headers(key, bearer=bearer), reader)
             except KeyRefused as error:
                 if not error.no_output:
                     raise
@@ -146,28 +142,20 @@ class RemoteModel:
                     bearer, may_switch = not bearer, False  # Bedrock refuses both headers at once
             else:
                 self._bearer = bearer
-                response = reader.response()
-                _pass_on([], reader, on_delta)
-                return response
+                return reader.response()
 
     async def _key(self, *, refused: str | None = None) -> str | None:
         if command := self._provider.command:
             return await command.key(refused=refused)
         return key.get_secret_value() if (key := self._settings.api_key) else None
 
-    async def _attempt(
-        self,
-        content: bytes,
-        headers: httpx.Headers,
-        reader: Reader,
-        on_delta: Callable[[Delta], None],
-    ) -> None:
+    async def _attempt(self, content: bytes, headers: httpx.Headers, reader: Reader) -> None:
         client = await self._connections.client()
         try:
             async with asyncio.timeout(self._settings.total_seconds) as deadline:
                 answer = await self._send(client, content, headers)
                 try:
-                    await self._read(answer, reader, on_delta, deadline)
+                    await self._read(answer, reader, deadline)
                 finally:
                     await answer.aclose()
                     self._connections.released_at = time.monotonic()
@@ -224,11 +212,7 @@ class RemoteModel:
         return headers
 
     async def _read(
-        self,
-        answer: httpx.Response,
-        reader: Reader,
-        on_delta: Callable[[Delta], None],
-        deadline: asyncio.Timeout,
+        self, answer: httpx.Response, reader: Reader, deadline: asyncio.Timeout
     ) -> None:
         kind = answer.headers.get("content-type", "").lower()
         if answer.status_code != 200 or "html" in kind:
@@ -246,7 +230,7 @@ class RemoteModel:
                     maybe_billed=True,
                 )
             if not reader.closed:
-                _pass_on(events.feed(chunk), reader, on_delta)
+                reader.feed_events(events.feed(chunk))
                 if reader.closed:
                     deadline.reschedule(asyncio.get_running_loop().time() + _LINGER)
 
@@ -267,16 +251,6 @@ class RemoteModel:
             # Waiting does not mend a certificate.
             outage=unsent and not isinstance(error.__cause__, aiohttp.ClientSSLError),
         )
-
-
-def _pass_on(events: list[str], reader: Reader, on_delta: Callable[[Delta], None]) -> None:
-    try:
-        for data in events:
-            if not reader.closed:
-                reader.feed(data)
-    finally:
-        for delta in reader.news():
-            on_delta(delta)
 
 
 async def _text(answer: httpx.Response, most: int) -> str:

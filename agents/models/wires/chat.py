@@ -14,7 +14,7 @@ from trunkline.agents.messages import (
 )
 from trunkline.agents.models.protocol import Request
 from trunkline.agents.models.wires.history import PLAIN_ID
-from trunkline.agents.models.wires.reader import Reader, Stop, as_text
+from trunkline.agents.models.wires.reader import OnDelta, Reader, Stop, as_text
 from trunkline.agents.models.wires.schemas import is_strict
 from trunkline.agents.models.wires.wire import (
     PDF,
@@ -133,8 +133,8 @@ class _Call:
 
 
 class _Reader(Reader):
-    def __init__(self, target: Target, request: Request) -> None:
-        super().__init__(target, request)
+    def __init__(self, target: Target, request: Request, on_delta: OnDelta) -> None:
+        super().__init__(target, request, on_delta)
         self._started: list[_Call] = []
         self._open: dict[int | None, _Call] = {}
         self._signed: dict[str, list[Json]] = {}

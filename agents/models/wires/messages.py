@@ -10,7 +10,7 @@ from trunkline.agents.messages import AssistantMessage, ToolCall, ToolResult, Us
 from trunkline.agents.models.families import LITTLE, Family
 from trunkline.agents.models.protocol import Request, Thinking
 from trunkline.agents.models.wires.history import has_words
-from trunkline.agents.models.wires.reader import Reader, Stop, as_text
+from trunkline.agents.models.wires.reader import OnDelta, Reader, Stop, as_text
 from trunkline.agents.models.wires.wire import PDF, Json, Target, Wire, base64_of, replayed
 
 _STOPS: Mapping[str, Stop] = {
@@ -117,8 +117,8 @@ def _assistant(message: AssistantMessage) -> list[Json]:
 
 
 class _Reader(Reader):
-    def __init__(self, target: Target, request: Request) -> None:
-        super().__init__(target, request)
+    def __init__(self, target: Target, request: Request, on_delta: OnDelta) -> None:
+        super().__init__(target, request, on_delta)
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[tuple[int, str], list[str]] = {}
         self._reason = ""

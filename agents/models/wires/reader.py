@@ -2,6 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 from typing import Literal
 
@@ -14,6 +15,7 @@ from trunkline.agents.models.wires.schemas import wire_name
 from trunkline.agents.models.wires.wire import Json, Target, mend
 
 Stop = Literal["done", "cut_off", "refused"]
+OnDelta = Callable[[Delta], None]
 
 _DECODER = json.JSONDecoder(parse_float=Decimal)  # a reported cost is never a float
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
@@ -24,7 +26,7 @@ _MOST_DOLLARS = 10**6
 class Reader(ABC):
     """Takes the events of one answer, and builds the response."""
 
-    def __init__(self, target: Target, request: Request) -> None:
+    def __init__(self, target: Target, request: Request, on_delta: OnDelta) -> None:
         self.stop: Stop | None = None
         """Why the answer ended. Until this is set, it is not whole."""
         self.closed = False
@@ -32,6 +34,7 @@ class Reader(ABC):
         self.header_cost: str | None = None
         self._target = target
         self._request = request
+        self._on_delta = on_delta
         self._began = False
         """Whether any text, thought or call has come, even one that is not shown."""
         self._spoke = False
@@ -64,6 +67,15 @@ class Reader(ABC):
     def _usage(self) -> Usage | None:
         """Return what the provider counted."""
 
+    def feed_events(self, events: list[str]) -> None:
+        """Take in events that arrived together, and show their pieces joined."""
+        try:
+            for data in events:
+                if not self.closed:
+                    self.feed(data)
+        finally:
+            self._show()
+
     def feed(self, data: str, *, whole: bool = False) -> None:
         """Take in an event's data or a whole body."""
         if data.startswith("[DONE]"):
@@ -80,13 +92,8 @@ class Reader(ABC):
         except _MALFORMED as error:
             raise self._malformed(f"{error!r} in {data}") from None
 
-    def news(self) -> list[Delta]:
-        """Return what there is to show since the last call, joining pieces that came together."""
-        runs, self._unshown = self._unshown, []
-        return [Delta(mend("".join(pieces)), thinking) for thinking, pieces in runs]
-
     def response(self) -> Response:
-        """Return the answer, once nothing more will be fed. There may be `news` after it."""
+        """Return the answer, once nothing more will be fed, and show what was held back."""
         if self.stop is None:
             raise ModelError(
                 f"The model {self._target.name} broke off its answer.",
@@ -102,6 +109,7 @@ class Reader(ABC):
             raise self._malformed(repr(error)) from None
         if self._opening.wrote_call and self.stop == "done" and not message.calls:
             raise unparsed_call(self._target.name, usage)
+        self._show()
         return Response(message, usage, self.stop)
 
     def _message(self) -> AssistantMessage:
@@ -143,6 +151,11 @@ class Reader(ABC):
                 self._unshown.append((delta.thinking, []))
             self._unshown[-1][1].append(delta.text)
             (self._thinking if delta.thinking else self._text).append(delta.text)
+
+    def _show(self) -> None:
+        runs, self._unshown = self._unshown, []
+        for thinking, pieces in runs:
+            self._on_delta(Delta(mend("".join(pieces)), thinking))
 
     def _count(self, usage: Json | None) -> None:
         """Update the token counts. Later ones are totals so far, and may leave fields out."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from trunkline.agents.messages import AssistantMessage, ToolCall, ToolResult, Usage, UserMessage
 from trunkline.agents.models.protocol import Request
-from trunkline.agents.models.wires.reader import Reader, as_text
+from trunkline.agents.models.wires.reader import OnDelta, Reader, as_text
 from trunkline.agents.models.wires.schemas import is_strict
 from trunkline.agents.models.wires.wire import (
     PDF,
@@ -93,8 +93,8 @@ def _assistant(message: AssistantMessage) -> list[Json]:
 class _Reader(Reader):
     """Shows the deltas, and takes everything else from whole items."""
 
-    def __init__(self, target: Target, request: Request) -> None:
-        super().__init__(target, request)
+    def __init__(self, target: Target, request: Request, on_delta: OnDelta) -> None:
+        super().__init__(target, request, on_delta)
         self._output: list[Json] = []
 
     def _event(self, event: Json) -> None:

@@ -15,7 +15,7 @@ from trunkline.agents.models.protocol import ModelInfo, Request, ToolSpec
 from trunkline.agents.models.settings import ProviderSettings
 
 if TYPE_CHECKING:
-    from trunkline.agents.models.wires.reader import Reader
+    from trunkline.agents.models.wires.reader import OnDelta, Reader
 
 Json = dict[str, Any]
 
@@ -44,7 +44,7 @@ class Wire:
     path: str
     body: Callable[[Request, Target], Json]
     """Writes a request that `history.tidy` has been over."""
-    reader: Callable[[Target, Request], "Reader"]
+    reader: Callable[[Target, Request, "OnDelta"], "Reader"]
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
