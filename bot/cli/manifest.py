@@ -56,5 +56,6 @@ def _source(file: Path | None) -> ManifestSource:
 
     config = partial(load_config, file, lambda key, variable: UNSET)
     return ManifestSource(
-        adapters=lambda: config().adapters, menu=lambda: build_unopened(config())[0].commands.menu
+        adapters=lambda: config().adapters,
+        menu=lambda: build_unopened(config().only_plugins())[0].commands.menu,
     )

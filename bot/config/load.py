@@ -106,6 +106,11 @@ class Config:
         bot = self.tables.bot.model_copy(update={"plugins": ()})
         return replace(self, tables=self.tables.model_copy(update={"bot": bot}))
 
+    def only_plugins(self) -> Self:
+        """Return it as it would be if the file named its plugins and nothing else."""
+        bot = {"plugins": self.tables.bot.plugins}
+        return replace(self, tables=type(self.tables).model_validate({"bot": bot}))
+
     def without_feature_tables(self) -> Self:
         """Return it as it would be if the file configured no feature."""
         tables = self.tables

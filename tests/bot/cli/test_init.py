@@ -136,6 +136,15 @@ def test_the_slack_manifest_comes_before_any_token(init, trunkline):
     assert trunkline("manifest", "slack", "--url", "a.example").code == 1
 
 
+def test_the_slack_manifest_comes_before_the_models_are_right(init, trunkline):
+    init("--platform", "slack")
+    before = trunkline("manifest", "slack").out
+    with Path("config.toml").open("a") as config:
+        config.write('[providers.acme]\n[models."nowhere/large"]\nfallback = "${UNSET_MODEL}"\n')
+    done = trunkline("manifest", "slack")
+    assert (done.code, done.out) == (0, before)
+
+
 def test_the_invite_link_needs_only_discords_token(init, trunkline, monkeypatch):
     init("--platform", "slack,discord")
     assert "is not set" in trunkline("manifest", "discord").err
