@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import typer
 
 if TYPE_CHECKING:
+    from trunkline.bot.config.load import Config
     from trunkline.bot.store.protocol import Records
 
 MOST = 100
@@ -23,13 +24,12 @@ def complete_session(context: typer.Context, incomplete: str) -> list[str]:
     import asyncio
 
     from trunkline.bindings.errors import TrunklineError
-    from trunkline.bot.app.assembly import load_config
     from trunkline.bot.store.open import SQLITE, open_store
 
     head = os.environ.get(_HEAD, "")
 
     async def look() -> list[str]:
-        config = load_config(context.params.get("config") or context.find_root().params["config"])
+        config = _read(context.params.get("config") or context.find_root().params["config"])
         if config.store_url.startswith(SQLITE) and not config.store_file.exists():
             return []
         async with open_store(config.store_url, config.tables.store.prefix) as store:
@@ -44,6 +44,19 @@ def complete_session(context: typer.Context, incomplete: str) -> list[str]:
         return []  # a message would land in the middle of the command; running it will say why
     finally:
         give_up.cancel()
+
+
+def _read(file: str | None) -> "Config":
+    """Read the config. The features are slow to import, so first try without their tables."""
+    from trunkline.bindings.errors import ConfigError
+    from trunkline.bot.config.load import read_config
+
+    try:
+        return read_config(file, None, ())
+    except ConfigError:
+        from trunkline.bot.app.assembly import load_config
+
+        return load_config(file)
 
 
 async def _starting_with(records: "Records", typed: str) -> list[str]:

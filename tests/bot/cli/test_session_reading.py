@@ -129,6 +129,12 @@ async def test_completion_offers_commands_and_a_bounded_choice_of_ids(rig, servi
     assert await complete(rig, "session", "get", "slack", ":", "C01", "@") == ["@1", "@2"]
 
 
+async def test_completion_reads_a_config_that_has_a_features_table(rig, services):
+    await crowd(services, ["a@1"])
+    rig.configure(tracing={"url": "http://127.0.0.1:4318"})
+    assert await complete(rig, "session", "get", "") == ["a@1"]
+
+
 async def test_completion_gives_up_on_a_store_that_is_locked(rig, services):
     await crowd(services, ["a@1"])
     with closing(sqlite3.connect(services.config.store_file)) as other:
