@@ -16,7 +16,7 @@ from trunkline.adapters.discord.markdown import to_discord
 from trunkline.adapters.discord.outgoing import MessageRef, Poster, channel_of, show_typing
 from trunkline.adapters.discord.sdk import Client
 from trunkline.adapters.discord.settings import DiscordSettings
-from trunkline.adapters.discord.setup import Checkup
+from trunkline.adapters.discord.setup import check_up
 from trunkline.adapters.messages import (
     Attachment,
     Finding,
@@ -55,14 +55,14 @@ class DiscordAdapter(Adapter):
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Self]:
-        self._client = Client(self._name, self._settings.api_url)
+        self._client = Client(self._name, self._settings)
         interactions = Interactions(self._client.rest)
         self._poster = Poster(self._client, interactions)
-        self._receiver = Receiver(self._name, self._client, interactions)
+        self._receiver = Receiver(self._client, interactions)
         self._channels = people.Channels(self._client)
         self._downloads = files.session(self._client.proxy)
         async with self._client, self._downloads:
-            await log_in(self._client, self._name, self._settings.token.get_secret_value())
+            await log_in(self._client, self._settings.token.get_secret_value())
             try:
                 yield self
             finally:
@@ -72,8 +72,7 @@ class DiscordAdapter(Adapter):
         try:
             async with asyncio.TaskGroup() as tasks:
                 await Menu(self._client.rest, inbox.menu).publish(tasks)
-                url, accept = self._settings.gateway_url, partial(self._receiver.accept, inbox)
-                self._gateway = Gateway(self._name, self._client, url, accept)
+                self._gateway = Gateway(self._client, partial(self._receiver.accept, inbox))
                 await self._gateway.run()
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
@@ -89,23 +88,20 @@ class DiscordAdapter(Adapter):
         return incoming.with_names(text, await people.names_in(self._client, place.group, text))
 
     async def check_up(self, menu: Sequence[MenuEntry]) -> list[Finding]:
-        checkup = Checkup(self._name, self._client, self._settings.gateway_url)
-        return await checkup.run(Menu(self._client.rest, menu))
+        return await check_up(self._client, Menu(self._client.rest, menu))
 
     def render(self, markdown: str) -> list[str]:
         return to_discord(markdown)
 
     async def send(self, place: Place, message: Outgoing) -> str:
-        place = await self.locate(place)
-        return (await self._poster.send(place, message)).encode()
+        return (await self._poster.send(await self.locate(place), message)).encode()
 
     async def open_thread(self, place: Place, message_id: str, title: str) -> Place:
         place = await self.locate(place)
         return await self._poster.open_thread(place, MessageRef.decode(message_id), title)
 
     async def edit(self, place: Place, message_id: str, message: Outgoing) -> None:
-        place = await self.locate(place)
-        await self._poster.edit(place, MessageRef.decode(message_id), message)
+        await self._poster.edit(await self.locate(place), MessageRef.decode(message_id), message)
 
     async def delete(self, place: Place, message_id: str) -> None:
         await self._poster.delete(await self.locate(place), MessageRef.decode(message_id))
@@ -121,7 +117,7 @@ class DiscordAdapter(Adapter):
         return await files.download(self._downloads, attachment, limit)
 
     async def show_working(self, place: Place) -> None:
-        await show_typing(self._client, self._name, partial(self.locate, place))
+        await show_typing(self._client, partial(self.locate, place))
 
     async def profile(self, place: Place, user: str) -> Profile:
         return await people.profile(self._client, place.group, user)

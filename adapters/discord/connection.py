@@ -42,15 +42,15 @@ SUGGEST_SECONDS = 3
 Storable = discord.Message | discord.RawMessageUpdateEvent | Deleted | discord.Interaction[Any]
 
 
-async def log_in(client: Client, adapter: str, token: str) -> None:
+async def log_in(client: Client, token: str) -> None:
     try:
         await client.login(token)
     except OutcomeUnknown as error:
         raise TryLater(str(error)) from None  # logging in only reads
     except (Rejected, KeyError, TypeError) as error:  # the SDK trips over a foreign answer
         raise Misconfigured(
-            f"The adapter {adapter!r} did not find Discord's API. "
-            f"Check adapters.{adapter}.api_url, which ends in /api/v10."
+            f"The adapter {client.adapter!r} did not find Discord's API. "
+            f"Check adapters.{client.adapter}.api_url, which ends in /api/v10."
         ) from error
     assert client.application
     client.wanted_intents.message_content = may_read_content(client.application)
@@ -59,18 +59,11 @@ async def log_in(client: Client, adapter: str, token: str) -> None:
 class Gateway:
     """Passes each event to `deliver` and waits for it, resuming or reconnecting as needed."""
 
-    def __init__(
-        self,
-        adapter: str,
-        client: Client,
-        url: str | None,
-        deliver: Callable[[Event], Awaitable[None]],
-    ) -> None:
-        self._adapter = adapter
+    def __init__(self, client: Client, deliver: Callable[[Event], Awaitable[None]]) -> None:
+        self._adapter = client.adapter
         self._client = client
-        self._url = url
         self._deliver = deliver
-        self._socket = Socket(adapter, client)
+        self._socket = Socket(client)
         self._next_identify = 0.0
         self._alive_until = 0.0
 
@@ -94,9 +87,7 @@ class Gateway:
                     backoff.reset()
                 await backoff.wait(failure)
         finally:
-            await self._socket.close(
-                1000
-            )  # this code ends the session, so the bot shows as offline
+            await self._socket.close(1000)  # this code ends the session, so the bot shows offline
 
     async def _use_connection(self) -> Exception | None:
         """Use one connection until it ends, and return the failure that ended it, if one did."""
@@ -147,7 +138,7 @@ class Gateway:
             )
             await asyncio.sleep(wait)
         self._next_identify = time.monotonic() + IDENTIFY_SECONDS
-        return str(self._url or answer["url"])
+        return str(answer["url"])
 
     def _do_without_content(self) -> None:
         logger.warning("%s: %s", self._adapter, WITHOUT_CONTENT)
@@ -173,11 +164,11 @@ class Receiver:
     gateway is left unread, and its session is resumed afterwards.
     """
 
-    def __init__(self, adapter: str, client: Client, interactions: Interactions) -> None:
-        self._adapter = adapter
+    def __init__(self, client: Client, interactions: Interactions) -> None:
+        self._adapter = client.adapter
         self._client = client
         self._interactions = interactions
-        self._retries = StoreRetries(adapter)
+        self._retries = StoreRetries(client.adapter)
         self._tasks: set[asyncio.Task[None]] = set()
         self._waiting: dict[int, deque[Storable]] = {}
         self._edits: deque[tuple[int, float]] = deque(maxlen=EDITS_REMEMBERED)
@@ -221,7 +212,7 @@ class Receiver:
 
     def _queue_key(self, event: Storable) -> int:
         """Pick an event's queue. A thread joins its parent's, whose conversation it may share."""
-        key = _channel_id(event)
+        key = event.channel.id if isinstance(event, discord.Message) else event.channel_id or 0
         channel = self._client.get_channel(key)
         if isinstance(channel, discord.Thread) and key not in self._waiting:
             return channel.parent_id
@@ -302,7 +293,3 @@ class Receiver:
                     raise
                 logger.warning("Still looking up the channel %s. %s", key, error)
                 await backoff.wait(error)
-
-
-def _channel_id(event: Storable) -> int:
-    return event.channel.id if isinstance(event, discord.Message) else event.channel_id or 0

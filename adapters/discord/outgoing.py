@@ -174,17 +174,17 @@ class Poster:
         return await self._interactions.change(method, ticket, sent.id, **options)
 
 
-async def show_typing(client: Client, adapter: str, locate: Callable[[], Awaitable[Place]]) -> None:
+async def show_typing(client: Client, locate: Callable[[], Awaitable[Place]]) -> None:
     """Show "typing" until cancelled. No call ends it: Discord does, at our next message."""
     backoff = Backoff(longest=TYPING_SECONDS)
     while True:
         try:
             await client.get_partial_messageable(int(channel_of(await locate()))).typing()
         except (TryLater, OutcomeUnknown) as error:
-            logger.info("%s: typing is not shown for now. %s", adapter, error)
+            logger.info("%s: typing is not shown for now. %s", client.adapter, error)
             await backoff.wait(error)
         except (Rejected, Misconfigured) as error:  # Discord bans those who keep being refused
-            logger.warning("%s: typing is not shown. %s", adapter, error)
+            logger.warning("%s: typing is not shown. %s", client.adapter, error)
             return
         else:
             await asyncio.sleep(TYPING_SECONDS)

@@ -27,6 +27,7 @@ from discord.utils import MISSING
 from yarl import URL
 
 from trunkline.adapters.discord.errors import LIMITED, from_network, from_refusal, raise_if_passing
+from trunkline.adapters.discord.settings import DiscordSettings
 from trunkline.adapters.errors import TryLater
 from trunkline.adapters.http import proxy_for
 
@@ -64,15 +65,18 @@ Event = (
 class Client(discord.Client):
     """Extends discord.py's client with an API URL of its own, and a queue of events."""
 
-    def __init__(self, adapter: str, api_url: str) -> None:
+    def __init__(self, adapter: str, settings: DiscordSettings) -> None:
         _quieten_sdk()
+        self.adapter = adapter
         self.wanted_intents = discord.Intents(guilds=True, messages=True, message_content=True)
         """What the next gateway session asks for. The SDK reads this very object."""
         super().__init__(intents=self.wanted_intents, max_messages=None, guild_ready_timeout=0)
-        self.proxy = proxy_for(api_url)
+        self.proxy = proxy_for(settings.api_url)
         """The proxy for the API, the gateway and downloads. The SDK does not read HTTPS_PROXY."""
-        self._http = self.http = self._connection.http = _Http(adapter, api_url, self.proxy)
-        self.rest = Rest(self)
+        self._http = self.http = self._connection.http = _Http(
+            adapter, settings.api_url, self.proxy
+        )
+        self.rest = Rest(self, settings.gateway_url)
         self.events: deque[Event] = deque()
 
     @property
@@ -103,9 +107,10 @@ class Client(discord.Client):
 class Rest:
     """Makes the REST calls that the public methods cannot, in Discord's own JSON."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, gateway_url: str | None) -> None:
         self._client = client
         self._http = client.http
+        self._gateway_url = gateway_url
 
     # The public look-ups take only numbers, and an ID in the config can be any text.
 
@@ -196,8 +201,9 @@ class Rest:
         return await self._http.get_guilds(limit, after=after, with_counts=False)
 
     async def gateway(self) -> Any:
-        """Return the gateway's URL, and how many more sessions may be started."""
-        return await self._http.request(Route("GET", "/gateway/bot"))
+        """Return the gateway's URL, the config's if it has one, and the allowance of sessions."""
+        answer = await self._http.request(Route("GET", "/gateway/bot"))
+        return answer | {"url": self._gateway_url or answer["url"]}
 
     async def await_greeting(self, gateway: str) -> None:
         """Dial the gateway and read its first frame, without starting a session."""
@@ -213,8 +219,7 @@ class Socket:
     with an AttributeError when its very first attempt does not get through.
     """
 
-    def __init__(self, adapter: str, client: Client) -> None:
-        self._adapter = adapter
+    def __init__(self, client: Client) -> None:
         self._client = client
         self._socket: DiscordWebSocket | None = None
         self._main_url = URL()
@@ -251,7 +256,7 @@ class Socket:
         except Exception:
             if self._socket.sequence in (before, None):  # the SDK counts an event, then parses it
                 raise
-            logger.exception("%s: skipped an unreadable event of Discord's", self._adapter)
+            logger.exception("%s: skipped an unreadable event of Discord's", self._client.adapter)
 
     async def close(self, code: int) -> None:
         with suppress(TimeoutError):  # aiohttp drops the connection when it is interrupted

@@ -68,95 +68,92 @@ def may_read_content(application: "discord.AppInfo") -> bool:
     return flags.gateway_message_content or flags.gateway_message_content_limited
 
 
-class Checkup:
-    """Runs `doctor`'s checks. They change nothing, and start no gateway session."""
+async def check_up(client: "Client", menu: "Menu") -> list[Finding]:
+    """Run `doctor`'s checks. They change nothing, and start no gateway session."""
+    return [
+        *await _or_failure("application", _application(client)),
+        *await _or_failure("servers", _servers(client)),
+        *await _or_failure("gateway", _gateway(client)),
+        *await _or_failure("commands", _commands(client, menu)),
+    ]
 
-    def __init__(self, adapter: str, client: "Client", gateway_url: str | None) -> None:
-        self._adapter = adapter
-        self._client = client
-        self._gateway_url = gateway_url
 
-    async def run(self, menu: "Menu") -> list[Finding]:
-        return [
-            *await _or_failure("application", self._application()),
-            *await _or_failure("servers", self._servers()),
-            *await _or_failure("gateway", self._gateway()),
-            *await _or_failure("commands", self._commands(menu)),
-        ]
-
-    async def _application(self) -> list[Finding]:
-        application = await self._client.application_info()
-        if may_read_content(application):
-            findings = [Finding("intents", "ok", "Message Content Intent is on.")]
-        else:
-            findings = [Finding("intents", "warning", WITHOUT_CONTENT)]
-        if application.interactions_endpoint_url:
-            fix = (
-                "Slash commands and clicks go elsewhere. Empty Interactions Endpoint URL on the "
-                "General Information page of the Discord Developer Portal."
-            )
-            findings.append(Finding("interactions", "failed", fix))
-        if application.bot_require_code_grant:
-            fix = (
-                "The invite link will not work. Turn off Requires OAuth2 Code Grant on the Bot "
-                "page of the Discord Developer Portal."
-            )
-            findings.append(Finding("invite link", "warning", fix))
-        return findings
-
-    async def _servers(self) -> list[Finding]:
-        link = invite_link(str(self._client.application_id))
-        guilds = page = await self._client.rest.guilds(PAGE)
-        while len(page) == PAGE and len(guilds) < MOST_GUILDS:
-            page = await self._client.rest.guilds(PAGE, after=page[-1]["id"])
-            guilds = guilds + page
-        if not guilds:
-            return [Finding("servers", "failed", f"The bot is in no server. Add it with {link}")]
-        if len(guilds) >= MOST_GUILDS:
-            fix = f"One connection serves under {MOST_GUILDS:,} servers. Remove the bot from some."
-            return [Finding("servers", "failed", fix)]
-        lacking = [finding for guild in guilds if (finding := _permissions(guild, link))]
-        fine = f"The bot has its permissions in every server that it is in ({len(guilds)})."
-        return lacking or [Finding("servers", "ok", fine)]
-
-    async def _gateway(self) -> list[Finding]:
-        answer = await self._client.rest.gateway()
-        try:
-            async with asyncio.timeout(GREETING_SECONDS):
-                await self._client.rest.await_greeting(self._gateway_url or answer["url"])
-        except Exception as error:  # whatever answers there, it is not the gateway
-            fix = (
-                f"It did not greet us ({type(error).__name__}). "
-                f"Check adapters.{self._adapter}.gateway_url, "
-                "and that any firewall or proxy lets WebSockets through."
-            )
-            return [Finding("gateway", "failed", fix)]
-        left = answer["session_start_limit"]["remaining"]
-        if left >= SCARCE_IDENTIFIES:
-            return [Finding("gateway", "ok", f"It answers, and allows {left} more sessions today.")]
+async def _application(client: "Client") -> list[Finding]:
+    application = await client.application_info()
+    if may_read_content(application):
+        findings = [Finding("intents", "ok", "Message Content Intent is on.")]
+    else:
+        findings = [Finding("intents", "warning", WITHOUT_CONTENT)]
+    if application.interactions_endpoint_url:
         fix = (
-            f"Discord allows only {left} more sessions today, so the bot waits before it connects. "
-            "Look for a process with this token that keeps restarting."
+            "Slash commands and clicks go elsewhere. Empty Interactions Endpoint URL on the "
+            "General Information page of the Discord Developer Portal."
         )
-        return [Finding("gateway", "warning" if left else "failed", fix)]
+        findings.append(Finding("interactions", "failed", fix))
+    if application.bot_require_code_grant:
+        fix = (
+            "The invite link will not work. Turn off Requires OAuth2 Code Grant on the Bot "
+            "page of the Discord Developer Portal."
+        )
+        findings.append(Finding("invite link", "warning", fix))
+    return findings
 
-    async def _commands(self, menu: "Menu") -> list[Finding]:
-        published = await self._client.rest.commands()
-        findings = []
-        if menu.left_out:
-            fix = (
-                f"The menu cannot list {', '.join(menu.left_out)}, which work only when typed. "
-                f"It takes {menu.MOST} names of up to 32 lower-case letters, digits, - and _."
-            )
-            findings.append(Finding("commands", "warning", fix))
-        if others := {each["name"] for each in published} - {each.name for each in menu.listed}:
-            fix = (
-                f"Starting the bot will remove {', '.join(sorted(others))} from the menu. If they "
-                "are another program's, give this bot an application of its own."
-            )
-            findings.append(Finding("commands", "warning", fix))
-        state = "is up to date" if menu.matches(published) else "is published when the bot starts"
-        return findings or [Finding("commands", "ok", f"The menu {state}.")]
+
+async def _servers(client: "Client") -> list[Finding]:
+    link = invite_link(str(client.application_id))
+    guilds = page = await client.rest.guilds(PAGE)
+    while len(page) == PAGE and len(guilds) < MOST_GUILDS:
+        page = await client.rest.guilds(PAGE, after=page[-1]["id"])
+        guilds = guilds + page
+    if not guilds:
+        return [Finding("servers", "failed", f"The bot is in no server. Add it with {link}")]
+    if len(guilds) >= MOST_GUILDS:
+        fix = f"One connection serves under {MOST_GUILDS:,} servers. Remove the bot from some."
+        return [Finding("servers", "failed", fix)]
+    lacking = [finding for guild in guilds if (finding := _permissions(guild, link))]
+    fine = f"The bot has its permissions in every server that it is in ({len(guilds)})."
+    return lacking or [Finding("servers", "ok", fine)]
+
+
+async def _gateway(client: "Client") -> list[Finding]:
+    answer = await client.rest.gateway()
+    try:
+        async with asyncio.timeout(GREETING_SECONDS):
+            await client.rest.await_greeting(answer["url"])
+    except Exception as error:  # whatever answers there, it is not the gateway
+        fix = (
+            f"It did not greet us ({type(error).__name__}). "
+            f"Check adapters.{client.adapter}.gateway_url, "
+            "and that any firewall or proxy lets WebSockets through."
+        )
+        return [Finding("gateway", "failed", fix)]
+    left = answer["session_start_limit"]["remaining"]
+    if left >= SCARCE_IDENTIFIES:
+        return [Finding("gateway", "ok", f"It answers, and allows {left} more sessions today.")]
+    fix = (
+        f"Discord allows only {left} more sessions today, so the bot waits before it connects. "
+        "Look for a process with this token that keeps restarting."
+    )
+    return [Finding("gateway", "warning" if left else "failed", fix)]
+
+
+async def _commands(client: "Client", menu: "Menu") -> list[Finding]:
+    published = await client.rest.commands()
+    findings = []
+    if menu.left_out:
+        fix = (
+            f"The menu cannot list {', '.join(menu.left_out)}, which work only when typed. "
+            f"It takes {menu.MOST} names of up to 32 lower-case letters, digits, - and _."
+        )
+        findings.append(Finding("commands", "warning", fix))
+    if others := {each["name"] for each in published} - {each.name for each in menu.listed}:
+        fix = (
+            f"Starting the bot will remove {', '.join(sorted(others))} from the menu. If they "
+            "are another program's, give this bot an application of its own."
+        )
+        findings.append(Finding("commands", "warning", fix))
+    state = "is up to date" if menu.matches(published) else "is published when the bot starts"
+    return findings or [Finding("commands", "ok", f"The menu {state}.")]
 
 
 async def _or_failure(subject: str, check: Awaitable[list[Finding]]) -> list[Finding]:

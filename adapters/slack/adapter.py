@@ -3,12 +3,8 @@
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
-from functools import partial
-from urllib.parse import urlsplit
-from urllib.request import proxy_bypass
 
 import aiohttp
-from slack_sdk.web.async_client import AsyncWebClient
 
 from trunkline.adapters.errors import PlatformError
 from trunkline.adapters.messages import (
@@ -24,35 +20,31 @@ from trunkline.adapters.messages import (
 )
 from trunkline.adapters.protocol import Adapter, Inbox, Pace, Route, Traits
 from trunkline.adapters.retrying import StoreRetries
-from trunkline.adapters.slack.connection import HttpEvents, Receiver, SocketMode, Tokens
-from trunkline.adapters.slack.errors import translated
-from trunkline.adapters.slack.files import Files
-from trunkline.adapters.slack.history import History
+from trunkline.adapters.slack import files, history
+from trunkline.adapters.slack.connection import HttpEvents, Receiver, SocketMode, log_in
 from trunkline.adapters.slack.incoming import MENTION
 from trunkline.adapters.slack.markdown import to_slack
 from trunkline.adapters.slack.outgoing import Poster, StatusDisplay
 from trunkline.adapters.slack.people import Channels, Names
-from trunkline.adapters.slack.sdk import sdk_logger
+from trunkline.adapters.slack.sdk import Client
 from trunkline.adapters.slack.settings import SlackSettings
-from trunkline.adapters.slack.setup import AGENT_SCOPE, EVENTS_PATH, Checkup
-
-TRAITS = Traits(
-    workspace=True,
-    opens_threads=True,
-    has_history=True,
-    preview_seconds=1.5,
-    # One message a second in a channel, with short bursts allowed; chat.update is in tier 3.
-    direct_pace=Pace(3, 3),
-    group_pace=Pace(3, 3),
-    edit_pace=Pace(50, 60),
-    read_pace=Pace(50, 60),
-)
+from trunkline.adapters.slack.setup import AGENT_SCOPE, EVENTS_PATH, check_up
 
 
 class SlackAdapter(Adapter):
     """Connects one Slack app to one workspace."""
 
-    traits = TRAITS
+    traits = Traits(
+        workspace=True,
+        opens_threads=True,
+        has_history=True,
+        preview_seconds=1.5,
+        # One message a second in a channel, with short bursts allowed; chat.update is in tier 3.
+        direct_pace=Pace(3, 3),
+        group_pace=Pace(3, 3),
+        edit_pace=Pace(50, 60),
+        read_pace=Pace(50, 60),
+    )
 
     def __init__(self, name: str, settings: SlackSettings, ping_seconds: float = 5) -> None:
         self._name = name
@@ -60,18 +52,9 @@ class SlackAdapter(Adapter):
         self._ping_seconds = ping_seconds
         self._socket: SocketMode | None = None
         self._http = HttpEvents(name)
-        self._client = AsyncWebClient(
-            settings.bot_token.get_secret_value(),
-            base_url=settings.api_url,
-            logger=sdk_logger(),
-            retry_handlers=[],  # the default one posts again after a cut connection
-        )
-        # The SDK reads HTTPS_PROXY, but not NO_PROXY.
-        if self._client.proxy and proxy_bypass(urlsplit(settings.api_url).netloc):
-            self._client.proxy = None
-        self._names = Names(name, self._client)
-        self._channels = Channels(name, self._client)
-        self._tokens = Tokens(name, self._client)
+        self._client = Client(name, settings)
+        self._names = Names(self._client)
+        self._channels = Channels(self._client)
 
     @property
     def hearing(self) -> bool:
@@ -83,12 +66,11 @@ class SlackAdapter(Adapter):
         cookies = aiohttp.DummyCookieJar()
         async with aiohttp.ClientSession(timeout=timeout, cookie_jar=cookies) as session:
             self._client.session = session
-            self._me = await self._tokens.identify()
-            agent = AGENT_SCOPE in self._me.scopes
-            self.traits = replace(TRAITS, opens_direct_threads=agent, stop_button=agent)
-            self._files = Files(self._name, self._client, session)
-            self._status = StatusDisplay(self._name, self._client, agent=agent)
-            self._poster = Poster(self._name, self._client, session, self._channels, self._status)
+            self._client.me = await log_in(self._client)
+            agent = AGENT_SCOPE in self._client.me.scopes
+            self.traits = replace(self.traits, opens_direct_threads=agent, stop_button=agent)
+            self._status = StatusDisplay(self._client, agent=agent)
+            self._poster = Poster(self._client, self._channels, self._status)
             try:
                 yield
             finally:
@@ -96,16 +78,12 @@ class SlackAdapter(Adapter):
 
     async def listen(self, inbox: Inbox) -> None:
         # There is no menu to publish: slash commands are declared in the app's manifest.
-        receiver = Receiver(inbox, self._me, self._channels, self._poster, self._status)
+        receiver = Receiver(inbox, self._client.me, self._channels, self._poster, self._status)
         app = receiver.bolt_app(self._settings)
-        mind_gap = partial(StoreRetries(self._name).until_done, inbox.mind_gap)
         if token := self._settings.app_token:
-            new_url = partial(self._tokens.socket_url, token.get_secret_value())
-            self._socket = SocketMode(
-                app, new_url, mind_gap, inbox, self._client.proxy, self._ping_seconds
-            )
-            await self._socket.run()
-        await mind_gap()
+            self._socket = SocketMode(self._client, app, inbox, self._ping_seconds)
+            await self._socket.run(token.get_secret_value())
+        await StoreRetries(self._name).until_done(inbox.mind_gap)
         await self._http.run(app)
 
     def routes(self, inbox: Inbox) -> Mapping[str, Route]:
@@ -114,17 +92,16 @@ class SlackAdapter(Adapter):
         return dict.fromkeys([EVENTS_PATH, f"{EVENTS_PATH}/{self._name}"], self._http.answer)
 
     def history(self, place: Place, after: str) -> AsyncIterator[Incoming]:
-        return History(self._name, self._client, self._me).said_after(place, after)
+        return history.said_after(self._client, place, after)
 
     async def earlier(self, place: Place, after: str | None, limit: int) -> list[Quoted]:
-        said = await History(self._name, self._client, self._me).earlier(place, after, limit)
-        return await self._names.in_quotes(said)
+        return await self._names.in_quotes(await history.earlier(self._client, place, after, limit))
 
     async def readable(self, place: Place, text: str) -> str:
         return await self._names.in_text(text)
 
     async def check_up(self, menu: Sequence[MenuEntry]) -> list[Finding]:
-        return await Checkup(self._name, self._settings, self._tokens, self._me).run(menu)
+        return await check_up(self._client, self._settings, menu)
 
     def render(self, markdown: str) -> list[str]:
         return to_slack(markdown)
@@ -142,27 +119,26 @@ class SlackAdapter(Adapter):
         await self._poster.delete(place, message_id)
 
     async def find(self, place: Place, message: Outgoing, since: float) -> list[str]:
-        return await self._poster.find(place, message, since, author=self._me.user)
+        return await self._poster.find(place, message, since)
 
     async def upload(self, place: Place, file: Upload) -> None:
-        await self._files.upload(await self._channels.locate(place), file)
+        await files.upload(self._client, await self._channels.locate(place), file)
 
     async def download(self, attachment: Attachment, limit: int) -> bytes:
-        with translated(self._name):
-            return await self._files.download(attachment, limit)
+        return await files.download(self._client, attachment, limit)
 
     async def show_working(self, place: Place) -> None:
         with suppress(PlatformError):  # the answer meets the same failure, and reports it
             await self._status.show_working(await self._channels.locate(place))
 
     async def profile(self, place: Place, user: str) -> Profile:
-        return await self._names.profile(user, self._me)
+        return await self._names.profile(user)
 
     async def is_present(self, place: Place, user: str) -> bool:
         return await self._channels.is_present(place, user)
 
     async def check_place(self, place: Place) -> None:
-        await self._channels.check(place.channel, self._me.name)
+        await self._channels.check(place.channel)
 
     def mentioned_user(self, word: str) -> str | None:
         mention = MENTION.fullmatch(word.strip().rstrip(".,:;!?"))

@@ -16,7 +16,6 @@ from slack_bolt.adapter.aiohttp import to_aiohttp_response
 from slack_bolt.async_app import AsyncAck, AsyncApp, AsyncBoltRequest
 from slack_bolt.authorization import AuthorizeResult
 from slack_bolt.error import BoltUnhandledRequestError
-from slack_sdk.web.async_client import AsyncWebClient
 
 from trunkline.adapters.errors import (
     Misconfigured,
@@ -27,21 +26,12 @@ from trunkline.adapters.errors import (
 )
 from trunkline.adapters.messages import Incoming, Outgoing, Place
 from trunkline.adapters.protocol import Inbox
-from trunkline.adapters.retrying import STORE_SECONDS, report
-from trunkline.adapters.slack.errors import translated
-from trunkline.adapters.slack.incoming import (
-    BUTTONS_IN,
-    STOP_EVENT,
-    Identity,
-    Payload,
-    read_click,
-    read_command,
-    read_event,
-    read_stop,
-)
+from trunkline.adapters.retrying import STORE_SECONDS, StoreRetries, report
+from trunkline.adapters.slack import incoming
+from trunkline.adapters.slack.incoming import BUTTONS_IN, STOP_EVENT, Identity, Payload
 from trunkline.adapters.slack.outgoing import Poster, StatusDisplay
 from trunkline.adapters.slack.people import NOT_MY_CHAT, Channels
-from trunkline.adapters.slack.sdk import Socket, sdk_logger
+from trunkline.adapters.slack.sdk import Client, Socket, sdk_logger
 from trunkline.adapters.slack.settings import WHERE_TO_FIND, SlackSettings
 from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.errors import Unavailable
@@ -52,51 +42,26 @@ STARTING_SECONDS = 2  # of the 3 that Slack waits for an answer
 LONGEST_PAUSE = 30.0
 
 
-class Tokens:
-    """Asks Slack whose the tokens are, and trades the app token for a socket's URL."""
-
-    def __init__(self, adapter: str, client: AsyncWebClient) -> None:
-        self._adapter = adapter
-        self._client = client
-
-    async def identify(self) -> Identity:
-        try:
-            with translated(self._adapter):
-                me = await self._client.auth_test()
-        except OutcomeUnknown as error:
-            raise TryLater(str(error)) from None
-        except Rejected as error:
-            raise Misconfigured(
-                f"{error} Check api_url and bot_token in adapters.{self._adapter}."
-            ) from None
-        if not me["bot_id"]:
-            raise Misconfigured(
-                f"Slack says that adapters.{self._adapter}.bot_token is a person's token. "
-                f"Use {WHERE_TO_FIND['bot_token']}."
-            )
-        return Identity(
-            team=me["team_id"],
-            user=me["user_id"],
-            bot=me["bot_id"],
-            name=me["user"],
-            scopes=frozenset(re.findall(r"[^,\s]+", me.headers.get("x-oauth-scopes", ""))),
-            org_wide=bool(me["is_enterprise_install"]),
-        )
-
-    async def socket_url(self, app_token: str) -> str:
-        with translated(self._adapter, "app_token"):
-            opened = await self._client.apps_connections_open(app_token=app_token)
-        # Slack gives a socket all the same, on which nothing would ever arrive.
-        if "Socket Mode is not turned on" in str(opened["response_metadata"]):
-            raise Misconfigured(
-                f"The Slack app of adapters.{self._adapter} has Socket Mode switched off. "
-                "Switch it on, on the app's Socket Mode page."
-            )
-        return str(opened["url"])
-
-    async def app_id(self, me: Identity) -> str:
-        with translated(self._adapter):
-            return str((await self._client.bots_info(bot=me.bot))["bot"]["app_id"])
+async def log_in(client: Client) -> Identity:
+    """Ask Slack whose the bot token is."""
+    table = f"adapters.{client.adapter}"
+    try:
+        me = await client.auth_test()
+    except OutcomeUnknown as error:
+        raise TryLater(str(error)) from None
+    except Rejected as error:
+        raise Misconfigured(f"{error} Check api_url and bot_token in {table}.") from None
+    if not me["bot_id"]:
+        fix = f"Use {WHERE_TO_FIND['bot_token']}."
+        raise Misconfigured(f"Slack says that {table}.bot_token is a person's token. {fix}")
+    return Identity(
+        team=me["team_id"],
+        user=me["user_id"],
+        bot=me["bot_id"],
+        name=me["user"],
+        scopes=frozenset(re.findall(r"[^,\s]+", me.headers.get("x-oauth-scopes", ""))),
+        org_wide=bool(me["is_enterprise_install"]),
+    )
 
 
 class Receiver:
@@ -137,22 +102,22 @@ class Receiver:
         @app.event("message")
         @app.event("app_mention")
         async def on_message(event: Payload) -> None:
-            if message := read_event(event, me):
+            if message := incoming.read_event(event, me):
                 await self._store(message)
 
         @app.event(STOP_EVENT)
         async def on_stop(event: Payload) -> None:
-            await self._store(stop := read_stop(event))
+            await self._store(stop := incoming.read_stop(event))
             self._status.show_idle(stop.place)
 
         @app.command(re.compile(".*"))
         async def on_command(command: Payload, ack: AsyncAck) -> None:
-            await self._store(read_command(command))
+            await self._store(incoming.read_command(command))
             await ack()
 
         @app.action({"block_id": re.compile(f"^{BUTTONS_IN}")})
         async def on_click(body: Payload, ack: AsyncAck) -> None:
-            await self._store(read_click(body))
+            await self._store(incoming.read_click(body))
             await ack()
 
         @app.middleware  # Slack does not send this notice as an event, so no listener can match it
@@ -236,20 +201,10 @@ class HttpEvents:
 class SocketMode:
     """Keeps a socket open. There are two for the moment in which a new one relieves the old."""
 
-    def __init__(
-        self,
-        app: AsyncApp,
-        new_url: Callable[[], Awaitable[str]],
-        mind_gap: Callable[[], Awaitable[None]],
-        inbox: Inbox,
-        proxy: str | None,
-        ping_seconds: float,
-    ) -> None:
+    def __init__(self, client: Client, app: AsyncApp, inbox: Inbox, ping_seconds: float) -> None:
+        self._client = client
         self._app = app
-        self._new_url = new_url
-        self._mind_gap = mind_gap
         self._inbox = inbox
-        self._proxy = proxy
         self._ping_seconds = ping_seconds
         self._open: list[Socket] = []
         self._connected_before = False
@@ -259,14 +214,14 @@ class SocketMode:
     def hearing(self) -> bool:
         return any(socket.hearing for socket in self._open)
 
-    async def run(self) -> NoReturn:
+    async def run(self, app_token: str) -> NoReturn:
         """Receive until cancelled. Raises only `Misconfigured`."""
         backoff = Backoff(LONGEST_PAUSE)
         try:
             while True:
                 started = time.monotonic()
                 try:
-                    await self._use_socket()
+                    await self._use_socket(await self._client.socket_url(app_token))
                 except Misconfigured:
                     raise
                 except PlatformError as error:
@@ -280,13 +235,12 @@ class SocketMode:
         finally:
             await asyncio.gather(*(socket.close() for socket in self._open))
 
-    async def _use_socket(self) -> None:
+    async def _use_socket(self, url: str) -> None:
         """Use a new socket until it ends, or until Slack asks for the next."""
         old = self._open[0] if self._open else None
         # Slack may still count the socket that this one replaces.
         greeted = partial(self._count_sockets, replaced=int(self._connected_before))
-        url = await self._new_url()
-        new = Socket(self._app, url, self._proxy, self._ping_seconds, greeted)
+        new = Socket(self._app, url, self._client.proxy, self._ping_seconds, greeted)
         self._open.append(new)
         try:
             await new.open()
@@ -296,7 +250,7 @@ class SocketMode:
         logger.info("Connected to Slack in Socket Mode")
         self._connected_before = True
         if not (old and await old.is_connected()):
-            await self._mind_gap()
+            await StoreRetries(self._client.adapter).until_done(self._inbox.mind_gap)
         new.admitting.set()
         if old:
             await old.finish()

@@ -1,9 +1,8 @@
-"""Downloads the files that people attach, and uploads ours."""
+"""Downloads the files that people attach, and uploads ours, which the Web API does not carry."""
 
 from urllib.parse import urlsplit
 
 import aiohttp
-from slack_sdk.web.async_client import AsyncWebClient
 
 from trunkline.adapters.errors import OutcomeUnknown, Rejected, TryLater
 from trunkline.adapters.http import check_size, read_within
@@ -11,33 +10,23 @@ from trunkline.adapters.messages import Attachment, Place, Upload
 from trunkline.adapters.slack.errors import from_status, translated
 from trunkline.adapters.slack.incoming import BY_ID
 from trunkline.adapters.slack.people import is_person
+from trunkline.adapters.slack.sdk import Client
 
 FILE_HOSTS = (".slack.com", ".slack-gov.com")
 TRANSFER = aiohttp.ClientTimeout(total=120, sock_connect=10, sock_read=30)
 
 
-class Files:
-    """Moves files over plain HTTP, since they are not served by the Web API."""
-
-    def __init__(
-        self, adapter: str, client: AsyncWebClient, session: aiohttp.ClientSession
-    ) -> None:
-        self._adapter = adapter
-        self._client = client
-        self._session = session
-
-    async def download(self, file: Attachment, limit: int) -> bytes:
-        check_size(file, file.size, limit)
-        client, url = self._client, file.ref
-        if url.startswith(BY_ID):
-            found = await client.files_info(file=url.removeprefix(BY_ID))
-            url = found["file"].get("url_private", "")
-        if not _is_slacks(url, client.base_url):
-            raise Rejected(
-                f"Slack does not hold {file.name} itself, or does not show it to the bot."
-            )
-        token = {"Authorization": f"Bearer {client.token}"}  # aiohttp drops it on leaving the host
-        request = self._session.get(url, headers=token, proxy=client.proxy, timeout=TRANSFER)
+async def download(client: Client, file: Attachment, limit: int) -> bytes:
+    check_size(file, file.size, limit)
+    url = file.ref
+    if url.startswith(BY_ID):
+        found = await client.files_info(file=url.removeprefix(BY_ID))
+        url = found["file"].get("url_private", "")
+    if not _is_slacks(url, client.base_url):
+        raise Rejected(f"Slack does not hold {file.name} itself, or does not show it to the bot.")
+    token = {"Authorization": f"Bearer {client.token}"}  # aiohttp drops it on leaving the host
+    request = client.session.get(url, headers=token, proxy=client.proxy, timeout=TRANSFER)
+    with translated(client.adapter):
         async with request as response:
             if response.status == 404:
                 raise Rejected(f"Slack no longer has {file.name}.")
@@ -52,30 +41,23 @@ class Files:
                 )
             return await read_within(response, file, limit)
 
-    async def upload(self, place: Place, file: Upload) -> None:
-        """Post a file. `files_upload_v2` would hide whether a failure came before it was shown."""
-        if is_person(place.channel):
-            raise Rejected("To send a person a file, the Slack app needs the scope im:write.")
-        if not file.data:
-            raise Rejected(f"Slack takes no empty file, and {file.name} is empty.")
-        try:
-            with translated(self._adapter):
-                slot = await self._client.files_getUploadURLExternal(
-                    filename=file.name, length=len(file.data)
-                )
-                async with self._session.post(
-                    slot["upload_url"], data=file.data, proxy=self._client.proxy, timeout=TRANSFER
-                ) as response:
-                    if response.status != 200:
-                        raise from_status(response.status, response.headers)
-        except OutcomeUnknown as error:
-            raise TryLater(str(error)) from None
-        with translated(self._adapter):
-            await self._client.files_completeUploadExternal(
-                files=[{"id": slot["file_id"], "title": file.name}],
-                channel_id=place.channel,
-                thread_ts=place.thread,
-            )
+
+async def upload(client: Client, place: Place, file: Upload) -> None:
+    """Post a file. `files_upload_v2` would hide whether a failure came before it was shown."""
+    if is_person(place.channel):
+        raise Rejected("To send a person a file, the Slack app needs the scope im:write.")
+    if not file.data:
+        raise Rejected(f"Slack takes no empty file, and {file.name} is empty.")
+    try:
+        slot = await client.files_getUploadURLExternal(filename=file.name, length=len(file.data))
+        await client.post(slot["upload_url"], data=file.data, timeout=TRANSFER)
+    except OutcomeUnknown as error:
+        raise TryLater(str(error)) from None
+    await client.files_completeUploadExternal(
+        files=[{"id": slot["file_id"], "title": file.name}],
+        channel_id=place.channel,
+        thread_ts=place.thread,
+    )
 
 
 def _is_slacks(url: str, api_url: str) -> bool:

@@ -7,11 +7,10 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from decimal import Decimal
 from typing import Any, TypeVar
 
-from slack_sdk.web.async_client import AsyncWebClient
-
 from trunkline.adapters.messages import Incoming, Place, Quoted
 from trunkline.adapters.slack.errors import translated
-from trunkline.adapters.slack.incoming import Identity, Payload, is_spoken, read_past, read_quoted
+from trunkline.adapters.slack.incoming import Payload, is_spoken, read_past, read_quoted
+from trunkline.adapters.slack.sdk import Client
 
 logger = logging.getLogger(__name__)
 
@@ -21,51 +20,40 @@ MOST_READ = 10_000
 T = TypeVar("T")
 
 
-class History:
-    """Reads missed messages, and the earlier part of a thread."""
+async def said_after(client: Client, place: Place, after: str) -> AsyncIterator[Incoming]:
+    """Yield what others said, oldest first. A channel's pages run backwards, so read all."""
+    missed: list[Payload] = []
+    async for posted in posted_since(client, place, after):
+        if len(missed) == MOST_READ:
+            logger.warning("Only %d missed messages are read in %s", MOST_READ, place.channel)
+            break
+        missed.append(posted)
+    missed.sort(key=lambda posted: Decimal(posted["ts"]))
+    for message in _read_each(missed, lambda each: read_past(each, place.channel, client.me)):
+        # A thread comes with its root, and a channel with the replies that were broadcast.
+        if message and message.place.thread == place.thread:
+            yield message
 
-    def __init__(self, adapter: str, client: AsyncWebClient, me: Identity) -> None:
-        self._adapter = adapter
-        self._client = client
-        self._me = me
 
-    async def said_after(self, place: Place, after: str) -> AsyncIterator[Incoming]:
-        """Yield what others said, oldest first. A channel's pages run backwards, so read all."""
-        missed: list[Payload] = []
-        with translated(self._adapter):
-            async for posted in posted_since(self._client, place, after):
-                if len(missed) == MOST_READ:
-                    logger.warning(
-                        "Only %d missed messages are read in %s", MOST_READ, place.channel
-                    )
-                    break
-                missed.append(posted)
-        missed.sort(key=lambda posted: Decimal(posted["ts"]))
-        for message in _read_each(missed, lambda each: read_past(each, place.channel, self._me)):
-            # A thread comes with its root, and a channel with the replies that were broadcast.
-            if message and message.place.thread == place.thread:
-                yield message
-
-    async def earlier(self, place: Place, after: str | None, limit: int) -> list[Quoted]:
-        """Return the end of a thread before `place.message`, and its root unless that was seen."""
-        if place.thread in (None, place.message):
-            return []
-        root: list[Payload] = []
-        last: deque[Payload] = deque(maxlen=limit)
-        with translated(self._adapter):
-            async for posted in posted_since(self._client, place, after or "0", place.message):
-                if not is_spoken(posted):
-                    continue
-                if posted["ts"] != place.thread:
-                    last.append(posted)
-                elif not after:  # Slack gives the root whatever the range, and on every page
-                    root = [posted]
-        said = _read_each([*root, *last], lambda each: read_quoted(each, self._me))
-        return [quoted for quoted in said if quoted.text]
+async def earlier(client: Client, place: Place, after: str | None, limit: int) -> list[Quoted]:
+    """Return the end of a thread before `place.message`, and its root unless that was seen."""
+    if place.thread in (None, place.message):
+        return []
+    root: list[Payload] = []
+    last: deque[Payload] = deque(maxlen=limit)
+    async for posted in posted_since(client, place, after or "0", place.message):
+        if not is_spoken(posted):
+            continue
+        if posted["ts"] != place.thread:
+            last.append(posted)
+        elif not after:  # Slack gives the root whatever the range, and on every page
+            root = [posted]
+    said = _read_each([*root, *last], lambda each: read_quoted(each, client.me))
+    return [quoted for quoted in said if quoted.text]
 
 
 async def posted_since(
-    client: AsyncWebClient, place: Place, oldest: str, latest: str | None = None
+    client: Client, place: Place, oldest: str, latest: str | None = None
 ) -> AsyncIterator[Payload]:
     """Yield a thread from its root on, or a channel from its newest message back."""
     query: dict[str, Any] = {
@@ -80,9 +68,10 @@ async def posted_since(
         pages = await client.conversations_replies(ts=place.thread, **query)
     else:
         pages = await client.conversations_history(**query)
-    async for page in pages:
-        for posted in page["messages"] or ():
-            yield posted
+    with translated(client.adapter):
+        async for page in pages:
+            for posted in page["messages"] or ():
+                yield posted
 
 
 def _read_each(messages: Iterable[Payload], read: Callable[[Payload], T]) -> Iterator[T]:

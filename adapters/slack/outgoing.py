@@ -8,15 +8,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import aiohttp
-from slack_sdk.web.async_client import AsyncWebClient
-
 from trunkline.adapters.errors import MessageGone, OutcomeUnknown, PlatformError, Rejected, TryLater
 from trunkline.adapters.messages import Button, Outgoing, Place
-from trunkline.adapters.slack.errors import NOT_INVITED, SlackRefusal, from_status, translated
+from trunkline.adapters.slack.errors import NOT_INVITED, SlackRefusal, translated
 from trunkline.adapters.slack.history import CLOCK_SKEW_SECONDS, posted_since
 from trunkline.adapters.slack.incoming import BUTTONS_IN
 from trunkline.adapters.slack.people import Channels, is_person, ts_of
+from trunkline.adapters.slack.sdk import Client
 from trunkline.bindings.backoff import Backoff
 
 logger = logging.getLogger(__name__)
@@ -38,17 +36,8 @@ HARMLESS = ("already_reacted", "no_reaction", "message_not_found", "session_not_
 class Poster:
     """Posts to a channel, to one person in it, or through the ticket of a command or a click."""
 
-    def __init__(
-        self,
-        adapter: str,
-        client: AsyncWebClient,
-        session: aiohttp.ClientSession,
-        channels: Channels,
-        status: "StatusDisplay",
-    ) -> None:
-        self._adapter = adapter
+    def __init__(self, client: Client, channels: Channels, status: "StatusDisplay") -> None:
         self._client = client
-        self._session = session
         self._channels = channels
         self._status = status
 
@@ -71,34 +60,28 @@ class Poster:
         place = await self._channels.locate(place, message_id)
         if is_person(place.channel):
             raise MessageGone("The direct chat that holds this Slack message is not known.")
-        with translated(self._adapter):
-            # Unlike a post, an edit must ask to have `<url|label>` honoured.
-            await self._client.chat_update(
-                channel=place.channel,
-                ts=ts_of(message_id),
-                parse="none",
-                **_content(place, message),
-            )
+        ts, content = ts_of(message_id), _content(place, message)
+        # Unlike a post, an edit must ask to have `<url|label>` honoured.
+        await self._client.chat_update(channel=place.channel, ts=ts, parse="none", **content)
         if message.final:
             self._status.set_title(place, message.title)
 
     async def delete(self, place: Place, message_id: str) -> None:
         if message_id != UNREACHABLE:
             place = await self._channels.locate(place, message_id)
-            with suppress(MessageGone), translated(self._adapter):
+            with suppress(MessageGone):
                 await self._client.chat_delete(channel=place.channel, ts=ts_of(message_id))
 
-    async def find(self, place: Place, message: Outgoing, since: float, author: str) -> list[str]:
+    async def find(self, place: Place, message: Outgoing, since: float) -> list[str]:
         located = await self._channels.locate(place)
         if (message.private and not located.direct) or is_person(located.channel):
             return []  # it is ephemeral, and so in no history, or its channel is not known
         mark, copies = _metadata(message), []
         oldest = f"{max(since - CLOCK_SKEW_SECONDS, 0):.6f}"
         try:
-            with translated(self._adapter):
-                async for posted in posted_since(self._client, located, oldest):
-                    if posted.get("metadata") == mark and posted.get("user") == author:
-                        copies.append(posted["ts"])
+            async for posted in posted_since(self._client, located, oldest):
+                if posted.get("metadata") == mark and posted.get("user") == self._client.me.user:
+                    copies.append(posted["ts"])
         except SlackRefusal as refusal:
             if refusal.code not in ("thread_not_found", *NOT_INVITED):
                 raise
@@ -114,14 +97,17 @@ class Poster:
             except SlackRefusal as refusal:  # a ticket is good five times, for half an hour
                 logger.info("Answering without the ticket. %s", refusal)
         if message.private and not place.direct:
-            await self._post_ephemeral(place, arguments)
+            if not place.user:
+                raise Rejected("A private Slack message needs a person to show it to.")
+            await self._client.chat_postEphemeral(
+                channel=place.channel, user=place.user, **arguments
+            )
             return None
         try:
             # A ticket is the second choice here, since what it posts cannot be edited or found.
-            with translated(self._adapter):
-                posted = await self._client.chat_postMessage(
-                    channel=place.channel, metadata=_metadata(message), **arguments
-                )
+            posted = await self._client.chat_postMessage(
+                channel=place.channel, metadata=_metadata(message), **arguments
+            )
         except SlackRefusal as refusal:
             # Slash commands also come from channels that the bot is not in.
             if refusal.code in NOT_INVITED and place.ticket and not message.private:
@@ -133,18 +119,7 @@ class Poster:
     async def _respond(self, ticket: str, audience: str, arguments: dict[str, Any]) -> None:
         # By default, the answer to a click would replace the message that was clicked.
         body = arguments | {"response_type": audience, "replace_original": False}
-        with translated(self._adapter):
-            async with self._session.post(ticket, json=body, proxy=self._client.proxy) as response:
-                if response.status != 200:
-                    raise from_status(response.status, response.headers)
-
-    async def _post_ephemeral(self, place: Place, arguments: dict[str, Any]) -> None:
-        if not place.user:
-            raise Rejected("A private Slack message needs a person to show it to.")
-        with translated(self._adapter):
-            await self._client.chat_postEphemeral(
-                channel=place.channel, user=place.user, **arguments
-            )
+        await self._client.post(ticket, json=body)
 
 
 class StatusDisplay:
@@ -154,8 +129,7 @@ class StatusDisplay:
     agent can give a thread a status and a title.
     """
 
-    def __init__(self, adapter: str, client: AsyncWebClient, *, agent: bool) -> None:
-        self._adapter = adapter
+    def __init__(self, client: Client, *, agent: bool) -> None:
         self._client = client
         self._agent = agent
         self._tasks: dict[asyncio.Task[None], tuple[str, str | None]] = {}
@@ -231,7 +205,7 @@ class StatusDisplay:
         backoff = Backoff(longest=30)
         while True:
             try:
-                with translated(self._adapter):
+                with translated(self._client.adapter):  # for the timeout
                     async with asyncio.timeout(CALL_SECONDS):
                         await self._client.api_call(method, json=arguments)
                 return True

@@ -8,12 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from slack_sdk.web.async_client import AsyncWebClient
-
 from trunkline.adapters.errors import Misconfigured, PlatformError, Rejected
 from trunkline.adapters.messages import Place, Profile, Quoted, Standing
 from trunkline.adapters.slack.errors import NOT_INVITED, MissingScope, SlackRefusal, translated
 from trunkline.adapters.slack.incoming import Identity, Payload
+from trunkline.adapters.slack.sdk import Client
 
 logger = logging.getLogger(__name__)
 
@@ -35,8 +34,7 @@ NOT_MY_CHAT = (
 class Channels:
     """Finds direct chats, and who is in a channel. It skips a look-up whose scope the app lacks."""
 
-    def __init__(self, adapter: str, client: AsyncWebClient) -> None:
-        self._adapter = adapter
+    def __init__(self, client: Client) -> None:
         self._client = client
         self._missing: set[str] = set()
         self._directs: dict[str, str] = {}
@@ -73,7 +71,7 @@ class Channels:
     async def is_own_chat(self, channel: str) -> bool:
         """Whether a direct chat is with the bot. A slash command from any other looks the same."""
         if channel not in self._own_chats:
-            with translated(self._adapter):
+            with translated(self._client.adapter):  # for the timeout
                 async with asyncio.timeout(CHECK_SECONDS):
                     if await self._has_bot(channel):
                         self.note_own_chat(channel)
@@ -81,7 +79,7 @@ class Channels:
 
     async def is_present(self, place: Place, user: str) -> bool:
         try:
-            with translated(self._adapter):
+            with translated(self._client.adapter):
                 # A deactivated account stays on the lists of private channels.
                 if (await self._client.users_info(user=user))["user"].get("deleted"):
                     return False
@@ -99,16 +97,16 @@ class Channels:
                 raise
         return False
 
-    async def check(self, channel: str, bot_name: str) -> None:
+    async def check(self, channel: str) -> None:
         """Raise `Rejected`, in words for the chat, unless the bot is in the channel."""
         if not (is_person(channel) or await self._has_bot(channel)):
-            raise Rejected((NOT_MY_CHAT if channel.startswith("D") else INVITE_ME).format(bot_name))
+            reason = NOT_MY_CHAT if channel.startswith("D") else INVITE_ME
+            raise Rejected(reason.format(self._client.me.name))
 
     async def _has_bot(self, channel: str) -> bool:
         """Whether the bot is in a channel. Reading it takes only scopes that every app has."""
         try:
-            with translated(self._adapter):
-                await self._client.conversations_history(channel=channel, limit=1)
+            await self._client.conversations_history(channel=channel, limit=1)
         except MissingScope as error:
             self._do_without(error, "The bot cannot tell whether it is in a channel.")
         except SlackRefusal as refusal:
@@ -119,8 +117,7 @@ class Channels:
 
     async def _open_direct(self, person: str) -> str:
         try:
-            with translated(self._adapter):
-                opened = await self._client.conversations_open(users=person)
+            opened = await self._client.conversations_open(users=person)
         except MissingScope as error:
             self._do_without(error, "The bot finds its chat with a person only by posting to them.")
             return person
@@ -146,21 +143,19 @@ def ts_of(message_id: str) -> str:
 class Names:
     """Looks up profiles, and names for IDs. Names are cached, since a thread repeats a few."""
 
-    def __init__(self, adapter: str, client: AsyncWebClient) -> None:
-        self._adapter = adapter
+    def __init__(self, client: Client) -> None:
         self._client = client
         self._known: dict[str, str | None] = {}
         self._stale_at = 0.0
 
-    async def profile(self, user: str, me: Identity) -> Profile:
+    async def profile(self, user: str) -> Profile:
         try:
-            with translated(self._adapter):
-                found = (await self._client.users_info(user=user))["user"]
+            found = (await self._client.users_info(user=user))["user"]
         except SlackRefusal as refusal:
             if refusal.code in ("user_not_found", "user_not_visible"):
                 return Profile(user, "none")
             raise
-        return Profile(_name_of(found), _standing(found, me))
+        return Profile(_name_of(found), _standing(found, self._client.me))
 
     async def in_text(self, text: str) -> str:
         return _named(text, await self._look_up(UNNAMED.findall(text)))
@@ -188,15 +183,14 @@ class Names:
 
     async def _learn(self, key: str, known: dict[str, str | None]) -> None:
         try:
-            with translated(self._adapter):
-                known[key] = await self._ask(key)
+            known[key] = await self._ask(key)
         except PlatformError as error:
             logger.info("%s stays without a name. %s", key, error)
             if isinstance(error, Rejected | Misconfigured):
                 known[key] = None
 
     async def _ask(self, key: str) -> str | None:
-        if key.startswith(("U", "W")):
+        if is_person(key):
             return _name_of((await self._client.users_info(user=key))["user"])
         if key.startswith("S"):
             groups = (await self._client.usergroups_list())["usergroups"]

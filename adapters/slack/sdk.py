@@ -1,4 +1,4 @@
-"""Holds all that relies on parts of the Slack SDK and Bolt that are not public.
+"""Extends the Slack SDK's two clients, and holds all that relies on parts that are not public.
 
 pyproject.toml pins slack-sdk to one minor version for this file's sake.
 tests/adapters/test_borrowed_insides.py checks the overrides, and the adapter's tests run the rest.
@@ -10,17 +10,66 @@ import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import proxy_bypass
 
+import aiohttp
 from slack_bolt.async_app import AsyncApp, AsyncBoltRequest
 from slack_sdk.socket_mode.aiohttp import SocketModeClient
 from slack_sdk.socket_mode.request import SocketModeRequest
+from slack_sdk.web.async_client import AsyncWebClient
+from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
-from trunkline.adapters.errors import TryLater
+from trunkline.adapters.errors import Misconfigured, TryLater
+from trunkline.adapters.slack.errors import from_status, translated
+from trunkline.adapters.slack.incoming import Identity
+from trunkline.adapters.slack.settings import SlackSettings
 
 ACK_SECONDS = 3
 MOST_WAITING = 1000
 ROUTINE = ("warning", "refresh_requested")
 """The reasons with which Slack asks for a new socket every few hours."""
+
+
+class Client(AsyncWebClient):
+    """Makes one attempt at each call, and fails only with a `PlatformError`.
+
+    The SDK fetches further pages without `api_call`, so a loop over them needs `translated`.
+    """
+
+    session: aiohttp.ClientSession
+    me: Identity
+
+    def __init__(self, adapter: str, settings: SlackSettings) -> None:
+        token = settings.bot_token.get_secret_value()
+        # The default retry handler posts again after a cut connection.
+        super().__init__(token, settings.api_url, logger=sdk_logger(), retry_handlers=[])
+        self.adapter = adapter
+        # The SDK reads HTTPS_PROXY, but not NO_PROXY.
+        if self.proxy and proxy_bypass(urlsplit(settings.api_url).netloc):
+            self.proxy = None
+
+    async def api_call(self, api_method: str, **options: Any) -> AsyncSlackResponse:
+        key = "app_token" if api_method == "apps.connections.open" else "bot_token"
+        with translated(self.adapter, key):
+            return await super().api_call(api_method, **options)
+
+    async def post(self, url: str, **options: Any) -> None:
+        """Post to an address that Slack has handed out, which takes no token."""
+        with translated(self.adapter):
+            async with self.session.post(url, proxy=self.proxy, **options) as response:
+                if response.status != 200:
+                    raise from_status(response.status, response.headers)
+
+    async def socket_url(self, app_token: str) -> str:
+        opened = await self.apps_connections_open(app_token=app_token)
+        # Slack gives a socket all the same, on which nothing would ever arrive.
+        if "Socket Mode is not turned on" in str(opened["response_metadata"]):
+            raise Misconfigured(
+                f"The Slack app of adapters.{self.adapter} has Socket Mode switched off. "
+                "Switch it on, on the app's Socket Mode page."
+            )
+        return str(opened["url"])
 
 
 class Socket(SocketModeClient):

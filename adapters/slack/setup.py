@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from trunkline.adapters.errors import PlatformError
 from trunkline.adapters.messages import Finding, MenuEntry
 from trunkline.adapters.slack.commands import UMBRELLA, declaration, declared
-from trunkline.adapters.slack.incoming import STOP_EVENT, Identity
+from trunkline.adapters.slack.incoming import STOP_EVENT
 from trunkline.adapters.slack.settings import WHERE_TO_FIND, SlackSettings
 
 if TYPE_CHECKING:
-    from trunkline.adapters.slack.connection import Tokens
+    from trunkline.adapters.slack.sdk import Client
 
 EVENTS_PATH = "/slack/events"
 """Where Slack posts to the first adapter. Each also has its own path: this one, then its name."""
@@ -89,51 +89,47 @@ def app_manifest(
     }
 
 
-class Checkup:
-    """Checks the tokens and scopes. Slack shows a bot neither its events nor its commands."""
+async def check_up(
+    client: "Client", settings: SlackSettings, menu: Sequence[MenuEntry]
+) -> list[Finding]:
+    """Check the tokens and scopes. Slack shows a bot neither its events nor its commands."""
+    findings = [*_installation(client), *_scopes(client.me.scopes)]
+    if token := settings.app_token:
+        findings.append(await _app_token(client, token.get_secret_value()))
+    elif secret := settings.signing_secret:
+        findings.append(_signing_secret(secret.get_secret_value(), client.adapter))
+    return [*findings, _pane(client.me.scopes), _commands(menu)]
 
-    def __init__(
-        self, adapter: str, settings: SlackSettings, tokens: "Tokens", me: Identity
-    ) -> None:
-        self._adapter = adapter
-        self._settings = settings
-        self._tokens = tokens
-        self._me = me
 
-    async def run(self, menu: Sequence[MenuEntry]) -> list[Finding]:
-        findings = [*self._installation(), *_scopes(self._me.scopes)]
-        if token := self._settings.app_token:
-            findings.append(await self._app_token(token.get_secret_value()))
-        elif secret := self._settings.signing_secret:
-            findings.append(_signing_secret(secret.get_secret_value(), self._adapter))
-        return [*findings, _pane(self._me.scopes), _commands(menu)]
+def _installation(client: "Client") -> Iterator[Finding]:
+    if str(client.token).startswith("xoxe."):
+        yield Finding(
+            "token rotation",
+            "failed",
+            "The bot token expires within 12 hours, and the bot cannot renew it. Rotation "
+            "cannot be switched off, so make a new app from `trunkline manifest slack`.",
+        )
+    if client.me.org_wide:
+        yield Finding(
+            "installation",
+            "warning",
+            "The app is installed for a whole organisation, so nobody counts as a member of "
+            f"its workspace. Install it in one, or fill in adapters.{client.adapter}.allow.",
+        )
 
-    def _installation(self) -> Iterator[Finding]:
-        if self._settings.bot_token.get_secret_value().startswith("xoxe."):
-            yield Finding(
-                "token rotation",
-                "failed",
-                "The bot token expires within 12 hours, and the bot cannot renew it. Rotation "
-                "cannot be switched off, so make a new app from `trunkline manifest slack`.",
-            )
-        if self._me.org_wide:
-            yield Finding(
-                "installation",
-                "warning",
-                "The app is installed for a whole organisation, so nobody counts as a member of "
-                f"its workspace. Install it in one, or fill in adapters.{self._adapter}.allow.",
-            )
 
-    async def _app_token(self, token: str) -> Finding:
-        me, app = self._me, APP_IN_TOKEN.match(token)
-        try:
-            await self._tokens.socket_url(token)  # not opened, or it would be dealt real events
-            if app and "users:read" in me.scopes and app[1] != await self._tokens.app_id(me):
+async def _app_token(client: "Client", token: str) -> Finding:
+    me, app = client.me, APP_IN_TOKEN.match(token)
+    try:
+        await client.socket_url(token)  # not opened, or it would be dealt real events
+        if app and "users:read" in me.scopes:
+            bot = (await client.bots_info(bot=me.bot))["bot"]
+            if bot["app_id"] != app[1]:
                 fix = f"Use {WHERE_TO_FIND['app_token']}, in the app of @{me.name}."
                 return Finding("app token", "failed", f"It belongs to another app. {fix}")
-        except PlatformError as error:
-            return Finding("app token", "failed", str(error))
-        return Finding("app token", "ok", "It opens a socket, and Socket Mode is on.")
+    except PlatformError as error:
+        return Finding("app token", "failed", str(error))
+    return Finding("app token", "ok", "It opens a socket, and Socket Mode is on.")
 
 
 def _scopes(granted: frozenset[str]) -> list[Finding]:
