@@ -1,5 +1,8 @@
 """Lists the ways in which a call to a platform fails. Each says whether to call again."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from trunkline.bindings.errors import TrunklineError
 
 
@@ -29,3 +32,12 @@ class Rejected(PlatformError):
 
 class MessageGone(Rejected):
     """The message to edit no longer exists."""
+
+
+@contextmanager
+def repeatable() -> Iterator[None]:
+    """Turns `OutcomeUnknown` into `TryLater`, for calls that do no harm when made twice."""
+    try:
+        yield
+    except OutcomeUnknown as error:
+        raise TryLater(str(error)) from None

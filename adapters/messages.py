@@ -1,5 +1,6 @@
 """Defines what passes between a platform and the bot, in one shape for every platform."""
 
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
@@ -88,6 +89,25 @@ class Incoming:
     sent_at: float | None = None
     """The Unix time by the platform's clock, if it may have been sent well before it arrived.
     An edit gives the time of the first sending, or else it starts nothing."""
+
+
+def native_command(key: str, place: Place, text: str, sender_name: str = "") -> Incoming:
+    """Makes the message for a slash command or a click by `place.user`."""
+    assert place.user
+    return Incoming(
+        key=key,
+        place=place,
+        sender=place.user,
+        sender_name=sender_name,
+        text=text,
+        mentioned=True,
+        native=True,
+    )
+
+
+def join_lines(parts: Iterable[str | None]) -> str:
+    """Joins the parts of a message's text, leaving out those that it lacks."""
+    return "\n".join(filter(None, parts))
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,6 +22,7 @@ from trunkline.adapters.errors import (
     PlatformError,
     Rejected,
     TryLater,
+    repeatable,
 )
 from trunkline.adapters.messages import Incoming
 from trunkline.adapters.protocol import Inbox
@@ -44,9 +45,8 @@ Storable = discord.Message | discord.RawMessageUpdateEvent | Deleted | discord.I
 
 async def log_in(client: Client, token: str) -> None:
     try:
-        await client.login(token)
-    except OutcomeUnknown as error:
-        raise TryLater(str(error)) from None  # logging in only reads
+        with repeatable():
+            await client.login(token)
     except (Rejected, KeyError, TypeError) as error:  # the SDK trips over a foreign answer
         raise Misconfigured(
             f"The adapter {client.adapter!r} did not find Discord's API. "

@@ -10,7 +10,14 @@ import discord
 
 from trunkline.adapters.discord.commands import Ticket
 from trunkline.adapters.discord.sdk import Client, Deleted
-from trunkline.adapters.messages import Attachment, Incoming, Place, Quoted
+from trunkline.adapters.messages import (
+    Attachment,
+    Incoming,
+    Place,
+    Quoted,
+    join_lines,
+    native_command,
+)
 
 Said = discord.Message | discord.MessageSnapshot
 Names = Mapping[str, str]
@@ -80,10 +87,8 @@ def from_message(message: discord.Message, channel: Any, client: Client) -> Inco
 def from_deletion(gone: Deleted, channel: Any) -> Incoming:
     """Read a deletion, whose author Discord does not name. `channel` is None in a direct chat."""
     place = _place(channel) if channel else Place(channel=str(gone.channel_id), direct=True)
-    key = str(gone.id)
-    return Incoming(
-        key=key, place=replace(place, message=key), sender="", text="", change="deleted"
-    )
+    place = replace(place, message=str(gone.id))
+    return Incoming(key=str(gone.id), place=place, sender="", text="", change="deleted")
 
 
 def from_interaction(interaction: discord.Interaction[Any]) -> Incoming | None:
@@ -101,15 +106,7 @@ def from_interaction(interaction: discord.Interaction[Any]) -> Incoming | None:
         message=str(interaction.message.id) if interaction.message else None,
         ticket=Ticket(interaction.id, interaction.token, click).encode(),
     )
-    return Incoming(
-        key=str(interaction.id),
-        place=place,
-        sender=str(interaction.user.id),
-        sender_name=interaction.user.display_name,
-        text=text,
-        mentioned=True,
-        native=True,
-    )
+    return native_command(str(interaction.id), place, text, interaction.user.display_name)
 
 
 def command_line(interaction: discord.Interaction[Any]) -> str:
@@ -186,7 +183,7 @@ def _attachment(file: discord.Attachment) -> Attachment:
 
 def quote(message: discord.Message, me: discord.ClientUser) -> Quoted:
     """Quote a message, with the names that need no call: those that came with it, or are cached."""
-    text = _lines([_everything(message), *map(_everything, message.message_snapshots)])
+    text = join_lines([_everything(message), *map(_everything, message.message_snapshots)])
     return Quoted(
         id=str(message.id),
         author=message.author.display_name,
@@ -199,7 +196,7 @@ def _referred_to(message: discord.Message, me: discord.ClientUser) -> Quoted | N
     """Quote what a message replies to or forwards. Discord names no author for a forward."""
     reference = message.reference
     if reference and message.message_snapshots:
-        text = _lines(map(_everything, message.message_snapshots))
+        text = join_lines(map(_everything, message.message_snapshots))
         text = with_names(text, _at_hand(message, text))
         return Quoted(id=str(reference.message_id), author="someone (forwarded)", text=text)
     if reference and isinstance(reference.resolved, discord.Message):
@@ -238,7 +235,7 @@ def _at_hand(message: discord.Message, text: str) -> Names:
 
 def _everything(message: Said) -> str:
     files = (f"[file: {file.filename}]" for file in message.attachments)
-    return _lines([_written(message), _embedded(message), *files])
+    return join_lines([_written(message), _embedded(message), *files])
 
 
 def _written(message: Said) -> str:
@@ -247,24 +244,18 @@ def _written(message: Said) -> str:
     lines += [f"[sticker: {sticker.name}]" for sticker in message.stickers]
     if isinstance(message, discord.Message) and (poll := message.poll):
         lines += [f"[poll: {poll.question}]", *(f"- {answer.text}" for answer in poll.answers)]
-    return _lines(lines)
+    return join_lines(lines)
 
 
 def _embedded(message: Said) -> str:
     """Return the words of a message's embeds, where monitoring tools put their alerts."""
-    return _lines(line for embed in message.embeds for line in _embed(embed))
+    return join_lines(map(_embed, message.embeds))
 
 
-def _embed(embed: discord.Embed) -> list[str | None]:
+def _embed(embed: discord.Embed) -> str:
+    heading = [embed.author.name, embed.title, embed.url]
     fields = (f"{field.name}: {field.value}" for field in embed.fields)
-    return [
-        embed.author.name,
-        embed.title,
-        embed.url,
-        embed.description,
-        *fields,
-        embed.footer.text,
-    ]
+    return join_lines([*heading, embed.description, *fields, embed.footer.text])
 
 
 def _displayed(components: Iterable[Any]) -> Iterator[str]:
@@ -272,7 +263,3 @@ def _displayed(components: Iterable[Any]) -> Iterator[str]:
         if isinstance(component, discord.TextDisplay):
             yield component.content
         yield from _displayed(getattr(component, "children", ()))
-
-
-def _lines(lines: Iterable[str | None]) -> str:
-    return "\n".join(filter(None, lines))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
+from typing import ClassVar
 
 from trunkline.adapters.markdown.dialect import (
     BARE_URL,
@@ -29,8 +29,8 @@ class DiscordDialect(Dialect):
     limit = 2000
     bullet = "-"
     heading_levels = 3
+    markers: ClassVar = {"bold": "**", "italic": "*", "strike": "~~"}
 
-    _MARKERS = (("bold", "**"), ("italic", "*"), ("strike", "~~"))
     _MARKUP = re.compile(
         rf"""
           (?P<url>{BARE_URL})                      # a backslash would become part of it
@@ -86,12 +86,7 @@ class DiscordDialect(Dialect):
     def styled(self, markup: str, style: Style) -> str:
         if style == "italic":
             markup = re.sub(r"(?<= )\*(?= )", r"\\*", markup)
-        marker = dict(self._MARKERS)[style]
-        return marker + markup + marker
+        return super().styled(markup, style)
 
-    def join(self, pieces: list[str]) -> str:
-        joined = pieces[:1]
-        for left, right in pairwise(pieces):
-            runs_together = left[-1] + right[0] in ("**", "``")
-            joined.append(BREAK + right if runs_together else right)
-        return "".join(joined)
+    def needs_break(self, left: str, right: str) -> bool:
+        return left + right in ("**", "``")

@@ -6,8 +6,8 @@ A run of spans can be cut anywhere and still be written, which is how a long tex
 import html
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby, pairwise
 from typing import ClassVar, Literal, NamedTuple
 
 Style = Literal["bold", "italic", "strike"]
@@ -41,6 +41,7 @@ class Dialect(ABC):
 
     limit: ClassVar[int]
     """No message holds more characters of text than this."""
+    markers: ClassVar[Mapping[Style, str]]
     bullet: ClassVar[str] = "\N{BULLET}"
     heading_levels: ClassVar[int] = 0
     """Deeper headings than this are bold lines."""
@@ -62,15 +63,15 @@ class Dialect(ABC):
     def link(self, label: str, url: str) -> str:
         """Writes a link, whose label is already escaped."""
 
-    @abstractmethod
-    def styled(self, markup: str, style: Style) -> str: ...
+    def styled(self, markup: str, style: Style) -> str:
+        return self.markers[style] + markup + self.markers[style]
 
     def quote(self, markup: str) -> str:
         return "> " + markup.replace("\n", "\n> ")
 
-    def join(self, pieces: list[str]) -> str:
-        """Put differently styled pieces of a line side by side."""
-        return "".join(pieces)
+    def needs_break(self, left: str, right: str) -> bool:
+        """Says whether two characters would be misread where differently styled pieces meet."""
+        return False
 
     def line(self, spans: Sequence[Span]) -> str:
         """Writes what follows a line's lead."""
@@ -107,7 +108,7 @@ class Dialect(ABC):
 
     def _nest(self, spans: Sequence[Span], styles: tuple[Style, ...]) -> str:
         if not styles or not any(span.styles for span in spans):
-            return self.join([self._leaf(span) for span in spans])
+            return self._join([self._leaf(span) for span in spans])
         pieces = []
         for has_style, group in groupby(spans, lambda span: styles[0] in span.styles):
             markup = self._nest(list(group), styles[1:])
@@ -115,7 +116,13 @@ class Dialect(ABC):
             if has_style and (core := markup.strip()):
                 markup = markup.replace(core, self.styled(core, styles[0]), 1)
             pieces.append(markup)
-        return self.join(pieces)
+        return self._join(pieces)
+
+    def _join(self, pieces: list[str]) -> str:
+        joined = pieces[:1]
+        for left, right in pairwise(pieces):
+            joined.append(BREAK + right if self.needs_break(left[-1], right[0]) else right)
+        return "".join(joined)
 
     def _leaf(self, span: Span) -> str:
         if span.text.isspace():

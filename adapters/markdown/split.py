@@ -93,17 +93,10 @@ class _Document:
 
     def _fullest(self, start: int, ends: Sequence[int]) -> tuple[int, str]:
         """Finds the last of `ends` at which the message fits, and its markup."""
-        best = start, ""
-        low, high = 0, len(ends)
-        while low < high:
-            middle = (low + high) // 2
-            part = self._write(start, ends[middle])
-            if self._dialect.fullness(part) <= 1:
-                best = ends[middle], part
-                low = middle + 1
-            else:
-                high = middle
-        return best
+        fullness = self._dialect.fullness
+        fitting = bisect_right(ends, 1.0, key=lambda end: fullness(self._write(start, end)))
+        end = ends[fitting - 1] if fitting else start
+        return end, self._write(start, end)
 
     def _span_at(self, position: int) -> Span:
         return self._spans[bisect_right(self._starts, position) - 1]

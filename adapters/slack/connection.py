@@ -17,13 +17,7 @@ from slack_bolt.async_app import AsyncAck, AsyncApp, AsyncBoltRequest
 from slack_bolt.authorization import AuthorizeResult
 from slack_bolt.error import BoltUnhandledRequestError
 
-from trunkline.adapters.errors import (
-    Misconfigured,
-    OutcomeUnknown,
-    PlatformError,
-    Rejected,
-    TryLater,
-)
+from trunkline.adapters.errors import Misconfigured, PlatformError, Rejected, TryLater, repeatable
 from trunkline.adapters.messages import Incoming, Outgoing, Place
 from trunkline.adapters.protocol import Inbox
 from trunkline.adapters.retrying import STORE_SECONDS, StoreRetries, report
@@ -46,9 +40,8 @@ async def log_in(client: Client) -> Identity:
     """Ask Slack whose the bot token is."""
     table = f"adapters.{client.adapter}"
     try:
-        me = await client.auth_test()
-    except OutcomeUnknown as error:
-        raise TryLater(str(error)) from None
+        with repeatable():
+            me = await client.auth_test()
     except Rejected as error:
         raise Misconfigured(f"{error} Check api_url and bot_token in {table}.") from None
     if not me["bot_id"]:

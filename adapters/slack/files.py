@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from trunkline.adapters.errors import OutcomeUnknown, Rejected, TryLater
+from trunkline.adapters.errors import Rejected, repeatable
 from trunkline.adapters.http import check_size, read_within
 from trunkline.adapters.messages import Attachment, Place, Upload
 from trunkline.adapters.slack.errors import from_status, translated
@@ -48,11 +48,9 @@ async def upload(client: Client, place: Place, file: Upload) -> None:
         raise Rejected("To send a person a file, the Slack app needs the scope im:write.")
     if not file.data:
         raise Rejected(f"Slack takes no empty file, and {file.name} is empty.")
-    try:
+    with repeatable():
         slot = await client.files_getUploadURLExternal(filename=file.name, length=len(file.data))
         await client.post(slot["upload_url"], data=file.data, timeout=TRANSFER)
-    except OutcomeUnknown as error:
-        raise TryLater(str(error)) from None
     await client.files_completeUploadExternal(
         files=[{"id": slot["file_id"], "title": file.name}],
         channel_id=place.channel,

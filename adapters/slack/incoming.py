@@ -2,11 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from trunkline.adapters.messages import Attachment, Incoming, Place, Quoted
+from trunkline.adapters.messages import (
+    Attachment,
+    Incoming,
+    Place,
+    Quoted,
+    join_lines,
+    native_command,
+)
 from trunkline.adapters.slack.commands import command_line
 
 Payload = Mapping[str, Any]
@@ -68,44 +75,24 @@ def read_event(event: Payload, me: Identity) -> Incoming | None:
 
 def read_stop(event: Payload) -> Incoming:
     """Read a click on the stop button that Slack shows beside an agent's status."""
-    return Incoming(
-        key=f"{event['channel']}:stop:{event['event_ts']}",
-        place=_place(event["channel"], event["user"], thread=event.get("thread_ts")),
-        sender=event["user"],
-        text="/stop",
-        mentioned=True,
-        native=True,
-    )
+    place = _place(event["channel"], event["user"], event.get("thread_ts"))
+    return native_command(f"{event['channel']}:stop:{event['event_ts']}", place, "/stop")
 
 
 def read_command(command: Payload) -> Incoming:
-    return Incoming(
-        key=command["trigger_id"],
-        place=_place(command["channel_id"], command["user_id"], ticket=command["response_url"]),
-        sender=command["user_id"],
-        text=command_line(command["command"], _plain(command.get("text", "")).strip()),
-        mentioned=True,
-        native=True,
-    )
+    place = _place(command["channel_id"], command["user_id"], ticket=command["response_url"])
+    text = command_line(command["command"], _plain(command.get("text", "")).strip())
+    return native_command(command["trigger_id"], place, text)
 
 
 def read_click(body: Payload) -> Incoming:
     action, container = body["actions"][0], body["container"]
-    return Incoming(
-        key=body["trigger_id"],
-        place=_place(
-            container["channel_id"],
-            body["user"]["id"],
-            # A click on an ephemeral message comes without the message, and so without its thread.
-            thread=action["block_id"].removeprefix(BUTTONS_IN),
-            message=None if container.get("is_ephemeral") else container["message_ts"],
-            ticket=body.get("response_url"),
-        ),
-        sender=body["user"]["id"],
-        text=action["value"],
-        mentioned=True,
-        native=True,
-    )
+    # A click on an ephemeral message comes without the message, and so without its thread.
+    thread = action["block_id"].removeprefix(BUTTONS_IN)
+    ts = None if container.get("is_ephemeral") else container["message_ts"]
+    user, ticket = body["user"]["id"], body.get("response_url")
+    place = _place(container["channel_id"], user, thread, message=ts, ticket=ticket)
+    return native_command(body["trigger_id"], place, action["value"])
 
 
 def read_past(posted: Payload, channel: str, me: Identity) -> Incoming | None:
@@ -126,7 +113,7 @@ def read_quoted(posted: Payload, me: Identity) -> Quoted:
     return Quoted(
         id=posted["ts"],
         author=bot_name or posted.get("user") or posted.get("bot_id") or "someone",
-        text=_lines(parts),
+        text=join_lines(parts),
         ours=_is_ours(posted, me),
     )
 
@@ -159,7 +146,7 @@ def _message(event: Payload, me: Identity) -> Incoming | None:
         key=f"{channel}:{ts}",
         place=place,
         sender=sender,
-        text=_lines([_plain(_unaddressed(text, me)), beside]),
+        text=join_lines([_plain(_unaddressed(text, me)), beside]),
         from_bot=from_bot,
         mentioned=mentioned,
         for_others=bool(ADDRESS.match(text)) and not (mentioned or place.direct),
@@ -194,7 +181,7 @@ def _shared(message: Payload) -> Quoted | None:
     """Quote the first Slack message that this one forwards or links to."""
     for card in filter(_is_shared, message.get("attachments") or ()):
         # Its footer is Slack's own line about where it was posted.
-        text = _lines([_card_text({**card, "footer": ""}), *_file_names(card)])
+        text = join_lines([_card_text({**card, "footer": ""}), *_file_names(card)])
         author = card.get("author_name") or card.get("author_subname") or "someone"
         return Quoted(id=str(card.get("ts", "")), author=author, text=text)
     return None
@@ -204,22 +191,9 @@ def _file_names(message: Payload) -> list[str]:
     return [f"[file: {_attachment(file).name}]" for file in message.get("files") or ()]
 
 
-def _place(
-    channel: str,
-    user: str,
-    *,
-    thread: str | None = None,
-    message: str | None = None,
-    ticket: str | None = None,
-) -> Place:
-    return Place(
-        channel=channel,
-        thread=thread or None,
-        message=message,
-        user=user,
-        direct=channel.startswith("D"),
-        ticket=ticket,
-    )
+def _place(channel: str, user: str, thread: str | None = None, **more: Any) -> Place:
+    direct = channel.startswith("D")
+    return Place(channel=channel, thread=thread or None, user=user, direct=direct, **more)
 
 
 def _attachment(file: Payload) -> Attachment:
@@ -261,7 +235,7 @@ def _beside_text(message: Payload) -> str:
     own = [card for card in message.get("attachments") or () if not _is_preview(card)]
     said = set(WORD.findall(_plain(message.get("text") or "")))
     shown = [*map(_block, blocks), *map(_card_text, own)]
-    return _lines(part for part in shown if not said.issuperset(WORD.findall(part)))
+    return join_lines(part for part in shown if not said.issuperset(WORD.findall(part)))
 
 
 def _card_text(card: Payload) -> str:
@@ -273,8 +247,8 @@ def _card_text(card: Payload) -> str:
         ": ".join(str(field[key]) for key in ("title", "value") if field.get(key))
         for field in card.get("fields") or ()
     ]
-    marked_up = _lines([card.get("pretext"), title, card.get("text"), *fields, card.get("footer")])
-    shown = _lines([_plain(marked_up), *map(_block, card.get("blocks") or ())])
+    marked_up = [card.get("pretext"), title, card.get("text"), *fields, card.get("footer")]
+    shown = join_lines([_plain(join_lines(marked_up)), *map(_block, card.get("blocks") or ())])
     return shown or ("" if card.get("blocks") else _plain(card.get("fallback") or ""))
 
 
@@ -287,17 +261,13 @@ def _is_preview(card: Payload) -> bool:
     return _is_shared(card) or "from_url" in card or "original_url" in card
 
 
-def _lines(parts: Iterable[str | None]) -> str:
-    return "\n".join(part for part in parts if part)
-
-
 def _block(node: Any) -> str:
     """Return the words of any block. Slack keeps adding kinds, and builds them of the same keys."""
     match node:
         case str():
             return node
         case list():
-            return _lines(map(_block, node))
+            return join_lines(map(_block, node))
         case {"type": "actions"}:
             return ""
         case {"type": "mrkdwn", "text": str(text)}:
@@ -305,13 +275,13 @@ def _block(node: Any) -> str:
         case {"type": "link", "url": str(url)}:
             return _link(url, node.get("text"))
         case {"type": "table", "rows": list(rows)}:
-            return _lines(" | ".join(map(_block, row)) for row in rows)
+            return join_lines(" | ".join(map(_block, row)) for row in rows)
         case {"type": str(kind)} if kind in INLINE:
             return INLINE[kind].format_map(defaultdict(str, node))
         case {"type": str(kind), "elements": list(parts)} if kind in RUN_ON:
             return "".join(map(_block, parts))
         case dict():
-            return _lines(_block(node.get(key)) for key in PARTS)
+            return join_lines(_block(node.get(key)) for key in PARTS)
     return ""
 
 

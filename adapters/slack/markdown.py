@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
+from typing import ClassVar
 
 from trunkline.adapters.markdown.dialect import (
     BARE_URL,
-    BREAK,
     Dialect,
     Span,
-    Style,
     disarm,
     disarm_url,
     escape_html,
@@ -29,8 +27,8 @@ class SlackDialect(Dialect):
     """Writes mrkdwn. Every ping is in angle brackets, and the text's own are always escaped."""
 
     limit = 4000
+    markers: ClassVar = {"bold": "*", "italic": "_", "strike": "~"}
 
-    _MARKERS = (("bold", "*"), ("italic", "_"), ("strike", "~"))
     _OPENER = re.compile(rf"{BARE_URL}|(?<![^\W_])[*_~](?=\S)|`")
     _CLOSER = re.compile(r"(?<=\S)[*_~](?![^\W_])")
     # A URL ends before a sentence's punctuation, even full-width, or a bracket it did not open.
@@ -44,8 +42,7 @@ class SlackDialect(Dialect):
         # mrkdwn has no escape, but a marker after a soft hyphen opens nothing. That character
         # is copied with the text, so only markers that could find a partner get one.
         text = "".join(span.text for span in spans if span.kind == "text")
-        styles = {style for span in spans for style in span.styles}
-        paired = {marker for style, marker in self._MARKERS if style in styles}
+        paired = {self.markers[style] for span in spans for style in span.styles}
         paired.update(self._CLOSER.findall(text))
         if "`" in text and (text.count("`") > 1 or any(span.kind == "code" for span in spans)):
             paired.add("`")
@@ -81,15 +78,7 @@ class SlackDialect(Dialect):
         label = re.sub("[<>]", "", label)  # a URL in a label is no link of its own
         return f"<{escape_html(disarm_url(url))}|{label}>"
 
-    def styled(self, markup: str, style: Style) -> str:
-        marker = dict(self._MARKERS)[style]
-        return marker + markup + marker
-
-    def join(self, pieces: list[str]) -> str:
+    def needs_break(self, left: str, right: str) -> bool:
         # Markers work only at the edge of a word, and Chinese and Japanese have no spaces.
-        joined = pieces[:1]
-        for left, right in pairwise(pieces):
-            touching = left[-1].isalnum() or right[0].isalnum() or left[-1] == right[0]
-            marked = left[-1] in "*_~`" or right[0] in "*_~`"
-            joined.append(BREAK + right if touching and marked else right)
-        return "".join(joined)
+        touching = left.isalnum() or right.isalnum() or left == right
+        return touching and (left in "*_~`" or right in "*_~`")

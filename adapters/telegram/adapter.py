@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from aiohttp import web
 
-from trunkline.adapters.errors import Misconfigured, OutcomeUnknown, Rejected, TryLater
 from trunkline.adapters.messages import (
     Attachment,
     Finding,
@@ -20,8 +19,7 @@ from trunkline.adapters.messages import (
 from trunkline.adapters.protocol import Adapter, Inbox, Pace, Route, Traits
 from trunkline.adapters.telegram import files, outgoing, people
 from trunkline.adapters.telegram.commands import publish_menu
-from trunkline.adapters.telegram.connection import Intake, Poller, Webhook, make_bot
-from trunkline.adapters.telegram.errors import translated
+from trunkline.adapters.telegram.connection import Intake, Poller, Webhook, log_in, make_bot
 from trunkline.adapters.telegram.markdown import to_telegram
 from trunkline.adapters.telegram.settings import TelegramSettings
 from trunkline.adapters.telegram.setup import PRIVACY, check_up
@@ -55,21 +53,12 @@ class TelegramAdapter(Adapter):
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[None]:
         try:
-            await self._log_in()
+            await log_in(self._name, self._bot)
             self._connected = True
             yield
         finally:
             self._connected = False
             await self._bot.shutdown()
-
-    async def _log_in(self) -> None:
-        try:
-            with translated(self._name):
-                await self._bot.initialize()
-        except OutcomeUnknown as error:
-            raise TryLater(str(error)) from None
-        except Rejected as error:
-            raise Misconfigured(f"Check adapters.{self._name}.api_url. {error}") from None
 
     async def listen(self, inbox: Inbox) -> None:
         if not self._bot.can_read_all_group_messages:

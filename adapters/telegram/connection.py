@@ -22,7 +22,7 @@ from telegram import Bot, Update
 from telegram.error import NetworkError
 from telegram.request import BaseRequest, RequestData
 
-from trunkline.adapters.errors import Misconfigured, PlatformError, Rejected
+from trunkline.adapters.errors import Misconfigured, PlatformError, Rejected, repeatable
 from trunkline.adapters.http import proxy_for, read_within
 from trunkline.adapters.messages import Attachment, Incoming
 from trunkline.adapters.protocol import Inbox
@@ -58,6 +58,14 @@ def make_bot(settings: TelegramSettings) -> Bot:
         request=AiohttpRequest(settings),
         get_updates_request=_UpdatesRequest(settings),
     )
+
+
+async def log_in(name: str, bot: Bot) -> None:
+    try:
+        with repeatable(), translated(name):
+            await bot.initialize()
+    except Rejected as error:
+        raise Misconfigured(f"Check adapters.{name}.api_url. {error}") from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,9 +132,6 @@ class Intake:
                     return True
             await backoff.wait()
 
-    async def acknowledge(self, click: str) -> None:
-        await acknowledge_click(self._name, self._bot, click)
-
 
 class Poller:
     """Long-polls for updates, and confirms each only once it is stored.
@@ -191,12 +196,12 @@ class Poller:
 
     async def _store_in_order(self, chat: list[_Received]) -> int | None:
         """Stops at an update that cannot be stored, so none overtakes it, and gives its ID."""
-        async with asyncio.TaskGroup() as acknowledgements:
+        async with asyncio.TaskGroup() as tasks:
             for received in chat:
                 if not await self._intake.store(received):
                     return received.id
                 if received.click:
-                    acknowledgements.create_task(self._intake.acknowledge(received.click))
+                    tasks.create_task(acknowledge_click(self._name, self._bot, received.click))
         return None
 
 
@@ -257,7 +262,7 @@ class Webhook:
             if not await intake.store(received):
                 return web.Response(status=503, text="The update could not be stored.")
             if received.click:
-                await intake.acknowledge(received.click)
+                await acknowledge_click(self._name, self._bot, received.click)
         return web.Response()
 
     async def _is_lost(self) -> bool:

@@ -104,9 +104,8 @@ def _translate(error: TelegramError, adapter: str) -> PlatformError:
         case HttpError(status=429):
             return TryLater("Telegram is limiting the bot's calls.", error.retry_after)
         case Conflict() if "webhook is active" in error.message:
-            return WebhookActive(
-                f"A webhook was set, but adapters.{adapter} polls, so it is removed."
-            )
+            reason = f"A webhook was set, but adapters.{adapter} polls, so it is removed."
+            return WebhookActive(reason)
         case Conflict() if "setWebhook" in error.message:
             return TryLater("Another program is setting a webhook with this token.")
         case Conflict():

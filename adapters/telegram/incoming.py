@@ -20,7 +20,14 @@ from telegram import (
 )
 
 from trunkline.adapters.markdown.dialect import utf16_length
-from trunkline.adapters.messages import Attachment, Incoming, Place, Quoted
+from trunkline.adapters.messages import (
+    Attachment,
+    Incoming,
+    Place,
+    Quoted,
+    join_lines,
+    native_command,
+)
 from trunkline.adapters.telegram.people import with_names, write_mention
 
 _FIELDS = frozenset({
@@ -113,9 +120,8 @@ def _message(message: Message, me: User) -> Incoming | None:
     command = _COMMAND.match(text) if is_command else None
     sender, name, from_bot = _sender(message, author)
     place = _place(message, sender)
-    if not (
-        text or mentioned or attachments or (message.forward_origin and quoted and quoted.text)
-    ):
+    forwarded = message.forward_origin and quoted and quoted.text
+    if not (text or mentioned or attachments or forwarded):
         if _is_notice(message) or not (place.direct or (quoted and quoted.ours)):
             return None
         text = _UNREADABLE  # whatever Telegram adds next is still not met with silence
@@ -163,18 +169,9 @@ def _addresses_another(message: Message, author: User) -> bool:
 def _click(click: CallbackQuery) -> Incoming | None:
     if not (click.message and click.data):
         return None
-    sender = str(click.from_user.id)
-    place = _place(click.message, sender)
-    return Incoming(
-        key=f"click:{click.id}",
-        place=place,
-        sender=sender,
-        sender_name=click.from_user.full_name,
-        text=click.data,
-        mentioned=True,
-        native=True,
-        in_topic=place.thread is not None,
-    )
+    place = _place(click.message, str(click.from_user.id))
+    said = native_command(f"click:{click.id}", place, click.data, click.from_user.full_name)
+    return replace(said, in_topic=place.thread is not None)
 
 
 def _place(message: MaybeInaccessibleMessage, sender: str) -> Place:
@@ -310,8 +307,8 @@ def _quoted_by(message: Message, me: User) -> Quoted | None:
 
 def _words(message: Message, me: User) -> str:
     text, _ = _read_text(message, me)
-    lines = [with_names(text), *(f"[file: {file.name}]" for file in _files_of(message))]
-    return "\n".join(filter(None, [*lines, _describe(message)]))
+    files = (f"[file: {file.name}]" for file in _files_of(message))
+    return join_lines([with_names(text), *files, _describe(message)])
 
 
 def _author(message: Message) -> str:
@@ -440,9 +437,9 @@ class Bursts:
         if len(self._parts) > _REMEMBERED:
             self._parts.popitem(last=False)
         said = replace(said, album=(before or [part])[0].said.key)
-        return (
-            _continued(said, [each.said for each in before]) if before and not is_forward else said
-        )
+        if before and not is_forward:
+            return _continued(said, [each.said for each in before])
+        return said
 
 
 def _follows(before: list[_Part], part: _Part) -> bool:

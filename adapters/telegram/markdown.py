@@ -2,14 +2,9 @@
 
 import html
 import re
+from typing import ClassVar
 
-from trunkline.adapters.markdown.dialect import (
-    Dialect,
-    Style,
-    disarm,
-    escape_html,
-    utf16_length,
-)
+from trunkline.adapters.markdown.dialect import Dialect, Style, disarm, escape_html, utf16_length
 from trunkline.adapters.markdown.split import render
 
 
@@ -22,10 +17,10 @@ class TelegramDialect(Dialect):
     """Writes the few HTML tags that Telegram takes."""
 
     limit = 4096
+    markers: ClassVar = {"bold": "b", "italic": "i", "strike": "s"}
 
     _MAX_ENTITIES = 100  # further ones are ignored
     _MAX_TAG_BYTES = 8000  # long URLs add up to ENTITIES_TOO_LONG, at an unpublished size
-    _TAGS = (("bold", "b"), ("italic", "i"), ("strike", "s"))
     _TAG = re.compile("<[^>]*>")
 
     def fullness(self, message: str) -> float:
@@ -52,7 +47,7 @@ class TelegramDialect(Dialect):
         return f'<a href="{escape_html(url)}">{label}</a>'
 
     def styled(self, markup: str, style: Style) -> str:
-        tag = dict(self._TAGS)[style]
+        tag = self.markers[style]
         return f"<{tag}>{markup}</{tag}>"
 
     def quote(self, markup: str) -> str:

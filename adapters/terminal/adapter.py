@@ -2,7 +2,6 @@
 
 import asyncio
 import io
-import re
 import signal
 import sys
 import uuid
@@ -13,15 +12,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
-from trunkline.adapters.errors import Rejected
-from trunkline.adapters.messages import (
-    Attachment,
-    Incoming,
-    MenuEntry,
-    Outgoing,
-    Place,
-    Upload,
-)
+from trunkline.adapters.markdown import code_block
+from trunkline.adapters.messages import Incoming, MenuEntry, Outgoing, Place, Upload, native_command
 from trunkline.adapters.protocol import Adapter, Inbox, Traits
 from trunkline.adapters.terminal.pipes import Pipes
 from trunkline.adapters.terminal.text import chosen
@@ -140,12 +132,8 @@ class TerminalAdapter(Adapter):
             text = f"{file.name} ({len(file.data)} bytes) is not text, so it is not shown."
         else:
             content = file.data.decode("utf-8-sig", errors="replace").rstrip()
-            fence = max(["``", *re.findall("`+", content)], key=len) + "`"
-            text = f"`{file.name}`\n{fence}\n{content}\n{fence}"
+            text = f"`{file.name}`\n{code_block(content)}"
         await self._display.show(file.name, Outgoing(key="upload", text=text))
-
-    async def download(self, attachment: Attachment, limit: int) -> bytes:
-        raise Rejected("The terminal has no attachments.")
 
     async def show_working(self, place: Place) -> None:
         await self._display.spin()
@@ -164,7 +152,9 @@ class TerminalAdapter(Adapter):
         question = self._shown.get(self._asked or "")
         button = chosen(question.buttons, line) if question else None
         self._asked = None
-        return self._incoming(button.command if button else line.strip(), native=bool(button))
+        if button:
+            return self._command(button.command)
+        return replace(self._command(line.strip()), native=False)
 
     async def _exchange(self, inbox: Inbox, message: Incoming | None) -> bool:
         """Send a message and wait for all that comes of it. False if the person wants to leave."""
@@ -181,7 +171,7 @@ class TerminalAdapter(Adapter):
                 if stopped:
                     # The turn may have ended by itself just now, and /stop has a reply too.
                     settling.cancel()
-                    settling = asyncio.create_task(settle(self._incoming("/stop", native=True)))
+                    settling = asyncio.create_task(settle(self._command("/stop")))
                     if await self._interrupted(settling):
                         return False
                 settling.result()
@@ -199,16 +189,8 @@ class TerminalAdapter(Adapter):
         finally:
             interrupt.cancel()
 
-    def _incoming(self, text: str, *, native: bool) -> Incoming:
-        return Incoming(
-            key=uuid.uuid4().hex,
-            place=self._place,
-            sender=self._user,
-            sender_name=self._user,
-            text=text,
-            mentioned=True,
-            native=native,
-        )
+    def _command(self, text: str) -> Incoming:
+        return native_command(uuid.uuid4().hex, self._place, text, self._user)
 
     async def _show_next_question(self) -> None:
         message_id = next(iter(self._unasked))

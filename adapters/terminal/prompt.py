@@ -6,11 +6,10 @@ from pathlib import Path
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.application import get_app
-from prompt_toolkit.completion import CompleteEvent, Completer, Completion
-from prompt_toolkit.document import Document
+from prompt_toolkit.completion import WordCompleter
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.history import FileHistory
-from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.patch_stdout import patch_stdout
 
 from trunkline.adapters.messages import MenuEntry
@@ -26,8 +25,8 @@ class Prompt:
 
     def __init__(self, history: Path | None) -> None:
         keys = KeyBindings()
-        keys.add("c-c")(_clear)
-        keys.add("escape", "enter")(_new_line)
+        keys.add("c-c")(lambda event: event.current_buffer.reset())
+        keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
         self._session: PromptSession[str] = PromptSession(
             [("bold ansicyan", "> ")],
             history=PrivateHistory(history) if history else None,
@@ -39,29 +38,17 @@ class Prompt:
 
     async def read(self, menu: Sequence[MenuEntry]) -> str | None:
         """Read what is typed, or None after Ctrl+D."""
+        about = {f"/{entry.name}": entry.description for entry in [*menu, EXIT]}
+        commands = WordCompleter(list(about), meta_dict=about, ignore_case=True, sentence=True)
         try:
             # A message that arrives meanwhile is printed above the prompt.
             with patch_stdout(raw=True):
                 line = await self._session.prompt_async(
-                    completer=_Commands([*menu, EXIT]),
-                    handle_sigint=False,
-                    set_exception_handler=False,
+                    completer=commands, handle_sigint=False, set_exception_handler=False
                 )
         except EOFError:
             return None
         return _encodable(line)
-
-
-class _Commands(Completer):
-    def __init__(self, menu: Sequence[MenuEntry]) -> None:
-        self._menu = menu
-
-    def get_completions(self, document: Document, event: CompleteEvent) -> Iterable[Completion]:
-        typed = document.text_before_cursor
-        for entry in self._menu:
-            command = f"/{entry.name}"
-            if command.startswith(typed.lower()):
-                yield Completion(command, -len(typed), display_meta=entry.description)
 
 
 class PrivateHistory(FileHistory):
@@ -95,11 +82,3 @@ class PrivateHistory(FileHistory):
 def _encodable(text: str) -> str:
     """Replaces the surrogates that the editor keeps for undecodable bytes: none can be stored."""
     return text.encode(errors="replace").decode()
-
-
-def _clear(event: KeyPressEvent) -> None:
-    event.current_buffer.reset()
-
-
-def _new_line(event: KeyPressEvent) -> None:
-    event.current_buffer.insert_text("\n")

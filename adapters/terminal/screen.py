@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import termios
+import tty
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
@@ -23,8 +24,6 @@ from trunkline.adapters.terminal.prompt import Prompt
 from trunkline.adapters.terminal.text import harmless, listed
 
 FRAME_SECONDS = 0.08
-LOCAL_MODES = 3
-"""Their place in what `termios.tcgetattr` returns."""
 
 
 class Screen:
@@ -105,9 +104,7 @@ class Screen:
 def _no_echo() -> Iterator[None]:
     """Keep what is typed early for the next prompt. Echoed, it would displace the drawing."""
     before = termios.tcgetattr(sys.stdin)
-    quiet = list(before)
-    quiet[LOCAL_MODES] &= ~(termios.ECHO | termios.ICANON)
-    termios.tcsetattr(sys.stdin, termios.TCSANOW, quiet)
+    tty.setcbreak(sys.stdin, termios.TCSANOW)
     try:
         yield
     finally:
