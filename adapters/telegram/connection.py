@@ -328,6 +328,9 @@ class AiohttpRequest(BaseRequest):
             # The SDK would fail a call that has worked, if it could not read one of these.
             result.pop("reply_to_message", None)
             result.pop("pinned_message", None)
+            if result.get("status") == "restricted":  # it requires rights that older servers lack
+                result.setdefault("can_edit_tag", False)
+                result.setdefault("can_react_to_messages", False)
         return answer
 
     async def download(self, url: str, file: Attachment, limit: int, seconds: float) -> bytes:

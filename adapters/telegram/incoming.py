@@ -33,7 +33,7 @@ from trunkline.adapters.telegram.people import with_names, write_mention
 _FIELDS = frozenset({
     "message_id", "date", "chat", "from", "sender_chat", "author_signature", "message_thread_id",
     "is_topic_message", "text", "entities", "caption", "caption_entities", "media_group_id",
-    "document", "photo", "voice", "audio", "video", "video_note", "poll", "checklist", "sticker",
+    "document", "photo", "voice", "audio", "video", "video_note", "checklist", "sticker",
     "location", "venue", "contact", "quote", "forward_origin", "is_automatic_forward",
     "migrate_to_chat_id", "migrate_from_chat_id",
 })  # fmt: skip
@@ -66,7 +66,7 @@ def parse_update(raw: dict[str, Any]) -> Update:
 
 
 def _trimmed(raw: dict[str, Any]) -> dict[str, Any]:
-    """Picks a message's fields. `api_kwargs` gets the others' names, and a rich message's files."""
+    """Picks a message's fields. `api_kwargs` gets the others' names, a poll, and rich files."""
     fields = {key: raw[key] for key in raw.keys() & _FIELDS}
     if others := raw.keys() - _FIELDS:
         fields["other_fields"] = others
@@ -74,6 +74,9 @@ def _trimmed(raw: dict[str, Any]) -> dict[str, Any]:
         fields["reply_to_message"] = _trimmed(parent)
     if elsewhere := raw.get("external_reply"):
         fields["external_reply"] = {"origin": elsewhere["origin"]}
+    if poll := raw.get("poll"):  # the SDK's `Poll` requires fields that an older server lacks
+        options = (f"- {option['text']}" for option in poll["options"])
+        fields["poll_text"] = join_lines([poll["question"], *options])
     if rich := raw.get("rich_message"):
         bare = {key: raw[key] for key in ("message_id", "date", "chat")}
         fields["rich_files"] = [Message.de_json(bare | media) for media in _media_in(rich)]
@@ -243,8 +246,8 @@ def _read_text(message: Message, me: User) -> tuple[str, bool]:
 
 def _describe(message: Message) -> str:
     """Puts into words what a message holds that is neither text nor a file."""
-    if poll := message.poll:
-        return "\n".join([poll.question, *(f"- {option.text}" for option in poll.options)])
+    if poll := message.api_kwargs.get("poll_text"):
+        return str(poll)
     if checklist := message.checklist:
         return "\n".join([checklist.title, *(f"- {task.text}" for task in checklist.tasks)])
     if sticker := message.sticker:

@@ -81,6 +81,23 @@ async def test_an_unreachable_server_can_be_tried_later(build):
     assert SECRET not in report
 
 
+async def test_a_restricted_member_is_read_from_an_older_server(build):
+    user = {"id": 7, "is_bot": False, "first_name": "Ann"}
+    sends = "messages polls other_messages audios documents photos videos video_notes voice_notes"
+    others = "change_info invite_users pin_messages add_web_page_previews manage_topics"
+    rights = [*(f"can_send_{x}" for x in sends.split()), *(f"can_{x}" for x in others.split())]
+    member = {"status": "restricted", "user": user, "is_member": True, "until_date": 0}
+
+    async def answer(request):
+        result = user if request.path.endswith("getMe") else member | dict.fromkeys(rights, False)
+        return web.json_response({"ok": True, "result": result})
+
+    async with Answering(answer) as server:
+        adapter = build(api_url=server.url)
+        async with adapter.connect():
+            assert await adapter.is_present(Place(channel="-100", group="-100"), "7")
+
+
 async def test_a_silent_server_can_be_tried_later(build):
     async def never(request):
         await asyncio.Event().wait()

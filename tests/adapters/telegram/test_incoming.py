@@ -382,6 +382,16 @@ async def test_a_rich_alert_is_read_for_its_words(telegram, inbox, member, group
     assert text == "Disk full: graph (https://example.test/g)\ndb-1\nused | 99%"
 
 
+async def test_a_poll_arrives_without_the_fields_that_only_a_new_server_sends(
+    telegram, inbox, member, group
+):
+    poll = {"question": "Deploy?", "options": [{"text": "Yes"}, {"text": "No"}]}
+    said = await telegram.send_fields(member, group, {"poll": poll})
+    await telegram.reply(member, said, "well?", mention=True)
+    assert (await inbox.next()).text == "Deploy?\n- Yes\n- No"
+    assert (await inbox.next()).replied_to.text == "Deploy?\n- Yes\n- No"
+
+
 async def test_a_reply_to_a_poll_or_to_something_unheard_of_arrives(telegram, inbox, member, group):
     options = [{"persistent_id": text, "text": text, "voter_count": 0} for text in ("Yes", "No")]
     flags = ("is_closed", "is_anonymous", "allows_multiple_answers", "allows_revoting")
