@@ -9,16 +9,8 @@ from trunkline.bot.store.protocol import Fence
 from trunkline.bot.store.redis.database import Access, Argument
 
 _LEASED = (w.Mark, w.Finish, w.Postpone)
-_NEED_NO_ROOM = (
-    *_LEASED,
-    w.Withdraw,
-    w.Signal,
-    w.Hasten,
-    w.NotStopped,
-    w.Drop,
-    w.Expect,
-    w.DropLog,
-)
+_REMOVALS = (w.Withdraw, w.Drop, w.DropLog)
+_NEED_NO_ROOM = (*_LEASED, *_REMOVALS, w.Signal, w.Hasten, w.NotStopped, w.Expect)
 _LONGEST = 100 * 365 * 86400
 
 

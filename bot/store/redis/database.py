@@ -23,7 +23,6 @@ from trunkline.bot.store.redis.server import FAILURES, Server, read_info
 
 logger = logging.getLogger(__name__)
 
-
 Argument = str | bytes | int
 
 BATCH = 256

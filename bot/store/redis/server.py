@@ -16,7 +16,6 @@ from trunkline.bot.errors import StoreError
 
 logger = logging.getLogger(__name__)
 
-
 _URL = re.compile(
     r"(?P<scheme>[^:]+)://((?P<user>[^:/?#]*)(:(?P<password>[^/?#]*))?@)?(?P<hosts>[^/?#@]+)"
     r"(?P<path>/[^?#@]*)?(\?(?P<query>[^#]*))?"

@@ -7,7 +7,6 @@ from sqlite3 import Connection
 from trunkline.bot.errors import Conflict, LeaseLost
 from trunkline.bot.store import writes as w
 from trunkline.bot.store.protocol import Fence
-from trunkline.bot.store.writes import Add
 
 LIVE = "(expires IS NULL OR expires > ?)"
 _ROWS = 32
@@ -41,7 +40,7 @@ class Changes:
         self.values.pop(key, None)
         self._changed.add(key)
 
-    def add(self, write: Add) -> int:
+    def add(self, write: w.Add) -> int:
         before = self.values.get(write.key)
         total = whole(before) + write.amount
         if write.limit is not None and total > write.limit:

@@ -1,4 +1,4 @@
-"""Leases items and books rate limits in SQL, and tells which holders still run."""
+"""Keeps the queues and the rate limits in SQL, and tells which holders still run."""
 
 import fcntl
 import time
@@ -8,10 +8,10 @@ from sqlite3 import Connection
 from typing import Any, BinaryIO, get_args
 
 from trunkline.bot.errors import LeaseLost
-from trunkline.bot.store.protocol import Backlog, Claimed, Lease, Queued
+from trunkline.bot.store.protocol import Backlog, Claimed, Lease, Queued, StoredItem
 from trunkline.bot.store.writes import Item, Queue
 
-ITEM = "queue, lane, key, conversation, body, pool, gate"
+_ITEM = "queue, lane, key, conversation, body, pool, gate"
 _READY = """
     first AND holder IS NULL AND pool = :pool AND queue = :queue AND due <= :now AND NOT EXISTS (
         SELECT 1 FROM items AS earlier
@@ -90,7 +90,7 @@ def recent_sends(db: Connection, windows: Mapping[str, float]) -> dict[str, int]
     }
 
 
-def read_item(columns: Sequence[Any]) -> Item:
+def _read_item(columns: Sequence[Any]) -> Item:
     queue, lane, key, conversation, body, pool, gate = columns
     return Item(
         queue=queue, lane=lane, key=key, conversation=conversation, body=body, pool=pool, gate=gate
@@ -130,6 +130,11 @@ def release(db: Connection, holder: str, *, attempted: bool) -> None:
     )
 
 
+def is_served(db: Connection, running: Collection[str]) -> bool:
+    alive = db.execute("SELECT id FROM holders WHERE expires > ?", (time.time(),)).fetchall()
+    return any(holder in running for (holder,) in alive)
+
+
 def claim(db: Connection, holder: str, pool: str, room: Mapping[Queue, int], only: str) -> Claimed:
     now = time.time()
     alive, due, *earliest = db.execute(_OUTLOOK, (holder, pool, now)).fetchone()
@@ -139,6 +144,7 @@ def claim(db: Connection, holder: str, pool: str, room: Mapping[Queue, int], onl
         queue for queue, at in zip(_QUEUES, earliest, strict=True) if at is not None and at <= now
     }
     leases, ready = [], f"{_READY} AND conversation = :only" if only else _READY
+    values = {"holder": holder, "pool": pool, "now": now, "only": only}
     for queue, limit in room.items():
         if queue not in waiting or limit <= 0:
             continue
@@ -146,17 +152,10 @@ def claim(db: Connection, holder: str, pool: str, room: Mapping[Queue, int], onl
             "UPDATE items SET holder = :holder, token = token + 1, step = 0, replaced = 0, "
             "attempts = attempts + 1 WHERE number IN "
             f"(SELECT number FROM items WHERE {ready} ORDER BY due LIMIT :limit) "
-            f"RETURNING due, number, token, attempts, mark, signal, {ITEM}",
-            {
-                "holder": holder,
-                "pool": pool,
-                "queue": queue,
-                "now": now,
-                "limit": limit,
-                "only": only,
-            },
+            f"RETURNING due, number, token, attempts, mark, signal, {_ITEM}",
+            {**values, "queue": queue, "limit": limit},
         )
-        leases += [Lease(read_item(row[6:]), *row[1:6]) for row in sorted(rows)]
+        leases += [Lease(_read_item(row[6:]), *row[1:6]) for row in sorted(rows)]
     signals = db.execute(
         "SELECT number, signal FROM items WHERE holder = ? AND signal != ''", (holder,)
     )
@@ -166,11 +165,11 @@ def claim(db: Connection, holder: str, pool: str, room: Mapping[Queue, int], onl
 def queued(db: Connection, conversation: str | None) -> list[Queued]:
     which, values = ("conversation = ?", [conversation]) if conversation else ("1", [])
     rows = db.execute(
-        f"SELECT number, holder IS NOT NULL, mark != '', {ITEM} FROM items "
+        f"SELECT number, holder IS NOT NULL, mark != '', {_ITEM} FROM items "
         f"WHERE {which} ORDER BY number",
         values,
     )
-    return [Queued(read_item(row[3:]), row[0], bool(row[1]), any(row[1:3])) for row in rows]
+    return [Queued(_read_item(row[3:]), row[0], bool(row[1]), any(row[1:3])) for row in rows]
 
 
 def backlog(db: Connection, pool: str) -> dict[Queue, Backlog]:
@@ -182,3 +181,40 @@ def backlog(db: Connection, pool: str) -> dict[Queue, Backlog]:
         {"pool": pool, "now": time.time()},
     )
     return {queue: Backlog(*counts) for queue, *counts in rows}
+
+
+def items(db: Connection, after: int, limit: int) -> list[StoredItem]:
+    rows = db.execute(
+        f"SELECT number, token, attempts, mark, signal, due, holder, {_ITEM} FROM items "
+        "WHERE number > ? ORDER BY number LIMIT ?",
+        (after, limit),
+    )
+    return [
+        StoredItem(
+            item=_read_item(item),
+            number=number,
+            token=token,
+            attempts=attempts,
+            mark=mark,
+            signal=signal,
+            due=due,
+            held=holder is not None,
+        )
+        for number, token, attempts, mark, signal, due, holder, *item in rows
+    ]
+
+
+def restore(db: Connection, stored: Sequence[StoredItem], last_number: int) -> None:
+    for each in stored:
+        item = each.item
+        names = (item.queue, item.lane, item.key, item.conversation, item.pool, item.gate)
+        state = (each.number, each.token, each.attempts, each.mark, each.signal, each.due)
+        db.execute(
+            "INSERT INTO items (queue, lane, key, conversation, pool, gate, body, "
+            "number, token, attempts, mark, signal, due, first) "
+            "VALUES (?1, ?2, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+            "NOT EXISTS (SELECT 1 FROM items WHERE queue = ?1 AND lane = ?2))",
+            (*names, item.body, *state),
+        )
+    db.execute("DELETE FROM sqlite_sequence WHERE name = 'items'")
+    db.execute("INSERT INTO sqlite_sequence VALUES ('items', ?)", (last_number,))

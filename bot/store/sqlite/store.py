@@ -7,26 +7,17 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from sqlite3 import Connection
-from typing import Self
+from typing import Any, Self
 
+from trunkline.bot.store import writes as w
 from trunkline.bot.store.protocol import Backlog, Claimed, Fence, Queued, StoredItem, StoredRecord
-from trunkline.bot.store.sqlite import commit as records
-from trunkline.bot.store.sqlite import contents, queues
-from trunkline.bot.store.sqlite.commit import LIVE, commit, is_held
+from trunkline.bot.store.sqlite import queues
+from trunkline.bot.store.sqlite.commit import LIVE, commit, get, is_held
 from trunkline.bot.store.sqlite.database import Database
-from trunkline.bot.store.sqlite.queues import Presence
-from trunkline.bot.store.writes import (
-    Enqueue,
-    Finish,
-    Hasten,
-    Postpone,
-    Queue,
-    Signal,
-    Withdraw,
-    Write,
-)
+from trunkline.bot.store.writes import Queue, Write
 
-_WAKING = frozenset({Enqueue, Finish, Hasten, Postpone, Signal, Withdraw})
+_WAKING = frozenset({w.Enqueue, w.Finish, w.Hasten, w.Postpone, w.Signal, w.Withdraw})
+_PAGE = 500
 _SWEEP = 20_000
 """Expired records removed at each heartbeat: more than a busy bot makes between two."""
 
@@ -37,7 +28,7 @@ class SqliteStore:
     def __init__(self, path: Path) -> None:
         self._changed = asyncio.Event()
         self._database = Database(path, self._changed.set)
-        self._presence = Presence(path.with_name(f"{path.name}-holders"))
+        self._presence = queues.Presence(path.with_name(f"{path.name}-holders"))
         self.name = str(path)
 
     async def __aenter__(self) -> Self:
@@ -59,9 +50,7 @@ class SqliteStore:
         return self._database.step(lambda db: commit(db, writes, fence), writes=True)
 
     async def get(self, keys: Sequence[str]) -> dict[str, bytes]:
-        return await self._database.step(
-            lambda db: records.get(db, keys, time.time()), writes=False
-        )
+        return await self._database.step(lambda db: get(db, keys, time.time()), writes=False)
 
     async def scan(self, prefix: str, after: str = "", limit: int = 500) -> dict[str, bytes]:
         query = (
@@ -72,21 +61,17 @@ class SqliteStore:
         return dict(await self._select(query, *bounds, time.time(), limit))
 
     async def read(self, log: str, start: int = 1, limit: int = 1000) -> list[bytes]:
-        query = (
-            "SELECT position, body FROM entries WHERE log = ? AND position >= ? "
-            "ORDER BY position LIMIT ?"
-        )
-        return [body for _, body in await self._select(query, log, start, limit)]
+        query = "SELECT body FROM entries WHERE log = ? AND position >= ? ORDER BY position LIMIT ?"
+        return [body for (body,) in await self._select(query, log, start, limit)]
 
     async def length(self, log: str) -> int:
         query = "SELECT coalesce(max(position), 0) FROM entries WHERE log = ?"
-        return await self._database.step(
-            lambda db: int(db.execute(query, (log,)).fetchone()[0]), writes=False
-        )
+        [(length,)] = await self._select(query, log)
+        return int(length)
 
     async def blob(self, log: str, name: str) -> bytes | None:
-        query = "SELECT name, data FROM blobs WHERE log = ? AND name = ?"
-        return dict(await self._select(query, log, name)).get(name)
+        query = "SELECT data FROM blobs WHERE log = ? AND name = ?"
+        return next((data for (data,) in await self._select(query, log, name)), None)
 
     async def scrub(self) -> None:
         await self._database.empty_journal()
@@ -157,32 +142,42 @@ class SqliteStore:
 
     async def is_served(self) -> bool:
         return await self._database.step(
-            lambda db: contents.is_served(db, self._presence.running()), writes=True
+            lambda db: queues.is_served(db, self._presence.running()), writes=True
         )
 
     async def list_records(self, after: str) -> list[StoredRecord]:
-        return await self._database.step(lambda db: contents.records(db, after), writes=False)
+        query = (
+            f"SELECT key, value, expires FROM records WHERE key > ? AND {LIVE} ORDER BY key LIMIT ?"
+        )
+        return [StoredRecord(*row) for row in await self._select(query, after, time.time(), _PAGE)]
 
     async def list_logs(self, after: str) -> list[str]:
-        return await self._database.step(lambda db: contents.logs(db, after), writes=False)
+        query = (
+            "SELECT log FROM entries WHERE log > ?1 AND position = 1 "
+            "UNION SELECT log FROM blobs WHERE log > ?1 ORDER BY log LIMIT ?2"
+        )
+        return [log for (log,) in await self._select(query, after, _PAGE)]
 
     async def list_blobs(self, log: str) -> list[str]:
-        return await self._database.step(lambda db: contents.blobs(db, log), writes=False)
+        query = "SELECT name FROM blobs WHERE log = ? ORDER BY name"
+        return [name for (name,) in await self._select(query, log)]
 
     async def list_items(self, after: int) -> list[StoredItem]:
-        return await self._database.step(lambda db: contents.items(db, after), writes=False)
+        return await self._database.step(lambda db: queues.items(db, after, _PAGE), writes=False)
 
     async def last_number(self) -> int:
-        return await self._database.step(contents.last_number, writes=False)
+        query = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'items'"
+        [(number,)] = await self._select(query)
+        return int(number)
 
     async def restore(self, items: Sequence[StoredItem], last_number: int) -> None:
-        await self._database.step(lambda db: contents.restore(db, items, last_number), writes=True)
+        await self._database.step(lambda db: queues.restore(db, items, last_number), writes=True)
 
     async def back_up(self, file: Path) -> bool:
         await self._database.back_up(file)
         return True
 
-    async def _select(self, query: str, *values: object) -> list[tuple[str, bytes]]:
+    async def _select(self, query: str, *values: object) -> list[Any]:
         return await self._database.step(
             lambda db: db.execute(query, values).fetchall(), writes=False
         )
