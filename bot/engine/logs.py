@@ -9,12 +9,9 @@ from trunkline.bot.store.writes import Item
 
 logger = logging.getLogger(__name__)
 
-
 conversation = ContextVar("conversation", default="")
 session = ContextVar("session", default="")
 """What the running task is working on, for the lines that it logs."""
-
-
 QUIET_SECONDS = 60
 """A cause that has not come up for this long is news again."""
 _REMEMBERED = 100

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from trunkline.adapters.errors import PlatformError, Rejected, TryLater
@@ -21,6 +21,7 @@ from trunkline.bot.engine.posts import (
     Attempt,
     Receipt,
 )
+from trunkline.bot.engine.redaction import Redact
 from trunkline.bot.engine.sending import NoRoom, Sending
 from trunkline.bot.errors import LeaseLost, StoreError
 from trunkline.bot.store.protocol import Store
@@ -40,11 +41,7 @@ _STRAY_SECONDS = 5
 
 class Outbox:
     def __init__(
-        self,
-        platforms: Mapping[str, Platform],
-        store: Store,
-        redact: Callable[[str], str],
-        log_outage: OutageLog,
+        self, platforms: Mapping[str, Platform], store: Store, redact: Redact, log_outage: OutageLog
     ) -> None:
         self._platforms = platforms
         self._store = store

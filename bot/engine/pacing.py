@@ -2,12 +2,12 @@
 
 import asyncio
 from contextlib import suppress
-from weakref import WeakValueDictionary
 
 from trunkline.adapters.messages import Place
 from trunkline.adapters.protocol import Pace
 from trunkline.bindings.backoff import Backoff
 from trunkline.bot.engine.platforms import Platform
+from trunkline.bot.engine.tasks import KeyedLocks
 from trunkline.bot.errors import StoreError
 from trunkline.bot.store.protocol import Paces
 
@@ -17,7 +17,7 @@ class Pacer:
 
     def __init__(self, store: Paces) -> None:
         self._store = store
-        self._lines: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        self._lines = KeyedLocks()
 
     async def reserve_send(self, limits: dict[str, Pace], person: str) -> None:
         """Book one limit after another, so that a flooded chat books none of the bot's future.
@@ -25,7 +25,7 @@ class Pacer:
         A person has one booking at a time, in however many threads they are being answered.
         """
         for key, pace in limits.items():
-            async with self._lines.setdefault((key, person), asyncio.Lock()):
+            async with self._lines((key, person)):
                 if wait := await self._store.reserve_send(key, pace.calls, pace.seconds):
                     await asyncio.sleep(wait)
 

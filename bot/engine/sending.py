@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from dataclasses import dataclass, replace
 
 from trunkline.adapters.errors import MessageGone, Misconfigured, Rejected
@@ -21,11 +21,11 @@ from trunkline.bot.engine.posts import (
     Receipt,
     digest,
 )
+from trunkline.bot.engine.redaction import Redact
 from trunkline.bot.store.protocol import Store
 from trunkline.bot.store.writes import Mark, PutBlob
 
 logger = logging.getLogger(__name__)
-
 
 MAX_PARTS = 5
 """A longer answer arrives as its beginning and a file."""
@@ -37,8 +37,6 @@ _WHOLE_ANSWER = "answer.md"
 _RENDER_IN_THREAD = 4000
 _UNSURE = ""
 """The digest of a message that may show an earlier text."""
-
-
 _ATTEMPT = Codec[Attempt](Attempt)
 
 
@@ -48,11 +46,13 @@ class NoRoom(Exception):
 
 @dataclass(slots=True, kw_only=True)
 class Sending:
+    """Makes the calls for one post, and keeps its receipt up to date with them."""
+
     job: Job
     platform: Platform
     store: Store
     pacer: pacing.Pacer
-    redact: Callable[[str], str]
+    redact: Redact
     key: str
     addressed: Addressed
     receipt: Receipt
@@ -100,7 +100,7 @@ class Sending:
             return []
 
     async def _attach(self) -> list[str]:
-        """Upload the post's file. If it is refused, returns the messages that take its place."""
+        """Upload the post's file. If it is refused, return the messages that take its place."""
         post = self.addressed.post
         if post.file:
             name, text = post.file[0], self.redact(post.file[1])
