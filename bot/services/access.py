@@ -106,7 +106,7 @@ class Access:
             return self.programs[person].role
         if not place or not (platform := self._platform_of(origin)):
             return None
-        grant = await self.grant(person)
+        grant = await GRANTS.get(self._records, person)
         role, _ = role_of(_user(person), place, platform.allow, "none", grant)
         if reaches(role, enough):
             return role
@@ -171,9 +171,6 @@ class Access:
         if person in self.owners or not (platform and platform.adapter.traits.workspace):
             return person in self.owners
         return (await self._role_on(platform, person, _ANYWHERE, None))[0] == "owner"
-
-    async def grant(self, person: str) -> str | None:
-        return await GRANTS.get(self._records, person)
 
     async def grants(self) -> dict[str, str]:
         return {each.name: each.value or "" async for each in GRANTS.scan(self._records)}

@@ -27,9 +27,8 @@ class AuditRow:
         """Put the row on one line, so that no value can pose as another row."""
         deed = f"{self.action}: {self.subject}"
         if self.before or self.after:
-            deed = (
-                f"{self.action} {self.subject}: {self.before or 'none'} -> {self.after or 'none'}"
-            )
+            change = f"{self.before or 'none'} -> {self.after or 'none'}"
+            deed = f"{self.action} {self.subject}: {change}"
         return " ".join(f"{self.who} in {self.where}: {deed}".split())
 
 

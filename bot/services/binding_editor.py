@@ -15,12 +15,7 @@ from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import Refused
 from trunkline.bot.services.access import Access
 from trunkline.bot.services.audit import audited
-from trunkline.bot.services.binding_reader import (
-    BINDINGS,
-    BindingReader,
-    InForce,
-    read_binding,
-)
+from trunkline.bot.services.binding_reader import BINDINGS, BindingReader, InForce, read_binding
 from trunkline.bot.store.protocol import Records
 from trunkline.bot.store.record import Stored
 from trunkline.bot.store.writes import Write

@@ -47,7 +47,7 @@ class Definitions:
         config: Config,
         store: Store,
         check: Callable[[Agent, Path], None],
-        installed: Installed | None = None,
+        installed: Installed,
     ) -> None:
         self.agents: dict[str, Agent] = {}
         self.skills: dict[str, Skill] = {}
@@ -56,7 +56,7 @@ class Definitions:
         self._default = config.tables.bot.agent
         self._store = store
         self._check = check
-        self._installed = installed or Installed()
+        self._installed = installed
         self._warnings: dict[str, str] = {}
         self._built_in = {("agent", path.stem): (path, 0, 0) for path in markdown_files(BUILT_IN)}
         self._loaded: dict[tuple[str, str], _Stamp] = {}
@@ -188,9 +188,8 @@ class Definitions:
             try:
                 if writes:
                     await self._store.commit(writes)
+                return int(number)
             except Conflict:
                 if backoff.failures == _ATTEMPTS:
                     raise
                 await backoff.wait()  # another process has just numbered one
-                continue
-            return int(number)

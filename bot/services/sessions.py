@@ -179,7 +179,7 @@ class Sessions:
 
 
 def _slot(session: str) -> str:
-    """A conversation's sessions share a place in the cache, since only its newest is in use."""
+    """Name a session's place in the cache. A conversation has one, for its newest session."""
     id = SessionId.parse(session)
     return session if id.path else id.conversation
 

@@ -55,12 +55,12 @@ class Account:
 
     @property
     def covers(self) -> str:
-        """Words for whose spending it sums, such as "this channel today"."""
+        """Say whose spending it sums, such as "this channel today"."""
         return _COVERS.get(self.name) or f"this {self.name.removesuffix('_day')} today"
 
     @property
     def heading(self) -> str:
-        """The same for a list of accounts, where a program's needs its name."""
+        """Name it in a list of accounts, where a program's needs its name."""
         if self.name in _COVERS:
             return self.covers.capitalize()
         return f"The {self.whose.replace(':', ' ', 1)} today"
@@ -116,7 +116,7 @@ class Accounts:
         return [*own, *sessions, person, self.of_channel(origin.channel_id), self.of_bot()]
 
     def of_person(self, person: str) -> Account:
-        """A program's own budget takes the place of `user_day`."""
+        """Find a person's account for today. A program's own budget replaces `user_day`."""
         program = self._programs.get(person)
         if program and program.budget is not None:
             kind, _, name = person.partition(":")

@@ -59,19 +59,15 @@ class Budgets:
     """Holds what the meters of one process share."""
 
     def __init__(
-        self,
-        store: Store,
-        tables: Tables,
-        programs: Mapping[str, Program] | None = None,
-        events: Events | None = None,
+        self, store: Store, tables: Tables, programs: Mapping[str, Program], events: Events
     ) -> None:
         self.store = store
         self.tables = tables
-        self.accounts = Accounts(store, tables, {} if programs is None else programs)
-        self.events = events or Events()
+        self.accounts = Accounts(store, tables, programs)
+        self.events = events
         self.run: Origin | None = None
         """Set by `trunkline run`, so that its --max-cost covers every call of the process."""
-        self.lines = KeyedLocks()
+        self.waiting = KeyedLocks()
         """Of the calls that wait for one thing, only the first keeps looking."""
         self._next_look: float = 0
 
@@ -103,13 +99,14 @@ class BudgetMeter:
         """
         rates = await rates_for(estimate.model)
         outcome = await self._try(estimate, rates)
-        while isinstance(line := outcome, str):
-            async with self._budgets.lines(line):
+        while isinstance(outcome, str):
+            waits_for = outcome
+            async with self._budgets.waiting(waits_for):
                 backoff = Backoff(longest=1, first=0.02)  # another process may be what frees it
-                while (outcome := await self._try(estimate, rates)) == line:
+                while (outcome := await self._try(estimate, rates)) == waits_for:
                     await self._budgets.settle_abandoned()
                     await backoff.wait()
-        return line
+        return outcome
 
     async def allowance(self, model: ModelInfo, input_tokens: int) -> Allowance | None:
         balances, price = await self._read(model, input_tokens, await rates_for(model))
@@ -171,10 +168,18 @@ class BudgetMeter:
                 return balance.account.key
             case fits:
                 cost = to_dollars(fits.amount) if ceiling else None
-                worst = Usage(estimate.input_tokens, fits.max_output, cost=cost)
+                call = Call(
+                    person=self._origin.person,
+                    channel=self._origin.channel_id,
+                    session=self._session,
+                    agent=estimate.agent,
+                    model=model.name,
+                    purpose=estimate.purpose,
+                    usage=Usage(estimate.input_tokens, fits.max_output, cost=cost),
+                )
                 stored = StoredReservation(
                     key=RESERVATIONS.key(secrets.token_hex(8)),
-                    call=self._call(estimate, worst),
+                    call=call,
                     accounts=tuple(each.account for each in balances),
                     lease=(self._job.lease.number, self._job.lease.token),
                     probe=probe,
@@ -199,17 +204,6 @@ class BudgetMeter:
                 reservation.settle(NO_USAGE)
             raise
         return True
-
-    def _call(self, estimate: Estimate, usage: Usage) -> Call:
-        return Call(
-            person=self._origin.person,
-            channel=self._origin.channel_id,
-            session=self._session,
-            agent=estimate.agent,
-            model=estimate.model.name,
-            purpose=estimate.purpose,
-            usage=usage,
-        )
 
     def _refusal(self, text: str) -> LimitReached:
         self._job.add(audited(self._origin, "refuse", text))

@@ -23,13 +23,7 @@ from trunkline.bot.services.erasure.sweep import ERASED, Phrases, Sweep, parsed
 from trunkline.bot.services.session_editor import queued_work
 from trunkline.bot.services.sessions import ERASURES
 from trunkline.bot.store.copy import rows
-from trunkline.bot.store.protocol import (
-    BackEnd,
-    StoredItem,
-    StoredRecord,
-    all_entries,
-    all_records,
-)
+from trunkline.bot.store.protocol import BackEnd, StoredItem, StoredRecord, all_entries, all_records
 from trunkline.bot.store.record import KEEP, Record, Stored
 from trunkline.bot.store.writes import (
     Amend,

@@ -13,6 +13,7 @@ from trunkline.bot.config.tables import Tables
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.work import Message, Origin, Work
 from trunkline.bot.services.budgets.meter import BudgetMeter, Budgets
+from trunkline.bot.services.events import Events
 from trunkline.bot.store.sqlite.store import SqliteStore
 from trunkline.bot.store.writes import SHARED, Add, Put
 from trunkline.bot.testing import Reply, until
@@ -63,7 +64,7 @@ async def test_a_call_rides_on_the_turns_own_two_commits(tmp_path, budgets, step
             Job(lease, store, lambda: True, print),
             Tables(budgets=budgets),
         )
-        meter = BudgetMeter(Budgets(store, tables), job, origin, "slack:C01@1")
+        meter = BudgetMeter(Budgets(store, tables, {}, Events()), job, origin, "slack:C01@1")
 
         job.add(Put("message", b""))
         reservation = await meter.reserve(estimate)
@@ -83,7 +84,7 @@ async def test_a_call_that_waits_for_money_looks_less_and_less_often(tmp_path):
         await real.commit([Add("charged/turn/first", 10**9)])
         (lease,) = (await real.claim(await real.join(60), SHARED, {"turn": 1})).leases
         store = Counted(real)
-        budgets = Budgets(store, Tables(budgets={"turn": 1}))
+        budgets = Budgets(store, Tables(budgets={"turn": 1}), {}, Events())
         meter = BudgetMeter(budgets, Job(lease, store, lambda: True, print), origin, "slack:C01@1")
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(meter.reserve(estimate), 0.6)
