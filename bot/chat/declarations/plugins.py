@@ -30,15 +30,13 @@ Declared = Tool | DeclaredCommand | Guard[Any]
 class Plugins:
     """Holds all that Python adds to a bot, each kind in the order in which it was declared."""
 
-    tools: Sequence[Tool] = ()
-    commands: Sequence[DeclaredCommand] = ()
-    before_message: Sequence[Guard[PendingMessage]] = ()
-    before_tool: Sequence[Guard[PendingCall]] = ()
+    tools: Sequence[Tool]
+    commands: Sequence[DeclaredCommand]
+    before_message: Sequence[Guard[PendingMessage]]
+    before_tool: Sequence[Guard[PendingCall]]
 
 
-def load_plugins(
-    config: Config, taken: Collection[str] = (), own: Iterable[Declared] = ()
-) -> Plugins:
+def load_plugins(config: Config, taken: Collection[str], own: Iterable[Declared]) -> Plugins:
     """Import the plugins, and add a `Bot`'s `own` declarations. No tool's name may be `taken`."""
     found = {id(each): ("", each) for each in own}  # one plugin may import from another
     for name in config.tables.bot.plugins:

@@ -240,18 +240,12 @@ class Admission:
 
 def queue_up(work: Work, delay: float = 0) -> Enqueue:
     """Put a turn in line: behind its conversation, and behind its channel's earlier commands."""
-    origin = work.origin
-    return work.enqueue(
-        "turn",
-        origin.conversation,
-        origin.key,
-        gate=control_lane(origin),
-        cap=MAX_QUEUE,
-        delay=delay,
-    )
+    lane, gate = work.origin.conversation, control_lane(work.origin)
+    return work.enqueue("turn", lane, work.origin.key, gate=gate, cap=MAX_QUEUE, delay=delay)
 
 
 def control_lane(origin: Origin) -> str:
+    """Name the lane in which this origin's commands wait."""
     return origin.conversation if origin.operator else origin.channel_id
 
 

@@ -46,28 +46,21 @@ _CURSORS = Record("cursor/", _Cursor, ttl=ACTIVE_SECONDS, erase=KEEP)
 RECORDS = (_CURSORS,)
 
 
+@dataclass
 class Backfill:
     """Reads one platform's active places after a gap, one at a time and behind live traffic.
 
     A place with a new live message is read at once, so that its conversation stays in order.
     """
 
-    def __init__(
-        self,
-        platform: Platform,
-        store: Store,
-        take: Callable[[Incoming], Awaitable[None]],
-        outages: OutageLog,
-    ) -> None:
-        self._platform = platform
-        self._store = store
-        self._take = take
-        self._prefix = f"{platform.name}/"
-        self._read: set[str] | None = None
-        """The places that have been read since the gap. None if there is no gap."""
-        self._gap = asyncio.Event()
-        self._places = KeyedLocks()
-        self._outages = outages
+    _platform: Platform
+    _store: Store
+    _take: Callable[[Incoming], Awaitable[None]]
+    _outages: OutageLog
+    _read: set[str] | None = None
+    """The places that have been read since the gap. None if there is no gap."""
+    _gap: asyncio.Event = field(default_factory=asyncio.Event)
+    _places: KeyedLocks = field(default_factory=KeyedLocks)
 
     def mind_gap(self) -> None:
         if self._platform.adapter.traits.has_history:
@@ -136,11 +129,11 @@ class Backfill:
 
     async def _active_places(self) -> list[str]:
         """List the cursors' names, newest first."""
-        ages = {}
-        async for key, stored in all_records(self._store, _CURSORS.key(self._prefix)):
-            ages[self._prefix + key] = 0.0
+        ages, prefix = {}, f"{self._platform.name}/"
+        async for key, stored in all_records(self._store, _CURSORS.key(prefix)):
+            ages[prefix + key] = 0.0
             with suppress(ValueError):  # `_catch_up` reports it
-                ages[self._prefix + key] = _CURSORS.decode(stored).at
+                ages[prefix + key] = _CURSORS.decode(stored).at
         return nlargest(MAX_PLACES, ages, key=ages.__getitem__)
 
     async def _keep_pace(self) -> None:
@@ -193,4 +186,4 @@ class Backfill:
                 return
 
     def _key(self, place: Place) -> str:
-        return f"{self._prefix}{place.channel}/{place.thread or ''}"
+        return f"{self._platform.name}/{place.channel}/{place.thread or ''}"

@@ -209,7 +209,7 @@ async def test_a_scheduled_turn_and_all_it_starts_write_nothing(rig, telegram, m
     await timers.settled()
 
     told = {m.call_id: m.text for r in model.requests for m in r.messages if m.role == "tool"}
-    assert sum("schedule's turn may not use" in text for text in told.values()) == 6
+    assert sum("A hook's or a schedule's turn may not use" in text for text in told.values()) == 6
     assert (len(await timers.schedules()), await timers.store.scan("notes/")) == (1, {})
 
 
