@@ -6,9 +6,10 @@ the API's through `admit`. The runner checks its sender's access when its turn c
 
 import logging
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from trunkline.adapters.messages import Incoming
 from trunkline.bindings.delivery import SessionId
@@ -124,24 +125,16 @@ class Admission:
         counts: list[Write] = [streak if message.from_bot else _BOT_TURNS.drop(origin.conversation)]
         if self._per_minute and not origin.operator:
             counts.append(rate)
-        unread = [*also, *(rewind_cursor(origin, payload) if isinstance(payload, Message) else ())]
-        obstacle: object = None
         if len(message.text) > MAX_TEXT:
             refused = TOO_LONG
-        if not refused:
-            obstacle = await self._queue(work, *also, *counts)
-            if isinstance(obstacle, Enqueue):
-                refused = SHARE_TAKEN if obstacle.cap == CROWDED else QUEUE_FULL
-        if refused:
-            obstacle = await self._try(origin, *unread, *counts, _refusal(origin, refused))
-        if obstacle == rate:
-            # Once a minute: an answer to each message of a flood would be a second flood.
-            told = replace(rate, key=f"{rate.key}/told", limit=1)
-            notice = _refusal(origin, TOO_FAST.format(self._per_minute))
-            obstacle = await self._try(origin, *unread, told, notice)
-        if obstacle:
-            logger.info("%s: skipped a message past a limit.", origin.conversation)
-            await self._try(origin, *unread)
+
+        obstacle = await self._queue_or_refuse(work, refused, also, counts)
+        if obstacle is None:
+            return
+        if obstacle == rate and await self._say_too_fast(work, rate, also):
+            return
+        logger.info("%s: skipped a message past a limit.", origin.conversation)
+        await self._try(origin, *also, *_leave_unread(work))
 
     async def revise(
         self, conversation: str, key: str, now: Message | CommandLine | None, addressed: bool
@@ -201,7 +194,26 @@ class Admission:
             name += f"/{sent_at // 60:.0f}"  # a backlog arrives faster than it was written
         return _RATES.add(name, 1, self._per_minute or None)
 
-    async def _queue(self, work: Work, *also: Write) -> object:
+    async def _queue_or_refuse(
+        self, work: Work, refused: str, also: Sequence[Write], counts: Sequence[Write]
+    ) -> Write | None:
+        """Queue the work, or else a refusal. Return the write that let neither in, if any."""
+        if not refused:
+            obstacle = await self._queue(work, *also, *counts)
+            if not isinstance(obstacle, Enqueue):
+                return obstacle
+            refused = SHARE_TAKEN if obstacle.cap == CROWDED else QUEUE_FULL
+        notice = _refusal(work.origin, refused)
+        return await self._try(work.origin, *also, *_leave_unread(work), *counts, notice)
+
+    async def _say_too_fast(self, work: Work, rate: Add, also: Sequence[Write]) -> bool:
+        """Tell the sender that they are past their rate. Return whether they were told now."""
+        # Once a minute: an answer to each message of a flood would be a second flood.
+        told = replace(rate, key=f"{rate.key}/told", limit=1)
+        notice = _refusal(work.origin, TOO_FAST.format(self._per_minute))
+        return await self._try(work.origin, *also, *_leave_unread(work), told, notice) is None
+
+    async def _queue(self, work: Work, *also: Write) -> Write | None:
         """Try to queue a platform's message, keeping a shared queue's last places for others."""
         origin, arrival = work.origin, self._place_in_line(work)
         if isinstance(part := work.payload, Message) and part.album:
@@ -214,14 +226,14 @@ class Admission:
                 return obstacle
         return await self._try(origin, *also, arrival)
 
-    async def _try(self, origin: Origin, *writes: Write) -> object:
+    async def _try(self, origin: Origin, *writes: Write) -> Write | None:
         """Commit, and note the message as seen. Return the write that stood in the way, if any."""
         unseen = SEEN.absent(origin.key)
         try:
             await self._store.commit([unseen, SEEN.put(origin.key, origin.conversation), *writes])
         except Conflict as conflict:
             if conflict.write != unseen:  # a repeated delivery is stored already
-                return conflict.write
+                return cast("Write", conflict.write)
         return None
 
     async def _waiting(self, conversation: str) -> list[tuple[Item, Work]]:
@@ -247,6 +259,10 @@ def queue_up(work: Work, delay: float = 0) -> Enqueue:
 def control_lane(origin: Origin) -> str:
     """Name the lane in which this origin's commands wait."""
     return origin.conversation if origin.operator else origin.channel_id
+
+
+def _leave_unread(work: Work) -> Sequence[Write]:
+    return rewind_cursor(work.origin, work.payload) if isinstance(work.payload, Message) else ()
 
 
 def _refusal(origin: Origin, text: str) -> Enqueue:
