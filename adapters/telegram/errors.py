@@ -90,6 +90,8 @@ def translated(adapter: str) -> Iterator[None]:
         yield
     except TelegramError as error:
         raise _translate(error, adapter) from None
+    except (TypeError, KeyError) as error:  # the SDK builds its objects without checking first
+        raise OutcomeUnknown(f"Telegram gave an answer that cannot be read: {error}") from error
 
 
 def _translate(error: TelegramError, adapter: str) -> PlatformError:

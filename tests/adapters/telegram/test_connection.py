@@ -6,7 +6,7 @@ import traceback
 import pytest
 from aiohttp import web
 
-from trunkline.adapters.errors import Misconfigured, TryLater
+from trunkline.adapters.errors import Misconfigured, PlatformError, TryLater
 from trunkline.adapters.messages import (
     Button,
     Outgoing,
@@ -79,6 +79,19 @@ async def test_an_unreachable_server_can_be_tried_later(build):
         report = await failure_to_connect(adapter, TryLater)
     assert "cannot be reached" in report
     assert SECRET not in report
+
+
+async def test_an_answer_that_the_sdk_cannot_read_is_a_platform_error(build):
+    async def answer(request):
+        me = {"id": 1, "is_bot": True, "first_name": "Bot"}
+        result = me if request.path.endswith("getMe") else {"user": {"id": 7}}
+        return web.json_response({"ok": True, "result": result})
+
+    async with Answering(answer) as server:
+        adapter = build(api_url=server.url)
+        async with adapter.connect():
+            with pytest.raises(PlatformError, match="cannot be read"):
+                await adapter.is_present(Place(channel="-100", group="-100"), "7")
 
 
 async def test_a_restricted_member_is_read_from_an_older_server(build):
