@@ -1,9 +1,7 @@
 """Reads the pages of what waits for a person or never reached one, and of the audit trail."""
 
-from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
-from typing import TypeVar
 
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bot.engine.redaction import conceal_json
@@ -13,8 +11,6 @@ from trunkline.bot.operations.web_access import DirectChats
 from trunkline.bot.services.approvals import ApprovalRequest
 from trunkline.bot.services.audit import AuditRow, audit_trail
 from trunkline.bot.services.services import Services
-
-T = TypeVar("T")
 
 _PAGE = 50
 _WORDLESS = ("access", "approval", "bind", "budget", "cancel", "delete", "question", "revert")
@@ -52,12 +48,13 @@ class Oversight:
 
     async def audit_page(self, asked: Parameters) -> dict[str, object]:
         number = asked.number("page", 1)
-        rows = await _first(audit_trail(self._store, skip=(number - 1) * _PAGE), _PAGE + 1)
-        return {
-            "rows": [self._row(row) for row in rows[:_PAGE]],
-            "number": number,
-            "more": len(rows) > _PAGE,
-        }
+        rows: list[AuditRow] = []
+        async with aclosing(audit_trail(self._store, skip=(number - 1) * _PAGE)) as trail:
+            async for row in trail:
+                if len(rows) == _PAGE:
+                    return {"rows": rows, "number": number, "more": True}
+                rows.append(self._row(row))
+        return {"rows": rows, "number": number, "more": False}
 
     def _request(self, request: ApprovalRequest) -> tuple[ApprovalRequest, str | None]:
         """Pair a request with what it asks, or with None if that is hidden."""
@@ -80,16 +77,6 @@ class Oversight:
         if row.action in _WORDLESS or not self._direct_chats.hides(row.where):
             return row
         return replace(row, subject="", before=None, after=None)
-
-
-async def _first(items: AsyncGenerator[T, None], count: int) -> list[T]:
-    found: list[T] = []
-    async with aclosing(items):
-        async for item in items:
-            found.append(item)
-            if len(found) == count:
-                break
-    return found
 
 
 def _newest(replies: list[Undelivered]) -> list[Undelivered]:

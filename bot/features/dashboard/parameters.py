@@ -1,23 +1,15 @@
-"""Reads what a page's address or form asks for."""
+"""Reads what a page's address asks for."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
-from urllib.parse import parse_qsl
 
 from trunkline.bot.errors import BadCommand
-
-_MAX_FORM = 16_384
 
 
 @dataclass(frozen=True, slots=True)
 class Parameters:
     values: Mapping[str, str]
-
-    @classmethod
-    def of_form(cls, body: bytes) -> Self:
-        return cls(dict(parse_qsl(body[:_MAX_FORM].decode(errors="replace"))))
 
     def text(self, name: str) -> str:
         return self.values.get(name, "").strip()

@@ -8,7 +8,7 @@ from decimal import Decimal
 
 from trunkline.bot.features.dashboard.parameters import Parameters
 from trunkline.bot.operations.usage import MAX_DAYS, Sum, UsageReport
-from trunkline.bot.services.budgets.accounts import Account, Balance
+from trunkline.bot.services.budgets.accounts import Account
 from trunkline.bot.services.budgets.meter import WARN_PERCENT
 from trunkline.bot.services.budgets.money import to_dollars
 from trunkline.bot.services.services import Services
@@ -77,7 +77,7 @@ class Spend:
         return {
             "days": days,
             "budget": budget,
-            "total": _together("", models, count),
+            "total": _together(models, count),
             "models": models,
             "chart": columns([each.by_day for each in models], count, budget.limit),
             "channels": await self._budgeted(channels, accounts.of_channel),
@@ -95,12 +95,10 @@ class Spend:
         return [*(replace(each, budget=budget) for each, budget in pairs), *spenders[len(named) :]]
 
     async def _budgets(self, accounts: Sequence[Account]) -> list[Budget]:
-        return [_budget(balance) for balance in await self._accounts.balances(accounts)]
-
-
-def _budget(balance: Balance) -> Budget:
-    limit = None if balance.limit is None else to_dollars(balance.limit)
-    return Budget(to_dollars(balance.spent), limit)
+        return [
+            Budget(to_dollars(each.spent), None if each.limit is None else to_dollars(each.limit))
+            for each in await self._accounts.balances(accounts)
+        ]
 
 
 def _ranked(days: Sequence[Mapping[str, Sum]], top: int) -> list[Spender]:
@@ -119,12 +117,12 @@ def _ranked(days: Sequence[Mapping[str, Sum]], top: int) -> list[Spender]:
         )
     spenders.sort(key=lambda each: (-each.cost, each.name))
     rest = spenders[top:]
-    return [*spenders[:top], _together("", rest, len(days))] if rest else spenders
+    return [*spenders[:top], _together(rest, len(days))] if rest else spenders
 
 
-def _together(name: str, spenders: Sequence[Spender], days: int) -> Spender:
+def _together(spenders: Sequence[Spender], days: int) -> Spender:
     return Spender(
-        name,
+        "",
         by_day=[sum((each.by_day[day] for each in spenders), Decimal(0)) for day in range(days)],
         calls=sum(each.calls for each in spenders),
         tokens=sum(each.tokens for each in spenders),

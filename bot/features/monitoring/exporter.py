@@ -37,39 +37,6 @@ _RETRYABLE = (429, 502, 503, 504)
 """OTLP allows a retry after these and no others."""
 
 
-class TraceExporter:
-    def __init__(self, services: Services, settings: TracingSettings) -> None:
-        self._settings = settings
-        self._events = services.events
-        self._traces = TraceReader(services)
-
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        """Send each turn's trace once the turn is stored, for as long as the block runs."""
-        async with _connect(self._settings) as collector:
-            backlog = _Backlog(self._traces, collector)
-            try:
-                with self._events.listening(backlog.note):
-                    async with alongside(backlog.run()):
-                        yield
-            finally:
-                await backlog.finish()
-
-    async def send_session(self, session: SessionId, *, content: bool) -> int:
-        """Send a session's spans, and count them. Content goes only if the config allows it too."""
-        batch, sent, content = Batch(), 0, content and self._settings.content
-        async with _connect(self._settings) as collector:
-            async for span in self._traces.of_session(session, content=content):
-                if batch.is_full:
-                    await collector.send(batch)
-                    batch = Batch()
-                batch.add(span)
-                sent += 1
-            if sent:
-                await collector.send(batch)
-        return sent
-
-
 class NotTaken(TrunklineError):
     """The collector did not take some spans."""
 
@@ -137,19 +104,45 @@ async def _connect(settings: TracingSettings) -> AsyncIterator[Collector]:
         yield Collector(settings, client)
 
 
-class _Backlog:
+class TraceExporter:
     """Notes where each turn ended, and reads and sends its spans later, off the turn's path."""
 
-    def __init__(self, traces: TraceReader, collector: Collector) -> None:
-        self._traces = traces
-        self._collector = collector
+    def __init__(self, services: Services, settings: TracingSettings) -> None:
+        self._settings = settings
+        self._events = services.events
+        self._traces = TraceReader(services)
         self._turns: deque[tuple[str, int]] = deque()
         self._batch = Batch()
         self._noted = asyncio.Event()
         self._is_down = False
         self._warned: dict[str, float] = {}
 
-    def note(self, event: BotEvent) -> None:
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Send each turn's trace once the turn is stored, for as long as the block runs."""
+        async with _connect(self._settings) as collector:
+            try:
+                with self._events.listening(self._note):
+                    async with alongside(self._run(collector)):
+                        yield
+            finally:
+                await self._finish(collector)
+
+    async def send_session(self, session: SessionId, *, content: bool) -> int:
+        """Send a session's spans, and count them. Content goes only if the config allows it too."""
+        batch, sent, content = Batch(), 0, content and self._settings.content
+        async with _connect(self._settings) as collector:
+            async for span in self._traces.of_session(session, content=content):
+                if batch.is_full:
+                    await collector.send(batch)
+                    batch = Batch()
+                batch.add(span)
+                sent += 1
+            if sent:
+                await collector.send(batch)
+        return sent
+
+    def _note(self, event: BotEvent) -> None:
         if not isinstance(event, LogStored):
             return
         if len(self._turns) < MAX_WAITING:
@@ -158,28 +151,28 @@ class _Backlog:
         else:
             self._warn("full", f"{MAX_WAITING:,} turns wait to be traced. New ones are left out.")
 
-    async def run(self) -> None:
+    async def _run(self, collector: Collector) -> None:
         attempt = 1
         while await self._noted.wait():
             await asyncio.sleep(pause_after(attempt, first=_GATHER_SECONDS, longest=_LONGEST_PAUSE))
-            await self._send_all()
+            await self._send_all(collector)
             attempt = attempt + 1 if self._is_down else 1
 
-    async def finish(self) -> None:
+    async def _finish(self, collector: Collector) -> None:
         """Send what is left, unless the collector is known to be down."""
         if not self._is_down:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_FAREWELL_SECONDS):
-                    await self._send_all()
+                    await self._send_all(collector)
         if self._turns or self._batch.spans:
             logger.warning("Some traces were not sent. `session export ID --otlp` can send them.")
 
-    async def _send_all(self) -> None:
+    async def _send_all(self, collector: Collector) -> None:
         while self._turns or self._batch.spans:
             try:
                 await self._fill()
                 if self._batch.spans:
-                    await self._collector.send(self._batch)
+                    await collector.send(self._batch)
             except (NotTaken, StoreError) as error:
                 if isinstance(error, StoreError) or error.retryable:
                     self._is_down = True
@@ -190,7 +183,7 @@ class _Backlog:
 
     async def _fill(self) -> None:
         """Move whole turns into the batch, so that stopping midway loses no span."""
-        content = self._collector.settings.content
+        content = self._settings.content
         while self._turns and not self._batch.is_full:
             session, end = self._turns[0]
             try:
