@@ -13,14 +13,13 @@ if TYPE_CHECKING:
 def feature(services: "Services") -> "Feature":
     from trunkline.bot.engine.work import WorkKind
     from trunkline.bot.features.shell.history import Histories
-    from trunkline.bot.features.shell.runner import RECORDS, ScriptRunner
-    from trunkline.bot.features.shell.script import Script
+    from trunkline.bot.features.shell.runner import STOPPING, Script, ScriptRunner
     from trunkline.bot.services.feature import Feature
 
     histories = Histories(services.config, services.store)
     return Feature(
         work=[WorkKind(Script, ScriptRunner(services).serve, pauses=False)],
-        records=RECORDS,
+        records=[STOPPING],
         histories=histories.files,
         chores=[histories.prune] if services.config.tables.store.retention_days else [],
     )

@@ -11,11 +11,18 @@ from dataclasses import replace
 from trunkline.bot.chat.inbound.admission import queue_up
 from trunkline.bot.engine.heartbeat import is_served
 from trunkline.bot.engine.tasks import alongside
-from trunkline.bot.engine.work import WEEK, Origin, Work
+from trunkline.bot.engine.work import Origin, Work
 from trunkline.bot.errors import BadCommand, Conflict, StoreError
 from trunkline.bot.features.shell.history import Histories
-from trunkline.bot.features.shell.runner import STOPPING, Sandbox
-from trunkline.bot.features.shell.script import INCOMPLETE, NOT_RUN, STOPPED, Ending, Script
+from trunkline.bot.features.shell.runner import (
+    INCOMPLETE,
+    NOT_RUN,
+    STOPPED,
+    STOPPING,
+    Ending,
+    Sandbox,
+    Script,
+)
 from trunkline.bot.operations.console import ServeInline
 from trunkline.bot.operations.sessions import SessionReader
 from trunkline.bot.operations.submitting import Submitter
@@ -125,7 +132,7 @@ class ShellClient:
 
     async def hint(self, who: Origin, script: Script) -> Ending:
         """Get a hint at once: from `serve` if one is alive, since that has the files."""
-        origin = collecting(who, _HINT_KEPT_SECONDS)
+        origin = replace(who, collect=(who.key, _HINT_KEPT_SECONDS))
         try:
             async with asyncio.timeout(_HINT_SECONDS):
                 if not await is_served(self._store):
@@ -166,11 +173,6 @@ class ShellClient:
     def _lookup_command(self, origin: Origin, session: str) -> str:
         config = ["--config", str(self._config_file)] if self._config_file else []
         return shlex.join(["trunkline", "shell", session, "--lookup", origin.key, *config])
-
-
-def collecting(who: Origin, seconds: float = WEEK) -> Origin:
-    """Make a script's origin. One key names its item, its result and a request to stop it."""
-    return replace(who, collect=(who.key, seconds))
 
 
 def _check(script: Script) -> None:

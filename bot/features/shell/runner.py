@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import posixpath
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from shlex import quote
-from typing import cast
+from typing import Literal, cast
 
 from pydantic import JsonValue
 
@@ -16,8 +16,10 @@ from trunkline.agents.executors.protocol import (
     Execution,
     OutcomeUnknown,
 )
+from trunkline.agents.log.codec import Codec
 from trunkline.agents.log.entries import ShellRan
 from trunkline.agents.log.journal import Journal
+from trunkline.agents.result import Result
 from trunkline.agents.tools.tool import Tool, ToolContext, ToolError, ToolOutput
 from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.errors import nearest
@@ -28,14 +30,6 @@ from trunkline.bot.engine.job import STOP, Job, Stopped
 from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.engine.work import WEEK, Origin, Work
 from trunkline.bot.errors import BadCommand, Conflict
-from trunkline.bot.features.shell.script import (
-    INCOMPLETE,
-    NOT_RUN,
-    STOPPED,
-    TIMED_OUT,
-    Ending,
-    Script,
-)
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions import PAUSED, Sessions, StoredLog
 from trunkline.bot.store.protocol import Store
@@ -46,7 +40,12 @@ logger = logging.getLogger(__name__)
 
 STOPPING = Record("stop-script/", bytes, ttl=WEEK, erase=KEEP)
 """Marks each script that is to stop. A signal would stop background tasks too."""
-RECORDS = (STOPPING,)
+
+TIMED_OUT = 124
+INCOMPLETE = 125
+"""It ran, or may have, and its outcome or a part of its output is lost."""
+STOPPED = 130
+NOT_RUN = 255
 
 _LOGGED = 10_000
 """The bytes of each stream that the log keeps."""
@@ -67,6 +66,48 @@ _HINTS = {
 }
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Script:
+    """Asks for a command to be run. It is the shell's work in the inbox."""
+
+    kind: Literal["script"] = "script"
+    session: str
+    command: str
+    directory: str = "."
+    """Where it starts: relative to the session's own directory, or absolute."""
+    previous: str = ""
+    """Where `cd -` leads."""
+    timeout: float | None = None
+    tool: str = "bash"
+    is_followed: bool = False
+    """Whether it is one of several, at a prompt or from a pipe."""
+    hint: Literal["place", "commands", "paths", "tools"] | None = None
+    """If set, it is the prompt's own question about `command`, and runs nothing that was typed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    status: int
+    note: str = ""
+    """What the operator should know beyond the script's own output."""
+    executed: Executed = field(default_factory=Executed)
+    is_stranded: bool = False
+    """Whether it was refused because its directory is gone."""
+
+    def as_result(self) -> Result:
+        return Result(status="completed", reason=self.note, output=_ENDING.encode(self).decode())
+
+    @classmethod
+    def of(cls, result: Result) -> "Ending":
+        """Read a stored result. One with no output was refused or cancelled before it ran."""
+        if isinstance(result.output, str):
+            return _ENDING.decode(result.output.encode())
+        return cls(NOT_RUN, result.reason)
+
+
+_ENDING = Codec[Ending](Ending)
+
+
 class ScriptRunner:
     """Serves the scripts and hints in the inbox."""
 
@@ -84,36 +125,33 @@ class ScriptRunner:
         await _ScriptJob(self._sandbox, self._sessions, self._store, job, origin, script).serve()
 
 
+@dataclass(slots=True)
 class _ScriptJob:
     """Runs one script. The lease records its directory once it has begun, so a retry runs nothing.
 
     In an interrupted session it runs aside, in a lane of its own, so as to pass the paused turn.
     """
 
-    def __init__(
-        self,
-        sandbox: "Sandbox",
-        sessions: Sessions,
-        store: Store,
-        job: Job,
-        origin: Origin,
-        script: Script,
-    ) -> None:
-        self._sandbox = sandbox
-        self._sessions = sessions
-        self._store = store
-        self._job = job
-        self._origin = origin
-        self._script = script
-        self._cwd = job.lease.mark
-        self._is_aside = job.lease.item.lane != origin.conversation
+    sandbox: "Sandbox"
+    sessions: Sessions
+    store: Store
+    job: Job
+    origin: Origin
+    script: Script
+    cwd: str = ""
+    """Empty until the script has begun."""
+
+    @property
+    def _is_aside(self) -> bool:
+        return self.job.lease.item.lane != self.origin.conversation
 
     async def serve(self) -> None:
-        job, origin, script = self._job, self._origin, self._script
+        job, origin, script = self.job, self.origin, self.script
+        self.cwd = job.lease.mark
         job.signals.allow_pause(False)
         try:
             async with job.signals.until_stopped(), alongside(self._watch_for_stop()):
-                ending = Ending(INCOMPLETE, _UNKNOWN) if self._cwd else await self._run()
+                ending = Ending(INCOMPLETE, _UNKNOWN) if self.cwd else await self._run()
         except Stopped:
             job.discard()
             ending = Ending(STOPPED, "Stopped.")
@@ -123,49 +161,49 @@ class _ScriptJob:
                 work.enqueue("turn", origin.conversation, origin.key, gate=gate)
             )
         result = await asyncio.to_thread(ending.as_result)
-        stored = self._sessions.store_result(origin, script.session, result)
+        stored = self.sessions.store_result(origin, script.session, result)
         entry = replace(self._entry(), status=ending.status, text=_excerpt(ending))
-        if not (self._cwd and await self._log(entry, *stored, Finish())):
+        if not (self.cwd and await self._log(entry, *stored, Finish())):
             await job.finish(*stored)
 
     async def _run(self) -> Ending | None:
-        sandbox, script = self._sandbox, self._script
-        context = await sandbox.context(self._origin, script.session)
+        sandbox, script = self.sandbox, self.script
+        context = await sandbox.context(self.origin, script.session)
         tool = await sandbox.tool(script.tool)
-        self._cwd = posixpath.normpath(context.cwd / script.directory)
-        if not await self._log(self._entry(), Mark(self._cwd)):
+        self.cwd = posixpath.normpath(context.cwd / script.directory)
+        if not await self._log(self._entry(), Mark(self.cwd)):
             return None
         return await sandbox.run(context, script, tool)
 
     async def _watch_for_stop(self) -> None:
-        while await STOPPING.get(self._job, self._origin.key) is None:  # noqa: ASYNC110
+        while await STOPPING.get(self.job, self.origin.key) is None:  # noqa: ASYNC110
             await asyncio.sleep(_POLL_SECONDS)
-        self._job.signals.receive(STOP)
+        self.job.signals.receive(STOP)
 
     def _entry(self) -> ShellRan:
-        command, person = self._sandbox.redact(self._script.command), self._origin.person
-        return ShellRan(person=person, command=command, cwd=self._cwd, tool=self._script.tool)
+        command, person = self.sandbox.redact(self.script.command), self.origin.person
+        return ShellRan(person=person, command=command, cwd=self.cwd, tool=self.script.tool)
 
     async def _log(self, entry: ShellRan, *writes: Write) -> bool:
         """Commit an entry with `writes`. Aside, commit nothing unless the turn is still paused."""
-        paused = Expect(PAUSED.key(self._origin.conversation), b"")
+        paused = Expect(PAUSED.key(self.origin.conversation), b"")
         if self._is_aside and not await self._turn_has_paused():
             return False
-        log = StoredLog(self._script.session, self._sessions, self._job)
+        log = StoredLog(self.script.session, self.sessions, self.job)
         (await Journal.open(log)).add(entry)
         try:
-            await self._job.commit(*([paused] if self._is_aside else []), *writes)
+            await self.job.commit(*([paused] if self._is_aside else []), *writes)
         except Conflict:
             if not self._is_aside:
                 raise
-            self._job.discard()
+            self.job.discard()
             return False
         log.close()
         return True
 
     async def _turn_has_paused(self) -> bool:
         """Wait for any running tool, which an interruption lets finish."""
-        store, conversation = self._store, self._origin.conversation
+        store, conversation = self.store, self.origin.conversation
         while await PAUSED.get(store, conversation) is not None:
             lane = [q for q in await store.queued(conversation) if q.item.lane == conversation]
             if not any(each.held and each.item.queue == "turn" for each in lane):

@@ -18,17 +18,10 @@ from trunkline.agents.tools.workspace.script import split
 from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.errors import TrunklineError
 from trunkline.bot.engine.tasks import alongside
-from trunkline.bot.engine.work import Origin
+from trunkline.bot.engine.work import WEEK, Origin
 from trunkline.bot.errors import BadCommand, StoreError
-from trunkline.bot.features.shell.client import (
-    MAX_SCRIPT,
-    TOO_LONG,
-    Leave,
-    ShellClient,
-    Signals,
-    collecting,
-)
-from trunkline.bot.features.shell.script import NOT_RUN, STOPPED, Ending, Script
+from trunkline.bot.features.shell.client import MAX_SCRIPT, TOO_LONG, Leave, ShellClient, Signals
+from trunkline.bot.features.shell.runner import NOT_RUN, STOPPED, Ending, Script
 from trunkline.bot.operations.console import Console
 from trunkline.bot.operations.printing import discard_stdout, print_json
 from trunkline.bot.operations.submitting import operator
@@ -138,8 +131,11 @@ class Shell:
     """The origin of the script that is being waited for."""
     before_showing: Callable[[], None] = lambda: None
 
-    def who(self) -> Origin:
-        return operator(str(self.session.delivery))
+    def _new_origin(self, key: str | None = None) -> Origin:
+        """Make a script's origin. One key names its item, its result and a request to stop it."""
+        who = operator(str(self.session.delivery))
+        key = who.key if key is None else key
+        return replace(who, key=key, collect=(key, WEEK))
 
     async def enter(self, command: str) -> None:
         """Run a command from a prompt or a pipe, and keep track of the directory."""
@@ -165,7 +161,7 @@ class Shell:
             self.branch, self.is_over = executed.branch, executed.has_exited
 
     async def run(self, script: Script) -> Ending:
-        origin = self.origin = collecting(self.who())
+        origin = self.origin = self._new_origin()
         try:
             await self.client.submit(origin, script)
         except BadCommand as error:
@@ -177,11 +173,11 @@ class Shell:
         return ending
 
     async def look_up(self, key: str) -> None:
-        origin = collecting(replace(self.who(), key=key))
+        origin = self._new_origin(key)
         await self.client.wait_for(origin, str(self.session), self.signals, self.show)
 
     async def hint(self, script: Script) -> Ending:
-        return await self.client.hint(self.who(), script)
+        return await self.client.hint(self._new_origin(), script)
 
     def show(self, ending: Ending) -> None:
         self.before_showing()
