@@ -20,6 +20,7 @@ from trunkline.bot.engine.posts import Post, reply
 from trunkline.bot.errors import StoreError
 from trunkline.bot.services.feature import Feature
 from trunkline.bot.services.services import Services
+from trunkline.bot.store.protocol import Store
 from trunkline.bot.store.writes import Item, PutBlob
 
 MAX_BYTES = 10 * 10**6
@@ -29,17 +30,10 @@ _OUTCOME_SECONDS = 10
 
 
 def feature(services: Services) -> Feature:
-    send_file = tool(idempotent=True)(Files(services).send_file)  # a rerun's post has the same key
-    return Feature(tools={"files": [replace(send_file, permission="read", subjects=_paths)]})
+    store, redact = services.store, services.redact
 
-
-class Files:
-    def __init__(self, services: Services) -> None:
-        self._store = services.store
-        self._redact = services.redact
-
+    @tool(idempotent=True)  # a rerun's post has the same key
     async def send_file(
-        self,
         path: Annotated[str, Field(description="Relative to the working directory.")],
         context: CallContext,
     ) -> str:
@@ -49,25 +43,28 @@ class Files:
         if not data:
             raise ToolError(f"{path} is empty, and platforms refuse empty files.")
         text = data.decode("latin-1")
-        if self._redact(text) != text:
+        if redact(text) != text:
             raise ToolError(f"{path} holds one of the bot's secrets, so it cannot be sent.")
         name, blob = PurePosixPath(path).name, f"file-{context.call.ref}"
         post = Post(text="", blob=(name, context.session, blob))
         writes = reply(caller.origin, f"{caller.origin.key}/{context.session}/{blob}", post)
         await caller.job.commit(PutBlob(context.session, blob, data), *writes)
-        if writes and (why := await self._refusal(writes[0].item)):
+        if writes and (why := await _refusal(store, writes[0].item)):
             raise ToolError(f"{name} could not be sent, and the people here have been told. {why}")
         return f"{name} is being sent."
 
-    async def _refusal(self, item: Item) -> str:
-        """Wait a little for the post's receipt, and return why the platform refused, if it did."""
-        backoff = Backoff(longest=1, first=0.05)
-        with suppress(TimeoutError, StoreError):  # the outbox carries on by itself
-            async with asyncio.timeout(_OUTCOME_SECONDS):
-                while not (receipt := await receipt_of(self._store, item.conversation, item.key)):
-                    await backoff.wait()
-                return receipt.refusal
-        return ""
+    return Feature(tools={"files": [replace(send_file, permission="read", subjects=_paths)]})
+
+
+async def _refusal(store: Store, item: Item) -> str:
+    """Wait a little for the post's receipt, and return why the platform refused, if it did."""
+    backoff = Backoff(longest=1, first=0.05)
+    with suppress(TimeoutError, StoreError):  # the outbox carries on by itself
+        async with asyncio.timeout(_OUTCOME_SECONDS):
+            while not (receipt := await receipt_of(store, item.conversation, item.key)):
+                await backoff.wait()
+            return receipt.refusal
+    return ""
 
 
 async def _paths(arguments: JsonObject, context: ToolContext) -> Sequence[str]:

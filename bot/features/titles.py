@@ -33,17 +33,6 @@ MAX_TITLE = 60
 _ASK = "Write a title of at most six words for a conversation that opens like this. Only the title."
 
 
-def feature(services: Services) -> Feature:
-    titles = Titles(services)
-    return Feature(
-        on_first_message=titles.begin,
-        work=[WorkKind(Title, titles.write)],
-        records=[TITLES],
-        session_labels={"title": TITLES},
-        models={TITLE_MODEL.key: titles.model} if titles.model else {},
-    )
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Title:
     """Asks the model for a title for a session that opened with `text`."""
@@ -53,47 +42,52 @@ class Title:
     text: str
 
 
-class Titles:
-    def __init__(self, services: Services) -> None:
-        self.model = TITLE_MODEL.of(services.config)
-        self._bindings = services.bindings
-        self._events = services.events
-        self._hosts = Hosts(services)
+def feature(services: Services) -> Feature:
+    title_model = TITLE_MODEL.of(services.config)
+    bindings, events, hosts = services.bindings, services.events, Hosts(services)
 
-    def begin(self, job: Job, origin: Origin, session: str, text: str) -> str:
+    def begin(job: Job, origin: Origin, session: str, text: str) -> str:
         """Title a new session with its first words, and queue the work of finding a better one."""
         words = _first_words(text)
         job.add(TITLES.put(session, words))
-        if self.model:  # in a lane of its own, so that the conversation does not wait for it
+        if title_model:  # in a lane of its own, so that the conversation does not wait for it
             work = Work(origin, Title(session=session, text=text[:2000]))
             job.add(work.enqueue("turn", TITLES.key(session), session))
         return words
 
-    async def write(self, job: Job, origin: Origin, title: Title) -> None:
+    async def write(job: Job, origin: Origin, title: Title) -> None:
         """Replace the first words with the model's title. If that fails, they stay."""
         try:
             async with job.signals.until_stopped():
-                if self.model:  # the config may have lost it since the work was queued
-                    written = await self._ask(self.model, job, origin, title)
+                if title_model:  # the config may have lost it since the work was queued
+                    written = await ask(title_model, job, origin, title)
                     job.add(TITLES.put(title.session, _first_words(written)))
         except (ModelError, LimitReached, Stopped) as error:
             logger.info("%s keeps its first words as its title. %s", title.session, error)
         await job.finish()
 
-    async def _ask(self, model: str, job: Job, origin: Origin, title: Title) -> str:
-        model = self._bindings.canonical(MODEL, model)
-        turn = await self._hosts.side_turn(job, origin, title.session, agent="title", model=model)
+    async def ask(model: str, job: Job, origin: Origin, title: Title) -> str:
+        model = bindings.canonical(MODEL, model)
+        turn = await hosts.side_turn(job, origin, title.session, agent="title", model=model)
         request = Request(
             system=_ASK, messages=[UserMessage(title.text)], max_output=400, thinking="none"
         )
         size = Size(uncounted=weigh_text(_ASK) + weigh_text(title.text))
         _, response = await call_model(turn, request, lambda _: size, "title")
         result = Result(status="completed", usage=turn.usage)
-        self._events.emit(InSession(TITLES.key(title.session), result))
+        events.emit(InSession(TITLES.key(title.session), result))
         written = response.message.text.strip(' \n"#*.')
         if not written or response.stop != "done":
             raise ModelError("The model wrote no whole title.")
         return written
+
+    return Feature(
+        on_first_message=begin,
+        work=[WorkKind(Title, write)],
+        records=[TITLES],
+        session_labels={"title": TITLES},
+        models={TITLE_MODEL.key: title_model} if title_model else {},
+    )
 
 
 def _first_words(text: str) -> str:

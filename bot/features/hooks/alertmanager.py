@@ -88,9 +88,8 @@ def _lines(alerts: Sequence[_Alert], common: Mapping[str, str]) -> list[str]:
     for alert in alerts if len(alerts) > 1 else ():
         own = _pairs({k: v for k, v in alert.labels.items() if k not in common})
         state = "resolved" if alert.resolved and not alerts[0].resolved else ""
-        lines.append(
-            "• " + ": ".join(filter(None, [state, own, "" if same_words else alert.words]))
-        )
+        parts = [state, own, "" if same_words else alert.words]
+        lines.append("• " + ": ".join(filter(None, parts)))
     return lines
 
 

@@ -213,9 +213,8 @@ class _Posting:
             if isinstance(error, TryLater | OutcomeUnknown) and waited < THREAD_SECONDS:
                 return None
             message = "%s gets replies in place of a thread. %s"
-            logger.warning(
-                message, self.origin.person, error, exc_info=not isinstance(error, PlatformError)
-            )
+            is_a_bug = not isinstance(error, PlatformError)
+            logger.warning(message, self.origin.person, error, exc_info=is_a_bug)
             return replies
 
     @property

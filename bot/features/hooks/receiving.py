@@ -68,10 +68,8 @@ class Receiver:
             return web.json_response({"error": "There is no such hook."}, status=404)
         try:
             body = await _authentic_body(request, hook)
-            webhook = Webhook(
-                hook=name, settings=hook, body=body, headers=request.headers, query=request.query
-            )
-            is_new = await self._enqueue(await asyncio.to_thread(read, webhook, self.redact))
+            notification = await asyncio.to_thread(read, name, hook, body, request, self.redact)
+            is_new = await self._enqueue(notification)
         except BadPayload as error:
             return self._decline(name, 400, str(error))
         except _Declined as declined:
@@ -134,30 +132,21 @@ async def _body(request: web.Request) -> bytes:
     raise _Declined(413, "The body is larger than 1 MiB.")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Webhook:
-    """Holds one HTTP request to a hook, once it is known to be authentic."""
-
-    hook: str
-    settings: HookSettings
-    body: bytes
-    headers: Mapping[str, str]
-    query: Mapping[str, str]
-
-
-def read(webhook: Webhook, redact: Redact) -> Notification:
-    """Read the body in its hook's format, or raise `BadPayload`."""
-    payload, header = _clean(_parse(webhook.body), redact), webhook.headers.get
-    match webhook.settings.format:
+def read(
+    name: str, hook: HookSettings, body: bytes, request: web.BaseRequest, redact: Redact
+) -> Notification:
+    """Read an authentic request's body in its hook's format, or raise `BadPayload`."""
+    payload, header = _clean(_parse(body), redact), request.headers.get
+    match hook.format:
         case "alertmanager":
             report = alertmanager.read(payload)
         case "github":
             event = _storable(header("X-GitHub-Event", ""))
             report = github.read(payload, event, header("X-GitHub-Delivery", ""))
         case "json":
-            key, group = header("Idempotency-Key", ""), webhook.query.get("group", "")
-            report = _read_any_json(payload, webhook.hook, key, group)
-    return report.notification(webhook.hook, webhook.settings.to)
+            key, group = header("Idempotency-Key", ""), request.query.get("group", "")
+            report = _read_any_json(payload, name, key, group)
+    return report.notification(name, hook.to)
 
 
 def _read_any_json(payload: object, hook: str, key: str, group: str) -> Report:

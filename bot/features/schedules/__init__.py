@@ -3,6 +3,7 @@
 import re
 import time
 from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
@@ -18,7 +19,7 @@ from trunkline.bot.config.tables import Table
 from trunkline.bot.engine.work import Options, Origin, WorkKind, place_of
 from trunkline.bot.errors import Conflict
 from trunkline.bot.features.schedules.book import BOOKS, SCHEDULE, Book, Firing, Schedule, all_books
-from trunkline.bot.features.schedules.editing import Editor, ScheduleCommand, ScheduleTool
+from trunkline.bot.features.schedules.editing import Editor, ScheduleTool, schedule_command
 from trunkline.bot.features.schedules.runs import Runs, report_result
 from trunkline.bot.features.schedules.timing import Timing, read_cron, read_zone
 from trunkline.bot.services.access import Program
@@ -55,7 +56,7 @@ def feature(services: Services) -> Feature:
         name="schedule",
         description="List, add or remove prompts that run at set times",
         usage="[add 'CRON' [--tz ZONE] PROMPT] [remove|resume ID]",
-        run=ScheduleCommand(editor).run,
+        run=partial(schedule_command, editor),
         shows=True,
     )
     return Feature(
@@ -88,7 +89,7 @@ class _Configured:
         wanted = {SCHEDULE + name: await self._schedule(name, table) for name, table in tables}
         backoff = Backoff(1, first=0.05)
         while True:
-            books = {person: Book(BOOKS.find({}, person)) for person in wanted}
+            books = {person: Book.decode(person, None) for person in wanted}
             async for book in all_books(self._store):
                 if book.person.startswith(SCHEDULE):
                     books[book.person] = book
@@ -133,10 +134,10 @@ def _align(book: Book, wanted: Schedule | None) -> list[Write]:
     An unchanged schedule keeps its timer, and so catches up on a missed run. An edit ends a pause.
     """
     if not wanted:
-        return book.rewrite([], time.time())
+        return book.rewrite([])
     if stored := book.find(wanted.id):
         if replace(stored, due=wanted.due, failures=0, paused="") == wanted:
             return []
         if stored.timing == wanted.timing and stored.due:
             wanted = replace(wanted, due=stored.due)
-    return book.put(wanted, time.time())
+    return book.put(wanted)

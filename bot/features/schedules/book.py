@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 from trunkline.bot.config.zones import local_time
 from trunkline.bot.engine.work import Origin, Work
@@ -69,6 +69,20 @@ class Book:
 
     stored: Stored[Schedules]
 
+    @classmethod
+    async def read(cls, records: Records, person: str) -> Self:
+        key = BOOKS.key(person)
+        return cls.decode(person, (await records.get([key])).get(key))
+
+    @classmethod
+    def decode(cls, person: str, data: bytes | None) -> Self:
+        """Keep the bytes of a book that cannot be read, so that it can still be replaced."""
+        try:
+            return cls(Stored(BOOKS, person, BOOKS.decode(data) if data else None, data))
+        except ValueError:
+            logger.warning("This version cannot read the schedules of %s.", person)
+            return cls(Stored(BOOKS, person, None, data))
+
     @property
     def person(self) -> str:
         return self.stored.name
@@ -85,16 +99,16 @@ class Book:
     def find(self, id: str) -> Schedule | None:
         return next((each for each in self.schedules if each.id == id), None)
 
-    def put(self, schedule: Schedule, now: float) -> list[Write]:
+    def put(self, schedule: Schedule) -> list[Write]:
         by_id = {each.id: each for each in (*self.schedules, schedule)}
-        return self.rewrite(list(by_id.values()), now)
+        return self.rewrite(list(by_id.values()))
 
-    def remove(self, id: str, now: float) -> list[Write]:
-        return self.rewrite([each for each in self.schedules if each.id != id], now)
+    def remove(self, id: str) -> list[Write]:
+        return self.rewrite([each for each in self.schedules if each.id != id])
 
-    def rewrite(self, schedules: Sequence[Schedule], now: float) -> list[Write]:
+    def rewrite(self, schedules: Sequence[Schedule]) -> list[Write]:
         """Change the record and its timers in one commit, so that each `due` has exactly one."""
-        old, new = _timers(self.schedules, now), _timers(schedules, now)
+        old, new = _timers(self.schedules), _timers(schedules)
         return [
             *(self.stored.put(tuple(schedules)) if schedules else self.stored.drop()),
             *(Withdraw("control", lane, lane) for lane in old if lane not in new),
@@ -105,32 +119,16 @@ class Book:
 def _erase(stored: Stored[Schedules], person: str) -> tuple[list[Write], int]:
     """Remove the book and its timers, if it is this person's."""
     book = Book(stored)
-    if book.person != person:
-        return [], 0
-    return book.rewrite([], time.time()), len(book.schedules)
+    return (book.rewrite([]), len(book.schedules)) if book.person == person else ([], 0)
 
 
 BOOKS = Record("schedules/", Schedules, erase=Erase(remove=_erase, counted_as="schedules"))
 """By person."""
 
 
-async def book_of(records: Records, person: str) -> Book:
-    key = BOOKS.key(person)
-    return _decode(person, (await records.get([key])).get(key))
-
-
 async def all_books(records: Records) -> AsyncIterator[Book]:
     async for person, data in all_records(records, BOOKS.prefix):
-        yield _decode(person, data)
-
-
-def _decode(person: str, data: bytes | None) -> Book:
-    """Keep the bytes of a book that cannot be read, so that it can still be replaced."""
-    try:
-        return Book(Stored(BOOKS, person, BOOKS.decode(data) if data else None, data))
-    except ValueError:
-        logger.warning("This version cannot read the schedules of %s.", person)
-        return Book(Stored(BOOKS, person, None, data))
+        yield Book.decode(person, data)
 
 
 Stage = Literal["due", "announced", "completed", "failed"]
@@ -156,9 +154,9 @@ def queue_firing(origin: Origin, id: str, stage: Stage, run: str, delay: float =
     return work.enqueue("control", lane, lane, delay=delay)
 
 
-def _timers(schedules: Sequence[Schedule], now: float) -> dict[str, Enqueue]:
+def _timers(schedules: Sequence[Schedule]) -> dict[str, Enqueue]:
     timers = (
-        queue_firing(each.origin, each.id, "due", each.run, max(each.due - now, 0))
+        queue_firing(each.origin, each.id, "due", each.run, max(each.due - time.time(), 0))
         for each in schedules
         if each.due
     )

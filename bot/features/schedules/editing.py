@@ -20,7 +20,7 @@ from trunkline.bot.engine.posts import digest
 from trunkline.bot.engine.redaction import Redact
 from trunkline.bot.engine.work import Options, Origin
 from trunkline.bot.errors import BadCommand, Refused
-from trunkline.bot.features.schedules.book import Book, Schedule, all_books, book_of
+from trunkline.bot.features.schedules.book import Book, Schedule, all_books
 from trunkline.bot.features.schedules.timing import Timing, read_timing, read_zone
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.commands import QUOTES, CommandCall
@@ -81,7 +81,7 @@ class Editor:
 
     async def add(self, schedule: Schedule) -> list[Write]:
         origin = schedule.origin
-        book = await book_of(self._store, origin.person)
+        book = await Book.read(self._store, origin.person)
         if not book.is_readable:
             raise BadCommand(
                 "Another version of this bot stored your schedules, and I cannot read them. "
@@ -94,14 +94,14 @@ class Editor:
                 f"A person may have {MAX_SCHEDULES} schedules. Remove one of yours first."
             )
         row = audited(origin, "schedule", schedule.id, None, schedule.timing.describe())
-        return [*book.put(schedule, time.time()), row]
+        return [*book.put(schedule), row]
 
     async def remove(self, origin: Origin, id: str) -> list[Write]:
         book, schedule = await self.find(origin, id, "remove")
         if schedule.configured:
             raise BadCommand(f"{schedule.id} is in the config, and can be removed only there.")
         row = audited(origin, "schedule", schedule.id, schedule.timing.describe(), None)
-        return [*book.remove(schedule.id, time.time()), row]
+        return [*book.remove(schedule.id), row]
 
     async def resume(self, origin: Origin, id: str) -> list[Write]:
         book, schedule = await self.find(origin, id, "resume")
@@ -110,7 +110,7 @@ class Editor:
         now = time.time()
         active = replace(schedule, due=schedule.timing.after(now) or now, failures=0, paused="")
         row = audited(origin, "schedule", schedule.id, "paused", "active")
-        return [*book.put(active, now), row]
+        return [*book.put(active), row]
 
     async def find(self, origin: Origin, id: str, deed: str) -> tuple[Book, Schedule]:
         """Find a schedule that this person may change: one of their own from anywhere, one of this
@@ -169,38 +169,32 @@ _WHEN = (
 _ADD = re.compile(rf"\S+\s+(?:{_ZONE})?(?:{_WHEN})\s*(?:{_ZONE})?(.*)", re.I | re.S)
 
 
-@dataclass(frozen=True, slots=True)
-class ScheduleCommand:
-    """Reads `/schedule`, and has the editor do what it says."""
+async def schedule_command(editor: Editor, call: CommandCall) -> str:
+    """Read `/schedule`, and have the editor do what it says."""
+    origin = call.origin
+    match [word.lower().strip(".,") for word in call.words]:
+        case [] | ["list"]:
+            lines = [_line(each, origin) for each in await editor.visible(origin)]
+            return "\n".join(lines) or f"Nothing is scheduled here. {_USAGE}"
+        case ["add", *_] if found := _ADD.fullmatch(call.arguments):
+            before, quoted, bare, after, prompt = found.groups("")
+            return await _add(editor, call, quoted or bare, (before or after).strip(QUOTES), prompt)
+        case ["remove" | "delete", id]:
+            call.job.add(*await editor.remove(origin, id))
+            return await call.signed(f"Removed schedule {id}.")
+        case ["resume", id]:
+            call.job.add(*await editor.resume(origin, id))
+            return await call.signed(f"Resumed schedule {id}.")
+    raise BadCommand(_USAGE)
 
-    editor: Editor
 
-    async def run(self, call: CommandCall) -> str:
-        editor, origin = self.editor, call.origin
-        match [word.lower().strip(".,") for word in call.words]:
-            case [] | ["list"]:
-                lines = [_line(each, origin) for each in await editor.visible(origin)]
-                return "\n".join(lines) or f"Nothing is scheduled here. {_USAGE}"
-            case ["add", *_] if found := _ADD.fullmatch(call.arguments):
-                before, quoted, bare, after, prompt = found.groups("")
-                return await self._add(
-                    call, quoted or bare, (before or after).strip(QUOTES), prompt
-                )
-            case ["remove" | "delete", id]:
-                call.job.add(*await editor.remove(origin, id))
-                return await call.signed(f"Removed schedule {id}.")
-            case ["resume", id]:
-                call.job.add(*await editor.resume(origin, id))
-                return await call.signed(f"Resumed schedule {id}.")
-        raise BadCommand(_USAGE)
-
-    async def _add(self, call: CommandCall, when: str, zone: str, prompt: str) -> str:
-        if re.search(rf"\s{_ZONE}$", prompt[-100:], re.I):
-            raise BadCommand("Put --tz and its zone before the prompt.")
-        timing = read_timing(when, await self.editor.zone_of(zone))
-        new = await self.editor.draft(call.origin, timing, prompt, key=call.origin.key)
-        call.job.add(*await self.editor.add(new))
-        return await call.signed(f"Added schedule {new.id}: {new.describe()}.")
+async def _add(editor: Editor, call: CommandCall, when: str, zone: str, prompt: str) -> str:
+    if re.search(rf"\s{_ZONE}$", prompt[-100:], re.I):
+        raise BadCommand("Put --tz and its zone before the prompt.")
+    timing = read_timing(when, await editor.zone_of(zone))
+    new = await editor.draft(call.origin, timing, prompt, key=call.origin.key)
+    call.job.add(*await editor.add(new))
+    return await call.signed(f"Added schedule {new.id}: {new.describe()}.")
 
 
 _WHEN_FORMS = "YYYY-MM-DD HH:MM for once, or 5 cron fields."

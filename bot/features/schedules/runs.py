@@ -15,15 +15,7 @@ from trunkline.bot.engine.outbox import pause_since, posted_as
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.posts import digest, plain, reply
 from trunkline.bot.engine.work import Message, Origin, Work
-from trunkline.bot.features.schedules.book import (
-    SCHEDULE,
-    Book,
-    Firing,
-    Schedule,
-    Stage,
-    book_of,
-    queue_firing,
-)
+from trunkline.bot.features.schedules.book import SCHEDULE, Book, Firing, Schedule, queue_firing
 from trunkline.bot.services.access import Access
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.services import Services
@@ -44,7 +36,7 @@ class Runs:
 
     async def serve(self, job: Job, origin: Origin, firing: Firing) -> None:
         """Take a run on by one stage. Each is one commit under a lease, so none is repeated."""
-        book = await book_of(self._store, origin.person)
+        book = await Book.read(self._store, origin.person)
         if not book.is_readable:  # the timer is kept for a replica that can read it
             return await job.postpone(_UNREADABLE_SECONDS, attempted=False)
         schedule = book.find(firing.schedule)
@@ -61,7 +53,7 @@ class Runs:
                 queued_at = Work.decode(job.lease.item.body).at
                 await job.postpone(pause_since(queued_at, first=0.05), attempted=False)
             case "completed":
-                await job.finish(*book.put(replace(schedule, failures=0), run.now))
+                await job.finish(*book.put(replace(schedule, failures=0)))
             case "failed":
                 await job.finish(*run.fail())
 
@@ -71,9 +63,8 @@ def report_result(origin: Origin, result: Result) -> list[Write]:
     is_a_run = origin.trigger.startswith(SCHEDULE) and not origin.wakes
     if not is_a_run or result.status not in ("completed", "failed"):
         return []
-    stage: Stage = "failed" if result.status == "failed" else "completed"
     id, run = origin.trigger.removeprefix(SCHEDULE), origin.key.rpartition("/")[2]
-    return [queue_firing(origin, id, stage, run)]
+    return [queue_firing(origin, id, "failed" if result.status == "failed" else "completed", run)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,7 +103,7 @@ class _Run:
             notice = f"Schedule {schedule.id} did not run: I could not look its creator up."
             failed = replace(self, schedule=replace(schedule, due=due)).fail()
             return [*reply(origin, f"{origin.key}/failed", plain(notice)), *failed]
-        writes = self.book.put(replace(schedule, due=due), self.now)
+        writes = self.book.put(replace(schedule, due=due))
         if await self._is_behind():
             logger.warning("%s: skipped a run, since the last is unfinished.", origin.trigger)
             return writes
@@ -142,7 +133,7 @@ class _Run:
         turn = replace(queue_up(work), cap=None)  # it has at most one turn waiting
         if schedule.timing.cron:
             return [turn]
-        return [*self.book.remove(schedule.id, self.now), turn]
+        return [*self.book.remove(schedule.id), turn]
 
     def fail(self) -> list[Write]:
         """Count a failure, and pause the schedule if it runs only once or keeps failing."""
@@ -151,7 +142,7 @@ class _Run:
             return self._pause("it could not be posted")
         if failures >= MAX_FAILURES:
             return self._pause(f"it failed {MAX_FAILURES} times in a row")
-        return self.book.put(replace(self.schedule, failures=failures), self.now)
+        return self.book.put(replace(self.schedule, failures=failures))
 
     def _pause(self, reason: str) -> list[Write]:
         schedule, origin = self.schedule, self._origin
@@ -161,12 +152,11 @@ class _Run:
             f"Schedule {schedule.id} is paused because {reason}. "
             f"Use /schedule resume {schedule.id} once that is mended."
         )
+        bot = replace(origin, person="trunkline")
         return [
-            *self.book.put(replace(schedule, due=None, paused=reason), self.now),
+            *self.book.put(replace(schedule, due=None, paused=reason)),
             *reply(origin, f"{origin.key}/paused", plain(notice)),
-            audited(
-                replace(origin, person="trunkline"), "schedule", schedule.id, "active", "paused"
-            ),
+            audited(bot, "schedule", schedule.id, "active", "paused"),
         ]
 
     async def _is_behind(self) -> bool:

@@ -1,13 +1,14 @@
 """Whatever JSON a sender posts gives one message, or a reason."""
 
 import json
+from types import SimpleNamespace
 
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from trunkline.adapters.markdown import to_discord
 from trunkline.bot.features.hooks.notification import BadPayload
-from trunkline.bot.features.hooks.receiving import Webhook, read
+from trunkline.bot.features.hooks.receiving import read
 from trunkline.bot.features.hooks.settings import HookSettings
 
 ALERTS = ["labels", "annotations", "summary", "status", "truncatedAlerts", "generatorURL"]
@@ -35,7 +36,7 @@ def test_any_payload_fits_the_smallest_message(fields, alerts, event):
         hook = HookSettings(to="slack:C01", secret="s", format=format)
         headers = {"X-GitHub-Event": event}
         try:
-            what = read(Webhook(hook="a", settings=hook, body=body, headers=headers, query={}), str)
+            what = read("a", hook, body, SimpleNamespace(headers=headers, query={}), str)
         except BadPayload:
             assert (format, alerts) == ("alertmanager", [])
         else:

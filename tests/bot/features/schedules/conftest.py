@@ -23,7 +23,7 @@ class Timers:
         now = time.time()
         async for book in all_books(self.store):
             moved = [replace(s, due=s.due and now - seconds) for s in book.schedules]
-            await self.store.commit(book.rewrite(moved, now))
+            await self.store.commit(book.rewrite(moved))
 
     async def settled(self):
         """Until only timers are queued, and none is due."""
