@@ -34,6 +34,5 @@ async def test_json_lines_carry_the_session_and_nothing_unasked_is_loaded(rig, t
     assert [each for each in (model.key, "\x1b", "private") if each in written] == []
 
     modules = (rig.folder / "modules").read_text().split()
-    ours = ("prometheus_client", "trunkline.bot.features.monitoring.", "trunkline.bot.web.")
-    loaded = {name for name in modules if name.startswith(ours)}
-    assert {name for name in loaded if not name.endswith((".settings", ".dashboard"))} == set()
+    unused = [f"trunkline.bot.features.{name}." for name in ("monitoring", "api", "dashboard")]
+    assert [name for name in modules if name.startswith(("prometheus_client", *unused))] == []
