@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from functools import partial
 from itertools import count
 
 from trunkline.adapters.protocol import Route
@@ -47,12 +48,10 @@ _STARTER_NOTE = (
 class Runtime:
     """Serves the queues of one pool: the shared one, or the conversation of `run` or `chat`."""
 
-    def __init__(
-        self, services: Services, extensions: Extensions, pool: str = SHARED, *, only: str = ""
-    ) -> None:
-        """With `only`, it leaves the work of every other conversation alone."""
+    def __init__(self, services: Services, extensions: Extensions, pool: str = SHARED) -> None:
         tables, store = services.config.tables, services.store
         self._store = store
+        self._platforms = services.platforms
         self._mcp = services.mcp
         self._events = services.events
         self._features = features = extensions.features.values()
@@ -75,18 +74,18 @@ class Runtime:
             "turn": (runner.serve_turn, tables.limits.concurrent_turns),
             "listen": (self.listeners.serve, _OTHER_SLOTS),
         }
-        self.worker = Worker(
+        self._new_worker = partial(
+            Worker,
             store,
             queues,
-            pool=pool,
-            only=only,
             kinds=extensions.work,
             lease_seconds=tables.store.lease_seconds,
             log_outage=services.outages,
         )
+        self.worker = self._new_worker(pool=pool, only="")
 
-    async def work(self) -> None:
-        """Serve the inbox and the outbox until cancelled."""
+    async def work(self, worker: Worker | None = None) -> None:
+        """Serve the inbox and the outbox until cancelled, by default with this pool's worker."""
         async with self._mcp, AsyncExitStack() as stack:
             for feature in self._features:
                 if feature.listener:
@@ -94,19 +93,20 @@ class Runtime:
                 if feature.running:
                     await stack.enter_async_context(feature.running())
             async with alongside(self._drafts.run()):
-                await self.worker.run()
+                await (worker or self.worker).run()
 
     def connected(self) -> AbstractAsyncContextManager[object]:
         """Stay connected to every platform, so that posts can be sent, while the block runs."""
-        return alongside(*(inbox.platform.stay_connected() for inbox in self.inboxes.values()))
+        return alongside(*(platform.stay_connected() for platform in self._platforms.values()))
 
     @asynccontextmanager
-    async def standing_in(self) -> AsyncIterator[None]:
-        """Do the work of an absent `serve` while the block runs, but receive no messages."""
-        async with self.connected(), alongside(self.work()):
+    async def standing_in(self, pool: str, conversation: str) -> AsyncIterator[None]:
+        """Do one conversation's work in a pool while the block runs, but receive no messages."""
+        worker = self._new_worker(pool=pool, only=conversation)
+        async with self.connected(), alongside(self.work(worker)):
             yield
-            self.worker.close("turn", "control")
-            await self.worker.drain(self._shutdown_seconds)
+            worker.close("turn", "control")
+            await worker.drain(self._shutdown_seconds)
 
     async def settled(self) -> None:
         """Wait until this pool's conversation has nothing left to do but wait for people."""
@@ -126,6 +126,8 @@ class Server:
         self._config = services.config
         self._store = services.store
         self._definitions = services.definitions
+        self._budgets = services.budgets
+        self._session_editor = services.session_editor
         self._events = services.events
         self._health = services.health
         self._outages = services.outages
@@ -134,7 +136,6 @@ class Server:
         self._listen = listen
         self._runtime = Runtime(services, extensions)
         self._model_check = ModelCheck(services)
-        self._chores = _Chores(services, extensions)
         lease_seconds = services.config.tables.store.lease_seconds
         self._heartbeat = Heartbeat(services.store, lease_seconds, services.outages)
         self._health.can_write = lambda: self._heartbeat.can_write
@@ -157,7 +158,7 @@ class Server:
             else:
                 worker.close("listen")
             await stack.enter_async_context(
-                alongside(runtime.work(), self._chores.run(), self._restore())
+                alongside(runtime.work(), self._do_chores(), self._restore())
             )
             try:
                 await stack.enter_async_context(self._heartbeat.beating())
@@ -213,6 +214,27 @@ class Server:
                 rejoined.set()
                 await backoff.wait()
 
+    async def _do_chores(self) -> None:
+        """Tidy the store: old sessions, abandoned reservations, and items that were set aside."""
+        hourly = [chore for each in self._extensions.features.values() for chore in each.chores]
+        for tick in count():
+            if tick % _TICKS_AN_HOUR == 0:
+                if days := self._config.tables.store.retention_days:
+                    await _attempt(self._session_editor.delete_old(days))
+                for chore in hourly:
+                    await _attempt(chore())
+            await asyncio.sleep(_TICK_SECONDS if tick else 1)  # the worker first frees dead leases
+            await _attempt(self._budgets.settle_abandoned())
+            await _attempt(requeue_readable(self._store, self._extensions.work))
+
+
+async def _attempt(chore: Awaitable[object]) -> None:
+    """Do a chore. If it fails, log that: the others go on, and it is tried again next time."""
+    try:
+        await chore
+    except Exception as error:
+        logger.error("A chore failed. %s", error, exc_info=not isinstance(error, StoreError))
+
 
 class ModelCheck:
     """Tells the operator, before the first turn, if a model is unusable or a poor choice."""
@@ -233,34 +255,3 @@ class ModelCheck:
         limited = limited or await has_limit_from_chat(self._store)
         if limited and not reports_cost(self._tables, model) and not await rates_for(model):
             logger.warning("%s Until then its turns are refused.", no_price(name))
-
-
-class _Chores:
-    """Tidies the store: old sessions, abandoned reservations, and items that were set aside."""
-
-    def __init__(self, services: Services, extensions: Extensions) -> None:
-        self._store = services.store
-        self._budgets = services.budgets
-        self._session_editor = services.session_editor
-        self._retention_days = services.config.tables.store.retention_days
-        self._hourly = [chore for each in extensions.features.values() for chore in each.chores]
-        self._kinds = extensions.work
-
-    async def run(self) -> None:
-        for tick in count():
-            if tick % _TICKS_AN_HOUR == 0:
-                if days := self._retention_days:
-                    await _attempt(self._session_editor.delete_old(days))
-                for chore in self._hourly:
-                    await _attempt(chore())
-            await asyncio.sleep(_TICK_SECONDS if tick else 1)  # the worker first frees dead leases
-            await _attempt(self._budgets.settle_abandoned())
-            await _attempt(requeue_readable(self._store, self._kinds))
-
-
-async def _attempt(chore: Awaitable[object]) -> None:
-    """Do a chore. If it fails, log that: the others go on, and it is tried again next time."""
-    try:
-        await chore
-    except Exception as error:
-        logger.error("A chore failed. %s", error, exc_info=not isinstance(error, StoreError))

@@ -4,9 +4,8 @@ import asyncio
 import fcntl
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import replace
-from functools import cached_property, partial
 
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bot.app.assembly import Extensions, open_bot, platforms_of
@@ -15,7 +14,6 @@ from trunkline.bot.config.load import Config
 from trunkline.bot.engine.heartbeat import is_served
 from trunkline.bot.engine.posts import digest
 from trunkline.bot.engine.tasks import alongside
-from trunkline.bot.engine.work import Work
 from trunkline.bot.operations.submitting import unfinished
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions import PAUSED
@@ -33,7 +31,7 @@ class InlineServer:
         self._config = services.config
         self._store = services.store
         self._platforms = services.platforms
-        self._new_runtime = partial(Runtime, services, extensions)
+        self._runtime = Runtime(services, extensions)
 
     @asynccontextmanager
     async def serving(self, delivery: DeliveryId) -> AsyncIterator[None]:
@@ -76,12 +74,11 @@ class InlineServer:
         pool = await self._unserved_pool(str(delivery))
         if pool is None:
             return False
-        with ExitStack() as stack:
-            # Any other pool holds what a `run` or a `chat` has left, or is still working on.
-            if pool != SHARED and not stack.enter_context(try_lock(self._config, str(delivery))):
-                return False
-            await self._serve(delivery, pool)
-        return True
+        # Any other pool holds what a `run` or a `chat` has left, or is still working on.
+        with nullcontext(True) if pool == SHARED else try_lock(self._config, str(delivery)) as ours:
+            if ours:
+                await self._serve(delivery, pool)
+        return ours
 
     async def _serve(self, delivery: DeliveryId, pool: str) -> None:
         conversation = str(delivery)
@@ -93,7 +90,7 @@ class InlineServer:
             return all(q.item.queue != "outbox" for q in await self._store.queued(conversation))
 
         await self._add_platforms(delivery)
-        async with self._new_runtime(pool, only=conversation).standing_in():
+        async with self._runtime.standing_in(pool, conversation):
             await _until(is_done)
             try:
                 await asyncio.wait_for(_until(is_posted), _POSTING_SECONDS)
@@ -110,15 +107,11 @@ class InlineServer:
         held_up = set()
         for queued, work in await unfinished(self._store, conversation):
             item = queued.item
-            if paused and item.queue == "turn" and self._can_pause(work):
+            if paused and item.queue == "turn" and self._runtime.can_pause(work):
                 held_up.add(item.lane)
             if queued.held or item.queue != "turn" or item.lane not in held_up:
                 return item.pool
         return None
-
-    @cached_property
-    def _can_pause(self) -> Callable[[Work], bool]:
-        return self._new_runtime().can_pause
 
     async def _add_platforms(self, delivery: DeliveryId) -> None:
         """Build only the platforms that this conversation can post to: SDKs are slow to import."""
