@@ -8,6 +8,7 @@ import logging
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from itertools import chain
 from pathlib import Path
@@ -114,7 +115,7 @@ async def open_bot(
     services, extensions = build_bot(
         config, platforms, sandbox=sandbox, store=store, declared=declared
     )
-    _NameChecks(config, services.toolkit, services.catalog).check_config(extensions)
+    _check_names(config, services.toolkit, services.catalog, extensions)
     if services.definitions.read():  # a wrong name stops it before a store is made
         services.bindings.load()
     for warning in config.warnings:
@@ -145,7 +146,7 @@ def _is_complete(config: Config) -> bool:
     """Say whether the bot has every tool that its config and its agents' files name."""
     services, extensions = build_bot(config)
     try:
-        _NameChecks(config, services.toolkit, services.catalog).check_config(extensions)
+        _check_names(config, services.toolkit, services.catalog, extensions)
         if not services.definitions.read() or services.definitions.warnings:
             return False
         services.bindings.load()
@@ -169,7 +170,7 @@ def build_bot(
     """
     shared = _Shared()
     store = store or open_store(config.store_url, config.tables.store.prefix)
-    services = _build_services(config, platforms, _executors(config, sandbox), store, shared)
+    services = _build_services(config, platforms, sandbox, store, shared)
     built: dict[str, Feature] = {
         name: module.feature(services) for name, module in _feature_modules().items()
     }
@@ -211,11 +212,7 @@ class _Shared:
 
 
 def _build_services(
-    config: Config,
-    platforms: Sequence[Platform],
-    executors: Mapping[str | None, BotExecutor],
-    store: BackEnd,
-    shared: _Shared,
+    config: Config, platforms: Sequence[Platform], sandbox: bool, store: BackEnd, shared: _Shared
 ) -> Services:
     tables, by_name = config.tables, {platform.name: platform for platform in platforms}
     catalog = read_catalog(config)
@@ -228,7 +225,7 @@ def _build_services(
         turn_seconds=tables.limits.turn_seconds,
         redact=redact,
     )
-    check_agent = _NameChecks(config, toolkit, catalog).check_agent
+    check_agent = partial(_check_agent, config, toolkit, catalog)
     installed = Installed(shared.tool_names, tables.mcp, catalog.canonical)
     definitions = Definitions(config, store, check_agent, installed)
     bindings = BindingReader(config, definitions, catalog, store)
@@ -244,7 +241,7 @@ def _build_services(
         definitions=definitions,
         toolkit=replace(toolkit, agents=definitions.agents, skills=definitions.skills),
         mcp=McpServers(tables.mcp, config.folder),
-        executors=executors,
+        executors=_executors(config, sandbox),
         commands=Registry(),
         access=access,
         approvals=approvals,
@@ -313,38 +310,28 @@ def has_several_workspaces(config: Config, platforms: Iterable[Platform]) -> boo
     return sum(table.platform in kinds for table in config.adapters.values()) > 1
 
 
-@dataclass(frozen=True, slots=True)
-class _NameChecks:
-    """Refuses a misspelt model or tool, which would fail much later or let a rule guard nothing."""
+def _check_names(config: Config, toolkit: Toolkit, catalog: Catalog, added: Extensions) -> None:
+    """Refuse a misspelt model or tool, which would fail much later or let a rule guard nothing."""
+    tables, source = config.tables, config.source
+    for feature in added.features.values():
+        for key, model in feature.models.items():
+            catalog.known(model, f"{source}: {key}")
+    servers = [name.lower() for name in tables.mcp]
+    check_tool_names(tables.permissions, toolkit, f"{source}: permissions", servers)
+    check_tool_names(tables.approvals.by, toolkit, f"{source}: approvals.by", servers)
 
-    config: Config
-    toolkit: Toolkit
-    catalog: Catalog
 
-    def check_config(self, extensions: Extensions) -> None:
-        tables, source = self.config.tables, self.config.source
-        for feature in extensions.features.values():
-            for key, model in feature.models.items():
-                self._model(model, f"{source}: {key}")
-        self._tools(tables.permissions, f"{source}: permissions")
-        self._tools(tables.approvals.by, f"{source}: approvals.by")
-
-    def check_agent(self, agent: Agent, file: Path) -> None:
-        self._model(agent.model, f"{file}: model")
-        self._tools(agent.tools, f"{file}: tools")
-        self._tools(agent.permissions, f"{file}: permissions")
-        if agent.toolserver and agent.toolserver not in self.config.tables.toolservers:
-            table = f"[toolservers.{agent.toolserver}]"
-            raise ConfigError(f"{file}: toolserver: the config has no {table}. Add it.")
-
-    def _tools(self, names: Iterable[object], place: str) -> None:
-        check_tool_names(
-            names, self.toolkit, place, [name.lower() for name in self.config.tables.mcp]
-        )
-
-    def _model(self, name: object, place: str) -> None:
-        if isinstance(name, str):
-            self.catalog.known(name, place)
+def _check_agent(
+    config: Config, toolkit: Toolkit, catalog: Catalog, agent: Agent, file: Path
+) -> None:
+    if isinstance(agent.model, str):
+        catalog.known(agent.model, f"{file}: model")
+    servers = [name.lower() for name in config.tables.mcp]
+    check_tool_names(agent.tools, toolkit, f"{file}: tools", servers)
+    check_tool_names(agent.permissions, toolkit, f"{file}: permissions", servers)
+    if agent.toolserver and agent.toolserver not in config.tables.toolservers:
+        table = f"[toolservers.{agent.toolserver}]"
+        raise ConfigError(f"{file}: toolserver: the config has no {table}. Add it.")
 
 
 def rule_warnings(

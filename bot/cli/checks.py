@@ -127,9 +127,8 @@ async def check_platform(
             findings.append(Finding("token", "ok", "It is accepted."))
             findings += await platform.adapter.check_up(menu)
             for key, to in targets.items():
-                findings += (
-                    await _check_place(platform, key, to) if to.adapter == platform.name else []
-                )
+                if to.adapter == platform.name:
+                    findings += await _check_place(platform, key, to)
     except Misconfigured as error:
         findings.append(Finding("" if findings else "token", "failed", str(error)))
     except PlatformError as error:

@@ -5,13 +5,13 @@ import logging
 import os
 import sys
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-from trunkline.adapters.messages import Finding, MenuEntry
+from trunkline.adapters.messages import Finding
 from trunkline.adapters.platforms import any_token_variable
 from trunkline.adapters.settings import UNSET
 from trunkline.agents.models.catalog import Catalog
@@ -24,10 +24,7 @@ from trunkline.bot.cli import checks
 from trunkline.bot.cli.checks import InUse, export
 from trunkline.bot.cli.opening import build_unopened
 from trunkline.bot.config.load import Config, adapters_from_environment
-from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.operations.printing import one_line, print_json
-from trunkline.bot.services.access import Program
-from trunkline.bot.services.feature import Feature
 
 logger = logging.getLogger(__name__)
 
@@ -86,19 +83,7 @@ def _examine(config: Config, unset: list[str], seconds: float, spend: bool | Non
     # The SDKs are imported first, so that no deadline is spent on that.
     if config.tables.mcp:
         import_module("trunkline.agents.mcp.connection")
-    menu, features = _outline(config)
-    checkup = Checkup(
-        config=config,
-        catalog=catalog,
-        platforms=platforms_of(config),
-        menu=menu,
-        programs=[program for each in features for program in each.programs],
-        feature_models=[model for each in features for model in each.models.values()],
-        unset=unset,
-        seconds=seconds,
-        spend=spend,
-    )
-    findings += asyncio.run(checkup.findings())
+    findings += asyncio.run(Checkup(config, catalog, unset, seconds, spend).findings())
     redact = redactor(config, catalog)
     return [Finding(redact(f.subject), f.outcome, redact(f.detail)) for f in findings]
 
@@ -112,30 +97,37 @@ class Check:
     grace: float = 0
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
 class Checkup:
     """Runs the checks side by side, so that none can hold up or hide another."""
 
-    config: Config
-    catalog: Catalog
-    platforms: Sequence[Platform]
-    menu: Sequence[MenuEntry]
-    programs: Sequence[Program]
-    feature_models: Sequence[str]
-    unset: Collection[str]
-    """The keys whose variables are not set. Their tables are not tried."""
-    seconds: float
-    spend: bool | None
+    def __init__(
+        self, config: Config, catalog: Catalog, unset: list[str], seconds: float, spend: bool | None
+    ) -> None:
+        """`unset` has the keys whose variables are not set. Their tables are not tried."""
+        try:
+            services, extensions = build_unopened(config)
+        except TrunklineError:  # a plugin is broken, which the check of the config reports
+            services, extensions = build_unopened(config.without_plugins())
+        self.config = config
+        self.catalog = catalog
+        self.platforms = platforms_of(config)
+        self.menu = services.commands.menu
+        self.programs = services.access.programs.values()
+        self.features = extensions.features.values()
+        self.unset = unset
+        self.seconds = seconds
+        self.spend = spend
 
     async def findings(self) -> list[Finding]:
         config, tables = self.config, self.config.tables
         named = [tables.bot.model or self.catalog.default(), *self.catalog.entries]
-        named += filter(None, [*self.feature_models, *(b.model for b in tables.bindings)])
+        named += [model for each in self.features for model in each.models.values()]
+        named += [binding.model for binding in tables.bindings if binding.model]
         use = InUse(named, has_budget=any(limit is not None for _, limit in tables.budgets))
         use.has_budget |= any(program.budget is not None for program in self.programs)
         async with self.catalog, asyncio.TaskGroup() as group:
             own = group.create_task(self._own(use))
-            others = await self._all(self._others(use))
+            others = await self._all([*self._others(use)])
         access = checks.check_access(config, self.platforms)
         ignored = [Finding("config", "warning", each) for each in config.warnings]
         return [*own.result(), *ignored, *access, *checks.check_rules(config, use), *others]
@@ -143,54 +135,41 @@ class Checkup:
     async def _own(self, use: InUse) -> list[Finding]:
         """Check the agents' files and the store, and then every model that anything names."""
         config, tables = self.config, self.config.tables
-        first = await self._all(
-            [
-                Check("config", "", partial(checks.check_assembly, config, self.platforms, use)),
-                Check("store", "store.url", partial(checks.check_store, config, use)),
-            ]
-        )
-        then = self._models(use)
+        assembly = Check("config", "", partial(checks.check_assembly, config, self.platforms, use))
+        store = Check("store", "store.url", partial(checks.check_store, config, use))
+        first = await self._all([assembly, store])
+        then = [*self._models(use)]
         if tables.http:
             port = partial(asyncio.to_thread, checks.check_port, tables.http.listen, use)
             then.append(Check("http", "http.listen", port))
         return first + await self._all(then)
 
-    def _models(self, use: InUse) -> list[Check]:
-        catalog, planned = self.catalog, []
+    def _models(self, use: InUse) -> Iterator[Check]:
+        catalog, tables = self.catalog, self.config.tables
         known = filter(None, map(catalog.canonical, use.models))
         for info in {m.info.name: m.info for name in known for m in catalog.chain(name)}.values():
             subject, table = f"model {info.name}", f"providers.{info.name.partition('/')[0]}"
-            answers = partial(
-                checks.check_model, self.config.tables, catalog, info.name, self.spend
-            )
-            planned.append(Check(subject, table, answers))
+            answers = partial(checks.check_model, tables, catalog, info.name, self.spend)
+            yield Check(subject, table, answers)
             if use.has_budget:
-                price = partial(checks.check_price, self.config.tables, info)
-                planned.append(Check(subject, "", price))
-        return planned
+                yield Check(subject, "", partial(checks.check_price, tables, info))
 
-    def _others(self, use: InUse) -> list[Check]:
-        config, menu, targets = self.config, self.menu, self._targets()
-        planned = [
-            Check(
-                each.name,
-                f"adapters.{each.name}",
-                partial(checks.check_platform, each, menu, targets),
-            )
-            for each in self.platforms
-        ]
+    def _others(self, use: InUse) -> Iterator[Check]:
+        config, targets = self.config, self._targets()
+        for platform in self.platforms:
+            answers = partial(checks.check_platform, platform, self.menu, targets)
+            yield Check(platform.name, f"adapters.{platform.name}", answers)
         workspace = partial(asyncio.to_thread, checks.check_workspace, config.workspace)
-        planned.append(Check("workspace", "bot.workspace", workspace))
+        yield Check("workspace", "bot.workspace", workspace)
         shared = partial(asyncio.to_thread, checks.check_shared, config.shared_dirs)
-        planned.append(Check("shared_dirs", "bot.shared_dirs", shared))
-        planned.append(Check("sandbox", "shell", partial(checks.check_sandbox, config)))
+        yield Check("shared_dirs", "bot.shared_dirs", shared)
+        yield Check("sandbox", "shell", partial(checks.check_sandbox, config))
         for name, settings in config.tables.toolservers.items():
             answers = partial(checks.check_toolserver, name, settings)
-            planned.append(Check(f"toolserver {name}", f"toolservers.{name}", answers))
+            yield Check(f"toolserver {name}", f"toolservers.{name}", answers)
         for name in config.tables.mcp:
             answers = partial(checks.check_mcp, config, name, self.seconds, use)
-            planned.append(Check(f"mcp {name}", f"mcp.{name}", answers, _CLOSING_SECONDS))
-        return planned
+            yield Check(f"mcp {name}", f"mcp.{name}", answers, _CLOSING_SECONDS)
 
     def _targets(self) -> dict[str, DeliveryId]:
         """Give the places that the config has the bot post in, by the key that names each."""
@@ -225,15 +204,6 @@ class Checkup:
             logger.debug("The check of %s broke.", check.subject, exc_info=True)
             fix = f"Check {table}. TRUNKLINE_LOG=debug shows more."
             return [Finding("", "failed", f"The check met a {type(error).__name__}. {fix}")]
-
-
-def _outline(config: Config) -> tuple[list[MenuEntry], list[Feature]]:
-    """Give the bot's menu of commands and its features, even if a plugin is broken."""
-    try:
-        services, extensions = build_unopened(config)
-    except TrunklineError:  # the check of the config reports it
-        services, extensions = build_unopened(config.without_plugins())
-    return services.commands.menu, list(extensions.features.values())
 
 
 def _print(findings: list[Finding], as_json: bool) -> None:

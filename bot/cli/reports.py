@@ -44,13 +44,11 @@ def _print_bars(by: str, rows: list[tuple[str, Sum]], total: Sum) -> None:
     heading = [by, "calls", "input", "output", "cost", ""]
     print_table([heading, *(line(*row) for row in rows), line("total", total)], right=(1, 2, 3, 4))
     if total.estimated_calls:
-        _note(f"Calls counted at a high estimate, for want of a report: {total.estimated_calls}.")
+        note = f"Calls counted at a high estimate, for want of a report: {total.estimated_calls}."
+        print(note, file=sys.stderr)
     if total.overshoot_usd:
-        _note(f"Calls cost {show(total.overshoot_usd)} more than was reserved for them.")
-
-
-def _note(text: str) -> None:
-    print(text, file=sys.stderr)
+        note = f"Calls cost {show(total.overshoot_usd)} more than was reserved for them."
+        print(note, file=sys.stderr)
 
 
 @blocking
