@@ -5,7 +5,7 @@ from pathlib import Path
 
 from trunkline.bindings.errors import BindingError
 from trunkline.bindings.kinds import AGENT, KINDS
-from trunkline.bot.cli.opening import blocking, services_of
+from trunkline.bot.cli.opening import blocking, bot_of, services_of
 from trunkline.bot.engine.work import Options
 from trunkline.bot.operations.bindings import BindingReport
 from trunkline.bot.operations.printing import one_line, print_json, print_table
@@ -31,7 +31,7 @@ async def show_all(file: Path | None, as_json: bool) -> None:
 
 @blocking
 async def explain_at(file: Path | None, at: str, as_json: bool) -> None:
-    async with services_of(file) as services:
+    async with bot_of(file) as (services, _):
         report = BindingReport(services)
         now = await report.in_force(at)
         if as_json:
@@ -52,7 +52,7 @@ async def bind(
     for_agent: str | None,
     as_json: bool,
 ) -> None:
-    async with services_of(file) as services:
+    async with bot_of(file) as (services, _):
         bindings, editor = services.bindings, services.binding_editor
         position, origin = await BindingReport(services).position(at), operator()
         level = position.finest

@@ -41,7 +41,10 @@ def configure(file: Path | None) -> Config:
 
 
 def services_of(file: Path | None) -> AbstractAsyncContextManager[Services]:
-    """Open the services alone, for a command that needs no plugin and serves nothing."""
+    """Open the services alone, for a command that needs no plugin and serves nothing.
+
+    What is in force in a session needs `bot_of`: a pinned revision may name a plugin's tool.
+    """
     return open_services(configure(file))
 
 

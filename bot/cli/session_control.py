@@ -26,12 +26,10 @@ async def new(
     sets: Sequence[str],
     as_json: bool,
 ) -> None:
-    async with services_of(file) as services:
+    async with bot_of(file) as (services, _):
         session = await SessionReader(services).find(typed, must_exist=False)
-        settings = _settings(agent, sets)
-        await SessionControl(services).create(
-            _who(session), session, settings, _pairs("--env", env)
-        )
+        settings, variables = _settings(agent, sets), _pairs("--env", env)
+        await SessionControl(services).create(_who(session), session, settings, variables)
         _say(as_json, session, f"Created {session}.")
         if variable := services.catalog.missing_key(settings.get("model", "")):
             print(needs_key(variable), file=sys.stderr)

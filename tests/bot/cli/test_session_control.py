@@ -180,6 +180,16 @@ async def test_edited_files_load_without_a_restart_and_a_revision_can_be_pinned(
     assert "triage" in model.requests[-1].system
 
 
+async def test_a_pinned_revision_may_name_a_plugins_tool_that_nothing_else_does(rig, session):
+    rig.write("agents/ops.md", "---\ntools: [deploy]\n---\nFirst")
+    await session("new", "n", "--agent", "ops")
+    await session("update", "n", "1")
+    rig.write("agents/ops.md", "Second")
+    for command in (("explain", "n@1"), ("set", "n@1", "model", "fast")):
+        done = await rig.cli("bindings", *command)
+        assert done.code == 0, done.err
+
+
 async def test_interrupt_lets_a_tool_finish_keeps_the_queue_and_resume_carries_on(
     rig, store, telegram, session, model
 ):
