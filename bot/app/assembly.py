@@ -69,10 +69,8 @@ class Extensions:
 
     features: Mapping[str, Feature]
     plugins: Plugins
-
-    @property
-    def work(self) -> list[WorkKind[Any]]:
-        return [kind for feature in self.features.values() for kind in feature.work]
+    work: Sequence[WorkKind[Any]]
+    """Every feature's kinds of work."""
 
     def check(self) -> None:
         """Let each feature check its config against the agents and tools."""
@@ -193,7 +191,7 @@ def build_bot(
     services.commands.add(*BuiltInCommands(services, built.values()).commands)
     for own in plugins.commands:
         add_declared(services.commands, own, services.redact)
-    return services, Extensions(built, plugins)
+    return services, Extensions(built, plugins, shared.work)
 
 
 class _Shared:

@@ -278,17 +278,17 @@ async def check_sandbox(config: Config) -> list[Finding]:
         return [Finding("", "ok", "It is not needed, since permissions.bash denies every command.")]
     if not shell.sandbox:
         fix = "It is off, so a command can read the bot's keys and data. Remove shell.sandbox."
-        return [Finding("", "warning", fix), *_extras(shell)]
+        return [Finding("", "warning", fix), *_check_extras(shell)]
     try:
         with TemporaryDirectory() as folder:
             await _run_nothing(LocalExecutor(shell, sandbox=True), Path(folder).resolve())  # noqa: ASYNC240
     except ToolError as error:
         fix = f'{error} To do without a shell, set `bash = "deny"` under [permissions].'
-        return [Finding("", "failed", fix), *_extras(shell)]
-    return [Finding("", "ok", "A command runs in bubblewrap."), *_extras(shell)]
+        return [Finding("", "failed", fix), *_check_extras(shell)]
+    return [Finding("", "ok", "A command runs in bubblewrap."), *_check_extras(shell)]
 
 
-def _extras(shell: ShellSettings) -> Iterator[Finding]:
+def _check_extras(shell: ShellSettings) -> Iterator[Finding]:
     for path in shell.mounts:
         if not path.exists():
             yield Finding("mounts", "warning", f"There is no {path}. Correct shell.mounts.")

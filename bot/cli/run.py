@@ -34,7 +34,6 @@ from trunkline.bot.app.serve_inline import InlineServer, try_lock
 from trunkline.bot.app.terminal import LocalConversation
 from trunkline.bot.chat.inbound.admission import MAX_TEXT, TOO_LONG, Admission
 from trunkline.bot.cli.opening import EXIT_CODES, configure
-from trunkline.bot.config.load import Config
 from trunkline.bot.engine.job import STOP
 from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.engine.work import Message, Options, Origin, Work
@@ -71,6 +70,18 @@ class Flags:
 def run(file: Path | None, flags: Flags) -> int:
     """Run a turn and print its outcome, whatever goes wrong. Returns the exit code."""
     outcome = Outcome(flags.form)
+
+    async def take_turns() -> None:
+        async with open_bot(config) as (services, extensions):
+            services.budgets.run = origin
+            current = await services.sessions.current(conversation)
+            if position.session not in (None, current):
+                raise BadCommand(f"{conversation} has only the session @{current}.")
+            outcome.session = str(SessionId(origin.delivery, current))
+            turns = _Turns(services, extensions, origin, outcome)
+            with services.events.listening(outcome.listen):
+                await turns.take(message, replace(position, session=current), flags)
+
     try:
         config, options, position = configure(file), _options(flags), _position(flags.session)
         message, conversation = _message(flags), str(position.delivery)
@@ -78,7 +89,7 @@ def run(file: Path | None, flags: Flags) -> int:
             if flags.session and not stack.enter_context(try_lock(config, conversation)):
                 raise BadCommand(f"Another run is using {conversation}. Wait for it to end.")
             origin = replace(operator(conversation), pool=conversation, options=options)
-            asyncio.run(_run(config, flags, origin, position, message, outcome))
+            asyncio.run(take_turns())
     except TrunklineError as error:
         outcome.end("failed", str(error))
     except KeyboardInterrupt:
@@ -87,25 +98,6 @@ def run(file: Path | None, flags: Flags) -> int:
         logger.exception("The run broke off.")
         outcome.end("failed", f"The run broke off with {type(error).__name__}.")
     return outcome.print()
-
-
-async def _run(
-    config: Config,
-    flags: Flags,
-    origin: Origin,
-    position: Position,
-    message: Message | None,
-    outcome: "Outcome",
-) -> None:
-    async with open_bot(config) as (services, extensions):
-        services.budgets.run = origin
-        current = await services.sessions.current(origin.conversation)
-        if position.session not in (None, current):
-            raise BadCommand(f"{origin.conversation} has only the session @{current}.")
-        outcome.session = str(SessionId(origin.delivery, current))
-        turns = _Turns(services, extensions, origin, outcome)
-        with services.events.listening(outcome.listen):
-            await turns.take(message, replace(position, session=current), flags)
 
 
 class _Turns:

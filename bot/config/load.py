@@ -81,7 +81,7 @@ class Config:
 
     @property
     def store_url(self) -> str:
-        """It may include a password, so never show it."""
+        """Give the store's address. It may include a password, so never show it."""
         url = self.tables.store.url
         if url and not url.get_secret_value().startswith(SQLITE):
             return url.get_secret_value()

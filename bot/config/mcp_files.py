@@ -196,5 +196,5 @@ def _is_on(entry: object) -> bool:
 
 
 def _plain_name(written: str) -> str:
-    """Some providers refuse a tool whose name starts with a digit."""
+    """Make a name fit to start a tool's name. Some providers refuse a leading digit."""
     return re.sub(r"[^a-zA-Z0-9_-]|^(?=[0-9-])", "_", written)
