@@ -106,7 +106,7 @@ class SessionId:
 
 
 def person_id(adapter: str, user: str) -> str:
-    """How a person is written: `slack:U01`."""
+    """Write a person's ID: `slack:U01`."""
     return f"{_escape(adapter)}:{_escape(user)}"
 
 

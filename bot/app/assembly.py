@@ -32,10 +32,10 @@ from trunkline.agents.tools.workspace import WORKSPACE_TOOLS
 from trunkline.agents.turn import Toolkit
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot.app import features
+from trunkline.bot.app.records import core_records
 from trunkline.bot.chat.commands.builtin import BuiltInCommands
 from trunkline.bot.chat.commands.declared import add_declared
 from trunkline.bot.chat.declarations.plugins import Declared, Plugins, load_plugins
-from trunkline.bot.chat.records import RECORDS as CHAT_RECORDS
 from trunkline.bot.config.load import Config, Unset, read_config
 from trunkline.bot.config.tables import Table
 from trunkline.bot.engine.logs import OutageLog
@@ -52,13 +52,11 @@ from trunkline.bot.services.definitions import Definitions
 from trunkline.bot.services.erasure.eraser import Eraser
 from trunkline.bot.services.events import Events
 from trunkline.bot.services.feature import Feature
-from trunkline.bot.services.records import RECORDS as SERVICES_RECORDS
 from trunkline.bot.services.services import Health, Services
 from trunkline.bot.services.session_editor import SessionEditor
 from trunkline.bot.services.sessions import Sessions
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.protocol import BackEnd
-from trunkline.bot.store.record import Record
 
 logger = logging.getLogger(__name__)
 
@@ -201,7 +199,7 @@ class _Shared:
         # Of two tools with one name, the later group's is used, so no server replaces ours.
         self.tools: dict[str, list[Tool]] = {"mcp": [], "plugins": []}
         self.tool_names: list[str] = []
-        self.records: list[Record[Any]] = [*SERVICES_RECORDS, *CHAT_RECORDS]
+        self.records = core_records()
         self.work: list[WorkKind[Any]] = []
 
     def add_tools(self, group: str, tools: Sequence[Tool]) -> None:

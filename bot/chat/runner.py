@@ -47,7 +47,6 @@ logger = logging.getLogger(__name__)
 
 _STRANGERS = Record("told/", bytes, ttl=3600, erase=KEEP)
 """Those who have lately been told whom to ask for access."""
-RECORDS = (_STRANGERS,)
 
 MAX_CRASHES = 5
 """An item is given up once this many processes have died, or lost their lease, while on it."""

@@ -1,1 +1,1 @@
-"""The config: its tables, and reading them from a file and the environment."""
+"""Declares the config's tables, and reads them from a file and the environment."""

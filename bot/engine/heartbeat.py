@@ -13,7 +13,6 @@ from trunkline.bot.store.record import KEEP, Record
 from trunkline.bot.store.writes import Drop, Put
 
 _SERVING = Record("serving/", bytes, erase=KEEP)
-RECORDS = (_SERVING,)
 
 
 async def count_serving(records: Records) -> int:

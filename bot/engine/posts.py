@@ -90,7 +90,6 @@ RECEIPTS = Record("receipt/", Receipt, ttl=WEEK, erase=SWEEP)
 CONTESTED_POSTS = Record("contested/", Addressed, ttl=86400, erase=_THEIRS)
 """The newest form of each post that an earlier attempt's call may still overwrite."""
 UNDELIVERED_POSTS = Record("undelivered/", Addressed, ttl=WEEK, erase=_THEIRS)
-RECORDS = (RECEIPTS, CONTESTED_POSTS, UNDELIVERED_POSTS)
 
 
 def plain(text: str) -> Post:

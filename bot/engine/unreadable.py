@@ -22,7 +22,6 @@ def _drop_if_named(stored: Stored[bytes], person: str) -> tuple[Sequence[Write],
 
 SET_ASIDE = Record("unreadable/", bytes, ttl=WEEK, erase=Erase(remove=_drop_if_named))
 """Each is a `_Heading` on one line, and then the item's body as it was."""
-RECORDS = (SET_ASIDE,)
 
 
 @dataclass(frozen=True, slots=True)

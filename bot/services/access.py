@@ -26,7 +26,6 @@ Grant = Literal["member", "admin", "blocked"]
 
 GRANTS = Record("grant/", str, erase=KEEP)
 """The `Grant` that an owner has given each person from chat."""
-RECORDS = (GRANTS,)
 
 PROFILE_SECONDS = 60
 _PROFILES = 10_000

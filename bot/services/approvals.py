@@ -70,7 +70,6 @@ SETTLED = Record("settled/", str, erase=SWEEP, ttl=WEEK)
 """A sentence that says how each request was closed."""
 _CLOSERS = Record("closer/", str, erase=KEEP, ttl=86400)
 """Who closed the last request of each type in each conversation."""
-RECORDS = (WAITING, SETTLED, _CLOSERS)
 
 
 @dataclass(frozen=True, slots=True)

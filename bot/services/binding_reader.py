@@ -35,7 +35,6 @@ from trunkline.bot.store.record import KEEP, Record
 
 BINDINGS = Record("binding/", Binding, erase=KEEP)
 """By slot. Decode them with `read_binding`."""
-RECORDS = (BINDINGS,)
 
 
 @dataclass(slots=True)

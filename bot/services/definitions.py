@@ -31,7 +31,6 @@ logger = logging.getLogger(__name__)
 
 _REVISIONS = Record("revision/", str, erase=KEEP)
 """Under `KIND/NAME/`, each number holds a text. `count`, `last` and `text-DIGEST` hold numbers."""
-RECORDS = (_REVISIONS,)
 
 _ATTEMPTS = 10
 

@@ -83,7 +83,6 @@ PAUSED = Record("paused/", bytes, erase=KEEP)
 """Marks each conversation that an operator has interrupted."""
 ERASURES = Record("erasures", int, erase=KEEP)
 """A count that tells every process that what it has folded may have been erased since."""
-RECORDS = (SUMMARIES, SETUPS, LAST_TURNS, RESULTS, RESTARTS, PAUSED, ERASURES)
 
 
 def result_name(conversation: str, key: str = "") -> str:

@@ -29,7 +29,6 @@ SEEN = Record("seen/", str, ttl=WEEK, erase=KEEP)
 """The platforms' messages that have been stored, each with its conversation."""
 _RATES = Record("rate/", int, ttl=60, erase=KEEP)
 _BOT_TURNS = Record("bot-turns/", int, ttl=3600, erase=KEEP)
-RECORDS = (SEEN, _RATES, _BOT_TURNS)
 
 MAX_TEXT = 100_000
 MAX_QUEUE = 100

@@ -26,7 +26,6 @@ _PARTS: Record[bytes] = Record("album/", bytes, ttl=3600, erase=Erase(remove=_dr
 """Each holds a `Message`, or nothing once a turn has taken it."""
 _MESSAGE = Codec[Message](Message)
 _TAKEN = b""
-RECORDS = (_PARTS,)
 
 
 def store_part(origin: Origin, part: Message) -> Put:

@@ -43,7 +43,6 @@ class _Cursor:
 
 
 _CURSORS = Record("cursor/", _Cursor, ttl=ACTIVE_SECONDS, erase=KEEP)
-RECORDS = (_CURSORS,)
 
 
 @dataclass

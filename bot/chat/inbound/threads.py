@@ -20,7 +20,6 @@ _LAST_READ = Record("heard/", str, ttl=FOLLOW_SECONDS, erase=KEEP)
 """The last message of a thread that a conversation has read."""
 _MOVES = Record("moved/", str, erase=KEEP)
 """The ID that a group had before it moved."""
-RECORDS = (COMPANY, _NEWEST, _LAST_READ, _MOVES)
 
 
 def thread_name(adapter: str, place: Place) -> str:
@@ -63,7 +62,7 @@ class Thread:
 
     @property
     def missed_after(self) -> str | None:
-        """The message after which others spoke: empty for the start, None if nobody has."""
+        """Find the message after which others spoke: "" for the start, None if nobody has."""
         if self.last_read is None:
             return ""
         return None if self.last_read == self.newest else self.last_read

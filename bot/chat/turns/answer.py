@@ -44,7 +44,6 @@ FOLLOWERS = Record("followed/", bytes, ttl=DRAFT_SECONDS, erase=KEEP)
 """The conversations that somebody follows. Nothing is written for the others."""
 _DRAFTS = Record("draft/", str, ttl=DRAFT_SECONDS, erase=SWEEP)
 """The length of a session's log, a space, and the text since then."""
-RECORDS = (FOLLOWERS, _DRAFTS)
 
 _EVERY_SECONDS = 0.1
 _DRAFT_CHARACTERS = 100_000

@@ -33,7 +33,6 @@ from trunkline.bot.store.record import KEEP, Record
 
 _SUBAGENTS = Record("tasks/", int, ttl=WEEK, erase=KEEP)
 """How many subagents each message has started, by its origin's key."""
-RECORDS = (_SUBAGENTS,)
 
 
 @dataclass(frozen=True, slots=True)

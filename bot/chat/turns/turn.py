@@ -60,7 +60,6 @@ class _Wait:
 
 
 _WAITS = Record("outage/", _Wait, ttl=2 * OUTAGE_SECONDS, erase=KEEP)
-RECORDS = (_WAITS,)
 
 
 @dataclass(slots=True)

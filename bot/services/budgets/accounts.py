@@ -27,7 +27,6 @@ SUMS = (CHARGED, SPENT, UNPRICED, WARNED)
 """An account has one of each, named by its key."""
 _LIMITS = Record("limit/", str, erase=KEEP)
 """Nanodollars or `off`, as set from chat: `NAME` for all, `NAME/WHOSE` for a person or channel."""
-RECORDS = (*SUMS, _LIMITS)
 
 _COVERS = {
     "--max-cost": "this run",

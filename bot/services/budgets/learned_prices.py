@@ -28,7 +28,6 @@ _LEARNED = Record("rate-of/", bytes, erase=KEEP, ttl=WEEK)
 """Each model's `Ceiling`, or `_SILENT`."""
 PROBES = Record("probe/", bytes, erase=KEEP)
 """Marks each model whose probe is under way."""
-RECORDS = (_LEARNED, PROBES)
 
 
 def price_keys(model: str) -> tuple[str, str]:

@@ -95,7 +95,6 @@ class StoredReservation:
 _CALL = Codec[Call](Call)
 RESERVATIONS = Record("reservation/", StoredReservation, erase=KEEP)
 """One that this version cannot read keeps its money reserved, until a newer replica settles it."""
-RECORDS = (RESERVATIONS,)
 
 
 async def settle_abandoned(store: Store) -> None:

@@ -43,7 +43,6 @@ T = TypeVar("T")
 
 _UNFINISHED = Record("erasing/", Phrases, erase=KEEP, ttl=WEEK)
 """What an unfinished erasure looks for, by person. Its first run has removed the words."""
-RECORDS = (_UNFINISHED,)
 
 _OURS = ("It was stopped.", "(They ")
 """How the texts begin that the bot records in a person's name."""

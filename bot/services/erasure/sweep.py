@@ -141,7 +141,7 @@ def _digest(text: str) -> str:
 
 
 def _name_digest(words: list[str]) -> str:
-    """Letter case counts in a name of one word, or Will would take every "will" with him."""
+    """Hash a name. Case counts in one of a single word, or Will would take every "will"."""
     return _digest(f" {' '.join(words).lower() if words[1:] else words[0]}")
 
 

@@ -66,7 +66,7 @@ def added(to: Backlog, held: int, waiting: int, delayed: int, longest_wait: int)
 
 
 class RedisStore:
-    """Open it with `async with`."""
+    """Keeps everything in Redis, which replicas can share. Open it with `async with`."""
 
     def __init__(self, url: str, prefix: str) -> None:
         self._server = Server(read_url(url))

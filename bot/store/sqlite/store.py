@@ -23,7 +23,7 @@ _SWEEP = 20_000
 
 
 class SqliteStore:
-    """Open it with `async with`."""
+    """Keeps everything in one SQLite file. Open it with `async with`."""
 
     def __init__(self, path: Path) -> None:
         self._changed = asyncio.Event()

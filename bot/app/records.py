@@ -1,0 +1,21 @@
+"""Finds the records that the core declares, so that erasure and retention reach them."""
+
+from typing import Any
+
+from trunkline.bot.chat import runner
+from trunkline.bot.chat.inbound import admission, albums, backfill, threads
+from trunkline.bot.chat.turns import answer, host, turn
+from trunkline.bot.engine import heartbeat, posts, unreadable
+from trunkline.bot.services import access, approvals, binding_reader, definitions, sessions
+from trunkline.bot.services.budgets import accounts, learned_prices, ledger
+from trunkline.bot.services.erasure import eraser
+from trunkline.bot.store.record import Record
+
+
+def core_records() -> list[Record[Any]]:
+    engine = (heartbeat, posts, unreadable)
+    services = (access, approvals, binding_reader, definitions, sessions, eraser)
+    budgets = (accounts, learned_prices, ledger)
+    chat = (admission, albums, backfill, threads, runner, answer, host, turn)
+    names = (vars(module).values() for module in (*engine, *services, *budgets, *chat))
+    return list(dict.fromkeys(each for some in names for each in some if isinstance(each, Record)))
