@@ -16,14 +16,7 @@ from trunkline.adapters.discord.commands import Interactions, Ticket
 from trunkline.adapters.discord.errors import wrong_token
 from trunkline.adapters.discord.sdk import Client, Deleted, Event, Reconnect, Socket
 from trunkline.adapters.discord.setup import SCARCE_IDENTIFIES, WITHOUT_CONTENT, may_read_content
-from trunkline.adapters.errors import (
-    Misconfigured,
-    OutcomeUnknown,
-    PlatformError,
-    Rejected,
-    TryLater,
-    repeatable,
-)
+from trunkline.adapters.errors import Misconfigured, PlatformError, Rejected, TryLater, repeatable
 from trunkline.adapters.messages import Incoming
 from trunkline.adapters.protocol import Inbox
 from trunkline.adapters.retrying import StoreRetries
@@ -287,8 +280,9 @@ class Receiver:
         backoff = Backoff(longest=30)
         while True:
             try:
-                return self._client.get_channel(key) or await self._client.fetch_channel(key)
-            except (TryLater, OutcomeUnknown) as error:
+                with repeatable():
+                    return self._client.get_channel(key) or await self._client.fetch_channel(key)
+            except TryLater as error:
                 if backoff.failures == LOOK_UP_RETRIES:
                     raise
                 logger.warning("Still looking up the channel %s. %s", key, error)

@@ -79,8 +79,7 @@ class Poster:
             return
         # Nothing can be edited in an archived thread, but a new message revives it.
         with unless_refused(*GONE, Code.THREAD_ARCHIVED):
-            channel = sent.post or channel_of(place)
-            await self._rest.edit(channel, sent.id, content)
+            await self._rest.edit(sent.post or channel_of(place), sent.id, content)
             return
         raise MessageGone("The Discord message no longer exists, or its thread is archived.")
 
@@ -124,13 +123,14 @@ class Poster:
         return _inside(place, thread)
 
     async def _send_in(self, place: Place, message: Outgoing) -> str:
+        channel = channel_of(place)
         once = {"nonce": message.key, "enforce_nonce": True}
         content = _body(message) | once | {"flags": NO_PREVIEWS}
         if question := _replied_to(place, message):
             reference = {"message_id": question, "fail_if_not_exists": False}
             with unless_refused(Code.REPLY_NEEDS_HISTORY):
-                return await self._post(place, content | {"message_reference": reference})
-        return await self._post(place, content)
+                return await self._rest.send(channel, content | {"message_reference": reference})
+        return await self._rest.send(channel, content)
 
     async def _send_in_forum(self, place: Place, message: Outgoing) -> MessageRef:
         """Make a post for a first part. The outbox keeps order, so later parts join our newest."""
@@ -152,9 +152,6 @@ class Poster:
             for thread in await self._rest.active_threads(forum["guild_id"])
             if thread["parent_id"] == forum["id"] and thread["owner_id"] == str(self._client.me.id)
         )
-
-    async def _post(self, place: Place, content: dict[str, Any]) -> str:
-        return str((await self._rest.send(channel_of(place), content))["id"])
 
     async def _find_in(self, place: Place, message: Outgoing, after: int) -> MessageRef | None:
         question, me = _replied_to(place, message), self._client.me.id

@@ -41,10 +41,11 @@ class Channels:
         heard_there = place.group or (place.direct and place.user != named)
         if heard_there or place.thread:
             return place
-        channel = self._channels.get(named) or await self._look_up(named)
-        if channel == named:
+        if named not in self._channels:
+            self._channels[named] = await self._look_up(named)
+        if self._channels[named] == named:
             return place
-        return replace(place, channel=channel, user=named, direct=True)
+        return replace(place, channel=self._channels[named], user=named, direct=True)
 
     async def is_present(self, place: Place, user: str) -> bool:
         """Whether a person is in the guild, and their roles let them see the channel or thread."""
@@ -79,17 +80,12 @@ class Channels:
 
     async def _look_up(self, named: str) -> str:
         try:
-            found = await self._client.rest.channel(named)
+            return str((await self._client.rest.channel(named))["id"])
         except DiscordRefusal as refusal:
-            if refusal.code != Code.UNKNOWN_CHANNEL:
-                raise
-            found = None
-            with unless_refused(Code.UNKNOWN_USER, Code.INVALID_RECIPIENT):
-                found = await self._client.rest.open_direct(named)
-            if not found:
-                raise
-        self._channels[named] = found["id"]
-        return self._channels[named]
+            if refusal.code == Code.UNKNOWN_CHANNEL:
+                with unless_refused(Code.UNKNOWN_USER, Code.INVALID_RECIPIENT):
+                    return str((await self._client.rest.open_direct(named))["id"])
+            raise
 
     async def _permissions(self, channel: Any, user: int) -> discord.Permissions:
         """Ask Discord, since only the replica that listens has a cache."""

@@ -148,8 +148,8 @@ class Rest:
     # The public methods take buttons as a `View`, which then lives in one process's memory, and
     # reach threads and forums only through a guild, which only the listening replica has cached.
 
-    async def send(self, channel: str, content: dict[str, Any]) -> Any:
-        return await self._http.send_message(channel, params=_json(content))
+    async def send(self, channel: str, content: dict[str, Any]) -> str:
+        return str((await self._http.send_message(channel, params=_json(content)))["id"])
 
     async def edit(self, channel: str, message: str, content: dict[str, Any]) -> None:
         await self._http.edit_message(channel, message, params=_json(content))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, ClassVar
 
 from pydantic import SecretStr, field_validator
@@ -63,7 +63,7 @@ def _manifest(
     return Manifest(text, links, "Open the link, and pick your server.")
 
 
-def _applications(source: ManifestSource) -> list[str]:
+def _applications(source: ManifestSource) -> Iterator[str]:
     """Read the application's ID from each token in the config, or else in the environment."""
     from trunkline.adapters.discord.setup import application_of
 
@@ -73,7 +73,6 @@ def _applications(source: ManifestSource) -> list[str]:
         for name, settings in source.adapters().items()
         if isinstance(settings, DiscordSettings)
     } or {variable: os.environ.get(variable, "").strip().removeprefix("Bot ")}
-    applications = []
     for place, token in tokens.items():
         if not (application := application_of(token)):
             problem = "is not set" if token in ("", UNSET) else "is not a bot's token"
@@ -81,8 +80,7 @@ def _applications(source: ManifestSource) -> list[str]:
                 f"{place} {problem}. Export the token from the Bot page of the Discord Developer "
                 f"Portal as {variable}, or give --application ID."
             )
-        applications.append(application)
-    return applications
+        yield application
 
 
 DISCORD = PlatformInfo(

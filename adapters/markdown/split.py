@@ -43,22 +43,10 @@ def render(markdown: str, dialect: Dialect) -> list[str]:
     # Markup with nothing in it, such as "#", is shown as written. Platforms refuse a message
     # of invisible characters as empty.
     return (
-        _split(walk(markdown, dialect), dialect)
-        or _split([Span(markdown.strip())], dialect)
+        _Document(walk(markdown, dialect), dialect).split()
+        or _Document([Span(markdown.strip())], dialect).split()
         or ["\ufffd"]
     )
-
-
-def _split(spans: list[Span], dialect: Dialect) -> list[str]:
-    document = _Document(spans, dialect)
-    parts = []
-    start = 0
-    while start < len(document.text):
-        end, part = document.take(start)
-        if part:
-            parts.append(part)
-        start = end
-    return parts
 
 
 class _Document:
@@ -68,23 +56,32 @@ class _Document:
         self._spans = spans
         self._dialect = dialect
         self._starts = list(accumulate((len(span.text) for span in spans), initial=0))
-        self.text = "".join(span.text for span in spans)
+        self._text = "".join(span.text for span in spans)
 
-    def take(self, start: int) -> tuple[int, str]:
+    def split(self) -> list[str]:
+        parts = []
+        position = 0
+        while position < len(self._text):
+            position, part = self._take(position)
+            if part:
+                parts.append(part)
+        return parts
+
+    def _take(self, start: int) -> tuple[int, str]:
         """Cuts the message that begins at `start`, and gives its end and its markup."""
-        horizon = min(start + self._dialect.limit, len(self.text))
-        if horizon == len(self.text):
+        horizon = min(start + self._dialect.limit, len(self._text))
+        if horizon == len(self._text):
             rest = self._write(start, horizon)
             if self._dialect.fullness(rest) <= 1:
                 return horizon, rest
         for mark, enough in _BREAKS:
-            ends = [found.end() for found in mark.finditer(self.text, start, horizon + 2)]
+            ends = [found.end() for found in mark.finditer(self._text, start, horizon + 2)]
             if mark is _PARAGRAPH_END:
                 ends = [end for end in ends if self._span_at(end - 1).frame.kind != "code"]
             end, part = self._fullest(start, ends)
             if self._dialect.fullness(part) >= enough:
                 return end, part
-        window = self.text[start : horizon + 1]
+        window = self._text[start : horizon + 1]
         end, part = self._fullest(start, [start + cut for cut in _character_starts(window)])
         if end > start:
             return end, part
@@ -103,7 +100,7 @@ class _Document:
 
     def _write(self, start: int, end: int) -> str:
         """Writes a stretch without its outer line breaks. It is empty if none of it shows."""
-        text = self.text[start:end]
+        text = self._text[start:end]
         if not _VISIBLE.search(text):
             return ""
         start += len(text) - len(text.lstrip("\n"))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Self
 
-from pydantic import SecretStr, field_validator, model_validator
+from pydantic import SecretStr, ValidationInfo, field_validator, model_validator
 
 from trunkline.adapters.protocol import Adapter
 from trunkline.adapters.settings import (
@@ -24,6 +24,7 @@ WHERE_TO_FIND = {
     "app_token": "an App-Level Token (xapp-...) from the app's Basic Information page",
     "signing_secret": "the Signing Secret on the app's Basic Information page",
 }
+_OTHER_KINDS = {"bot_token": ("xapp-", "xoxp-", "xoxe.xoxp-", "xoxe-"), "app_token": ("xox",)}
 
 
 class SlackSettings(AdapterSettings):
@@ -45,18 +46,12 @@ class SlackSettings(AdapterSettings):
     api_url: ApiUrl = "https://slack.com/api"
     """The Web API."""
 
-    @field_validator("bot_token")
+    @field_validator(*_OTHER_KINDS)
     @classmethod
-    def _belongs_to_a_bot(cls, token: SecretStr) -> SecretStr:
-        if token.get_secret_value().startswith(("xapp-", "xoxp-", "xoxe.xoxp-", "xoxe-")):
-            raise ValueError(f"this is another kind of token; use {WHERE_TO_FIND['bot_token']}")
-        return token
-
-    @field_validator("app_token")
-    @classmethod
-    def _belongs_to_an_app(cls, token: SecretStr | None) -> SecretStr | None:
-        if token and token.get_secret_value().startswith("xox"):
-            raise ValueError(f"this is another kind of token; use {WHERE_TO_FIND['app_token']}")
+    def _is_the_right_kind(cls, token: SecretStr | None, info: ValidationInfo) -> SecretStr | None:
+        key = str(info.field_name)
+        if token and token.get_secret_value().startswith(_OTHER_KINDS[key]):
+            raise ValueError(f"this is another kind of token; use {WHERE_TO_FIND[key]}")
         return token
 
     @model_validator(mode="after")

@@ -151,9 +151,8 @@ def _scopes(granted: frozenset[str]) -> list[Finding]:
 
 def _signing_secret(secret: str, adapter: str) -> Finding:
     if SIGNING_SECRET.fullmatch(secret):
-        proof = (
-            f"Slack proves it when you save the Request URL, https://HOST{EVENTS_PATH}/{adapter}."
-        )
+        url = f"https://HOST{EVENTS_PATH}/{adapter}"
+        proof = f"Slack proves it when you save the Request URL, {url}."
         return Finding("signing secret", "ok", f"It has the right form. {proof}")
     fix = f"Use {WHERE_TO_FIND['signing_secret']}."
     return Finding("signing secret", "warning", f"It is not 32 hexadecimal digits. {fix}")

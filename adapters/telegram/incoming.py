@@ -125,7 +125,8 @@ def _message(message: Message, me: User) -> Incoming | None:
     place = _place(message, sender)
     forwarded = message.forward_origin and quoted and quoted.text
     if not (text or mentioned or attachments or forwarded):
-        if _is_notice(message) or not (place.direct or (quoted and quoted.ours)):
+        is_notice = any(key.startswith(_NOTICES) for key in _other_fields(message))
+        if is_notice or not (place.direct or (quoted and quoted.ours)):
             return None
         text = _UNREADABLE  # whatever Telegram adds next is still not met with silence
     if command:
@@ -155,10 +156,6 @@ def _message(message: Message, me: User) -> Incoming | None:
         replied_to=quoted,
         sent_at=message.date.timestamp(),
     )
-
-
-def _is_notice(message: Message) -> bool:
-    return any(key.startswith(_NOTICES) for key in _other_fields(message))
 
 
 def _addresses_another(message: Message, author: User) -> bool:
