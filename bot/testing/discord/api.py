@@ -57,8 +57,7 @@ class Api:
 
     def application(self, call: Call) -> Json:
         flags = CONTENT_INTENT if self._world.gateway.content_allowed else 0
-        application = payloads.application(self._world.bot["id"], self._world.founder)
-        return application | {"flags": flags, "flags_new": str(flags)} | self.portal
+        return payloads.application(self._world.bot["id"], self._world.founder, flags) | self.portal
 
     def guilds(self, call: Call) -> list[Json]:
         limit, after = int(call.query.get("limit", 200)), int(call.query.get("after", 0))

@@ -89,13 +89,11 @@ class Gateway:
 
     async def disconnect(self, code: int = 4000, *, resumable: bool = True) -> None:
         """Close every connection."""
-        links = self.links
-        for link in links:
+        for link in self.links:
             link.detach()
+            link.close(code)
         if not resumable:
             self._sessions.clear()
-        for link in links:
-            link.close(code)
 
     def fall_silent(self) -> None:
         """Keep the connections open, but send nothing more on them."""

@@ -82,15 +82,16 @@ def guild(guild_id: str, owner: str, roles: list[Json]) -> Json:
     }
 
 
-def application(application_id: str, owner: Json) -> Json:
+def application(application_id: str, owner: Json, flags: int) -> Json:
     return {
         "id": application_id,
         "name": "bot",
         "owner": owner,
-        "flags_new": "0",
+        "flags": flags,
+        "flags_new": str(flags),
         **_each([], "redirect_uris eligible_oauth2_scopes"),
         **_each("", "description verify_key"),
-        **_each(0, "flags explicit_content_filter approximate_guild_count"),
+        **_each(0, "explicit_content_filter approximate_guild_count"),
         **_each(0, "approximate_user_install_count approximate_user_authorization_count"),
         **_each(False, "bot_public bot_require_code_grant"),
         **_each(None, "icon type team interactions_endpoint_url"),

@@ -179,21 +179,19 @@ def events(answer: Answer) -> Iterator[Event]:
         yield from item(whole, {"arguments": ""}, "function_call_arguments", [*pieces])
     yield Cue.END
     status = "incomplete" if reply.cut_off or reply.refused else "completed"
-    closing: Json = {**response, "status": status, "output": output, "usage": _usage(answer)}
+    closing: Json = {**response, "status": status, "output": output, "usage": None}
+    if reply.usage:
+        closing["usage"] = {
+            "input_tokens": answer.input_tokens,
+            "input_tokens_details": {"cached_tokens": reply.cached_tokens},
+            "output_tokens": answer.output_tokens,
+            "total_tokens": answer.input_tokens + answer.output_tokens,
+            **answer.cost,
+        }
     if status == "incomplete":
         reason = "content_filter" if reply.refused else "max_output_tokens"
         closing["incomplete_details"] = {"reason": reason}
     yield event(status, response=closing)
-
-
-def _usage(answer: Answer) -> Json | None:
-    usage = {
-        "input_tokens": answer.input_tokens,
-        "input_tokens_details": {"cached_tokens": answer.reply.cached_tokens},
-        "output_tokens": answer.output_tokens,
-        "total_tokens": answer.input_tokens + answer.output_tokens,
-    }
-    return usage | answer.cost if answer.reply.usage else None
 
 
 def error(failure: Failure) -> Json:

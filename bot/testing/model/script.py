@@ -148,12 +148,8 @@ class Answer:
         text, count = self.reply.text, self.reply.pieces
         if self.reply.hold is None:
             return _paced(text, count)
-        half = len(text) // 2
-        return [
-            *_paced(text[:half], count // 2),
-            Cue.HOLD,
-            *_paced(text[half:], count - count // 2),
-        ]
+        half, early = len(text) // 2, count // 2
+        return [*_paced(text[:half], early), Cue.HOLD, *_paced(text[half:], count - early)]
 
 
 def split(text: str, count: int = 2) -> list[str]:

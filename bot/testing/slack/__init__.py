@@ -8,7 +8,6 @@ from dataclasses import replace
 from trunkline.adapters.messages import Upload
 from trunkline.bot.testing.platform import Chat, Person, Posted, Said
 from trunkline.bot.testing.server import PATIENCE, Json, until, until_one_answers
-from trunkline.bot.testing.slack.events import Kind
 from trunkline.bot.testing.slack.server import SlackServer
 from trunkline.bot.testing.slack.workspace import APP, TEAM, escape_mrkdwn
 
@@ -22,10 +21,6 @@ class LoopbackSlack(SlackServer):
     With `pane`, the app has the assistant pane.
     `menu` stays empty, because an app cannot publish commands: its manifest declares them.
     """
-
-    def __init__(self, *, http: bool = False, pane: bool = False) -> None:
-        super().__init__(http=http, pane=pane)
-        self._sent: dict[str, tuple[Kind, Json]] = {}
 
     def settings(self) -> dict[str, str]:
         keys = {"platform": "slack", "api_url": f"{self.url}/api/", "bot_token": self.bot_token}

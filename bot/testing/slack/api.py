@@ -10,17 +10,7 @@ from trunkline.adapters.messages import Upload
 from trunkline.bot.testing.platform import Action, Chat, Posted
 from trunkline.bot.testing.server import Json
 from trunkline.bot.testing.slack.events import Events
-from trunkline.bot.testing.slack.workspace import (
-    APP,
-    BOT,
-    BOT_USER,
-    TEAM,
-    TRUE,
-    Refusal,
-    Workspace,
-    pings_in,
-    visible_text,
-)
+from trunkline.bot.testing.slack.workspace import APP, BOT, BOT_USER, TEAM, TRUE, Refusal, Workspace
 
 LONGEST_POST = 40_000
 LONGEST_EDIT_BYTES = 4_000
@@ -206,7 +196,7 @@ class Api:
             fields = {key: call[key] for key in ("attachments", "metadata") if call.get(key)}
             ts = self._add(chat, {"text": text, **fields})
         posted = self._by_ts[ts] = Posted(ts, chat, "", "", private_to=private_to)
-        self._show(posted, text, buttons, call)
+        self._workspace.show(posted, text, buttons, call)
         self._posted.append(posted)
         return posted
 
@@ -217,18 +207,10 @@ class Api:
         self._events.publish_message(chat.channel, message)
         return str(message["ts"])
 
-    def _show(self, posted: Posted, text: str, buttons: dict[str, Json], call: Json) -> None:
-        posted.raw, posted.text = text, visible_text(text)
-        link_names = call.get("link_names") in TRUE or call.get("parse") == "full"
-        posted.pings |= pings_in(text, link_names=link_names)
-        if "attachments" in call or "blocks" in call:  # an edit keeps what it does not mention
-            posted.buttons = {label: action["value"] for label, action in buttons.items()}
-            self._workspace.buttons[posted.id] = buttons
-
     def _rewrite(self, posted: Posted, call: Json) -> None:
         text, buttons = _content(call)
         posted.earlier.append(posted.text)
-        self._show(posted, text, buttons, call)
+        self._workspace.show(posted, text, buttons, call)
 
     def _own_message(self, call: Json, refusal: str) -> Json:
         message = self._workspace.messages(call["channel"]).get(call["ts"])

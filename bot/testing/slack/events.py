@@ -7,6 +7,7 @@ import json
 import secrets
 import time
 from collections import defaultdict, deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
 from urllib.parse import urlencode
@@ -23,8 +24,7 @@ Kind = Literal["events_api", "slash_commands", "interactive"]
 class Events:
     """Sends requests to the bot, and keeps count of what became of them."""
 
-    def __init__(self, signing_secret: str | None) -> None:
-        self.url: str | None = None
+    def __init__(self, url: Callable[[], str | None], signing_secret: str | None) -> None:
         self.ack_seconds = 3.0
         self.retry_seconds = (0.0, 1.0, 5.0)
         """The pauses before the three retries. Slack's own are 0, 60 and 300."""
@@ -38,6 +38,7 @@ class Events:
         """Payloads that were given up on. For a command or a click, the person sees an error."""
         self.pending: set[asyncio.Task[None]] = set()
         self.sockets: deque[Link] = deque()
+        self._url = url
         self._signing_secret = signing_secret
         self._session: aiohttp.ClientSession | None = None
         self._numbers = itertools.count(1)
@@ -95,7 +96,7 @@ class Events:
         async with asyncio.timeout(timeout):
             while True:
                 with suppress(aiohttp.ClientError, TimeoutError):
-                    if self.url and challenge in await self._post("events_api", payload, 0):
+                    if self._url() and challenge in await self._post("events_api", payload, 0):
                         return
                 await asyncio.sleep(0.05)
 
@@ -119,35 +120,28 @@ class Events:
         try:
             await link.serve(lambda frame: _settle(acks.get(frame.get("envelope_id")), True))
         finally:
-            self._retire(link)
+            if link in self.sockets:
+                self.sockets.remove(link)
             for ack in self._acks.pop(link).values():
                 _settle(ack, False)
         return link.socket
 
     async def refresh_sockets(self) -> None:
         """Ask for new connections, as Slack does every few hours. The old ones stay open."""
-        for link in list(self.sockets):
-            self._retire(link)
+        while self.sockets:
+            link = self.sockets.popleft()
             link.send(json.dumps({"type": "disconnect", "reason": "refresh_requested"}))
 
     async def close_sockets(self) -> None:
         """End the open connections without warning."""
         self.sockets.clear()
-        self._socket_opened.clear()
         for link in self._acks:
             link.close()
 
     def silence_sockets(self) -> None:
         """Leave the connections open, but send nothing more on them, not even a pong."""
-        for link in list(self.sockets):
-            self._retire(link)
-            link.silent = True
-
-    def _retire(self, link: Link) -> None:
-        if link in self.sockets:
-            self.sockets.remove(link)
-        if not self.sockets:
-            self._socket_opened.clear()
+        while self.sockets:
+            self.sockets.popleft().silent = True
 
     async def _deliver(self, kind: Kind, payload: Json, attempt: int) -> None:
         pauses = self.retry_seconds if kind == "events_api" else ()
@@ -169,6 +163,7 @@ class Events:
         """Pick the sockets in turn. A retry goes to one that has failed this payload least."""
         async with asyncio.timeout(self.wait_seconds if kind == "events_api" else 0):
             while not self.sockets:
+                self._socket_opened.clear()
                 await self._socket_opened.wait()
         link = min(self.sockets, key=tried.count)
         self.sockets.remove(link)
@@ -204,7 +199,7 @@ class Events:
 
     async def _reach(self, kind: Kind, payload: Json, attempt: int) -> bool | None:
         """Deliver a request, and say whether it was acknowledged. None if no bot is there."""
-        if not self.url:
+        if not self._url():
             return None
         try:
             await self._post(kind, payload, attempt)
@@ -215,7 +210,8 @@ class Events:
         return True
 
     async def _post(self, kind: Kind, payload: Json, attempt: int) -> str:
-        assert self.url
+        url = self._url()
+        assert url
         assert self._signing_secret
         if kind == "events_api":
             body, content_type = json.dumps(payload), "application/json"
@@ -234,7 +230,7 @@ class Events:
         self._session = self._session or aiohttp.ClientSession(raise_for_status=True)
         async with (
             asyncio.timeout(self.ack_seconds),
-            self._session.post(self.url, data=body, headers=headers) as response,
+            self._session.post(url, data=body, headers=headers) as response,
         ):
             return await response.text()
 

@@ -7,8 +7,9 @@ from aiohttp import web
 
 from trunkline.adapters.messages import Upload
 from trunkline.bot.testing.platform import Fault, LoopbackPlatform, Person
+from trunkline.bot.testing.server import Json
 from trunkline.bot.testing.slack.api import Api, Method
-from trunkline.bot.testing.slack.events import Events
+from trunkline.bot.testing.slack.events import Events, Kind
 from trunkline.bot.testing.slack.workspace import APP, BOT_USER, Refusal, Workspace
 
 OTHER_SCOPES = (
@@ -23,7 +24,7 @@ class SlackServer(LoopbackPlatform):
 
     name = "slack"
 
-    def __init__(self, *, http: bool, pane: bool) -> None:
+    def __init__(self, *, http: bool = False, pane: bool = False) -> None:
         super().__init__()
         self.http = http
         self.bot = Person(BOT_USER, "trunkline")
@@ -32,7 +33,10 @@ class SlackServer(LoopbackPlatform):
         self.signing_secret = secrets.token_hex(16)
         self.missing_scopes: set[str] = set() if pane else {"assistant:write"}
         self.workspace = Workspace()
-        self.events = Events(self.signing_secret if http else None)
+        self.events_url: str | None = None
+        """The app's Request URL, such as `http://127.0.0.1:8080/slack/events`."""
+        self.events = Events(lambda: self.events_url, self.signing_secret if http else None)
+        self._sent: dict[str, tuple[Kind, Json]] = {}
         self._api = Api(lambda: self.url, self.workspace, self.events, self.posted)
         self.workspace.users[BOT_USER] = {"id": BOT_USER, "name": self.bot.name, "is_bot": True}
 
@@ -41,15 +45,6 @@ class SlackServer(LoopbackPlatform):
         """What the bot token is granted: all that can be used here, but `missing_scopes`."""
         named = {method.scope for method in self._api.methods.values() if method.scope}
         return {*named, *OTHER_SCOPES} - {"connections:write"} - self.missing_scopes
-
-    @property
-    def events_url(self) -> str | None:
-        """The app's Request URL, such as `http://127.0.0.1:8080/slack/events`."""
-        return self.events.url
-
-    @events_url.setter
-    def events_url(self, url: str | None) -> None:
-        self.events.url = url
 
     async def __aexit__(self, *exception: object) -> None:
         await super().__aexit__(*exception)

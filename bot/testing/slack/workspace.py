@@ -98,6 +98,15 @@ class Workspace:
         messages[message["ts"]] = message
         return message
 
+    def show(self, posted: Posted, text: str, buttons: dict[str, Json], call: Json) -> None:
+        """Fill in what readers get of a message that the bot has posted or changed."""
+        posted.raw, posted.text = text, visible_text(text)
+        link_names = call.get("link_names") in TRUE or call.get("parse") == "full"
+        posted.pings |= pings_in(text, link_names=link_names)
+        if "attachments" in call or "blocks" in call:  # an edit keeps what it does not mention
+            posted.buttons = {label: action["value"] for label, action in buttons.items()}
+            self.buttons[posted.id] = buttons
+
     def direct(self, user: str) -> str:
         """Find or make the channel between a person and the bot."""
         channel = f"D{user[1:]}"

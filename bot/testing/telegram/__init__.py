@@ -68,7 +68,7 @@ class LoopbackTelegram(BotApi):
         new = self._rooms[int(moved.channel)]
         old.moved_to, new.standing = new.about["id"], old.standing
         self.updates.add("message", old.add(_FOR_GROUPS, {"migrate_to_chat_id": old.moved_to}))
-        notice = {"migrate_from_chat_id": old.about["id"]} | _as(new.about)
+        notice = {"migrate_from_chat_id": old.about["id"], "sender_chat": new.about}
         self.updates.add("message", new.add(_FOR_GROUPS, notice))
         return moved
 
@@ -92,7 +92,8 @@ class LoopbackTelegram(BotApi):
         topic = room.last_id + 1
         room.topics.add(topic)
         opening = {"forum_topic_created": {"name": "Topic", "icon_color": 0x6FB9F0}}
-        self.updates.add("message", room.add(_FOR_GROUPS, opening | _as(room.about), topic))
+        opened = room.add(_FOR_GROUPS, opening | {"sender_chat": room.about}, topic)
+        self.updates.add("message", opened)
         return room.chat(topic)
 
     async def say(
@@ -166,7 +167,7 @@ class LoopbackTelegram(BotApi):
 
     async def say_anonymously(self, chat: Chat, text: str, *, title: str = "") -> Said:
         """Type as one of a group's anonymous admins, who may have a custom title."""
-        content = self._typed(text) | _as(self._rooms[int(chat.channel)].about)
+        content = self._typed(text) | {"sender_chat": self._rooms[int(chat.channel)].about}
         if title:
             content["author_signature"] = title
         return self._deliver(_FOR_GROUPS, chat, content)
@@ -175,7 +176,8 @@ class LoopbackTelegram(BotApi):
         self, channel: int, chat: Chat, text: str, *, automatic: bool = False
     ) -> Said:
         """Type in a broadcast channel's name, or copy its post to its group if `automatic`."""
-        content = self._typed(text) | _as({"id": channel, "type": "channel", "title": "News"})
+        sender = {"id": channel, "type": "channel", "title": "News"}
+        content = self._typed(text) | {"sender_chat": sender}
         if automatic:
             content["is_automatic_forward"] = True
         return self._deliver(_FOR_CHANNELS, chat, content)
@@ -215,7 +217,3 @@ class LoopbackTelegram(BotApi):
         sees_all = not self.privacy_mode or room.standing == "administrator"
         if sees_all or room.direct or replied in room.posted or is_command:
             self.updates.add(kind, message)
-
-
-def _as(chat: Json) -> Json:
-    return {"sender_chat": chat}

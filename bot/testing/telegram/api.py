@@ -13,16 +13,7 @@ from trunkline.bot.testing.platform import Action, Chat, Fault, LoopbackPlatform
 from trunkline.bot.testing.server import Json
 from trunkline.bot.testing.telegram.room import Room
 from trunkline.bot.testing.telegram.updates import Updates, Webhook
-from trunkline.bot.testing.telegram.wire import (
-    Reading,
-    Refusal,
-    failure,
-    number,
-    read_buttons,
-    read_call,
-    read_sent,
-    success,
-)
+from trunkline.bot.testing.telegram.wire import Refusal, number, read_buttons, read_call, read_sent
 
 _MEGABYTE = 2**20
 
@@ -55,7 +46,7 @@ class BotApi(LoopbackPlatform):
             "deletemessage": ("delete", self._delete_message),
             "deletewebhook": ("other", self.webhook.delete),
             "editmessagetext": ("edit", self._edit_message_text),
-            "getchat": ("profile", self._get_chat),
+            "getchat": ("profile", lambda call: self._room(call).in_full()),
             "getchatmember": ("profile", self._get_chat_member),
             "getfile": ("other", self._get_file),
             "getme": ("other", self._get_me),
@@ -93,33 +84,36 @@ class BotApi(LoopbackPlatform):
     async def _perform(self, method: str, call: Json) -> web.Response:
         try:
             if method != "getupdates":
-                return success(self._methods[method][1](call))
-            if self.webhook.url:
+                result = self._methods[method][1](call)
+            elif self.webhook.url:
                 reason = "Conflict: can't use getUpdates method while webhook is active"
                 raise Refusal(reason, 409, blameless=True)
-            return success(await self.updates.poll(call))
+            else:
+                result = await self.updates.poll(call)
         except Refusal as refusal:
             return self._refuse(refusal)
+        return web.json_response({"ok": True, "result": result})
 
     def _refuse(self, refusal: Refusal) -> web.Response:
         if not refusal.blameless:
             self.refusals.append(str(refusal))
-        return failure(refusal.status, str(refusal), **refusal.parameters)
+        return refusal.response()
 
     async def _download(self, request: web.Request) -> web.Response:
         data = self._files.get(request.match_info["file"])
         if data is None or request.match_info["token"] != self.token:
             self.refusals.append("Not Found: no such file")
-            return failure(404, "Not Found")
+            return Refusal("Not Found", 404).response()
         return web.Response(body=data)
 
     def _fault_response(self, fault: Fault) -> web.Response:
         if fault.kind == "rate_limit":
             wait = math.ceil(fault.retry_after)
-            return failure(429, f"Too Many Requests: retry after {wait}", retry_after=wait)
+            reason = f"Too Many Requests: retry after {wait}"
+            return Refusal(reason, 429, retry_after=wait).response()
         if fault.kind == "forbidden":
-            return failure(403, "Forbidden: bot was kicked from the supergroup chat")
-        return failure(502, "Bad Gateway")
+            return Refusal("Forbidden: bot was kicked from the supergroup chat", 403).response()
+        return Refusal("Bad Gateway", 502).response()
 
     def _get_me(self, call: Json) -> Json:
         return self.me | {
@@ -141,9 +135,9 @@ class BotApi(LoopbackPlatform):
 
     def _send_message(self, call: Json) -> Json:
         raw = call.get("text", "")
-        reading = read_sent(raw, call.get("parse_mode", ""))
-        message, posted = self._post(call, {"text": reading.text})
-        self._write(posted, raw, reading)
+        text, mentions = read_sent(raw, call.get("parse_mode", ""))
+        message, posted = self._post(call, {"text": text})
+        self._write(posted, raw, text, mentions)
         return message
 
     def _send_document(self, call: Json) -> Json:
@@ -166,13 +160,14 @@ class BotApi(LoopbackPlatform):
         if not posted or posted.file:
             raise Refusal("message can't be edited")
         raw = call.get("text", "")
-        reading, buttons = read_sent(raw, call.get("parse_mode", "")), read_buttons(call)
+        text, mentions = read_sent(raw, call.get("parse_mode", ""))
+        buttons = read_buttons(call)
         if (raw.strip(), buttons) == (posted.raw.strip(), posted.buttons):
             raise Refusal("message is not modified", blameless=True)
         posted.earlier.append(posted.text)
         posted.buttons = buttons
-        self._write(posted, raw, reading)
-        room.messages[message_id]["text"] = reading.text
+        self._write(posted, raw, text, mentions)
+        room.messages[message_id]["text"] = text
         return room.messages[message_id]
 
     def _delete_message(self, call: Json) -> bool:
@@ -200,9 +195,6 @@ class BotApi(LoopbackPlatform):
             raise Refusal("query is too old and response timeout expired or query ID is invalid")
         self.open_clicks.remove(call["callback_query_id"])
         return True
-
-    def _get_chat(self, call: Json) -> Json:
-        return self._room(call).in_full()
 
     def _get_chat_member(self, call: Json) -> Json:
         room, user = self._room(call), self._users.get(number(call, "user_id"))
@@ -262,9 +254,9 @@ class BotApi(LoopbackPlatform):
         self.posted.append(posted)
         return message, posted
 
-    def _write(self, posted: Posted, raw: str, reading: Reading) -> None:
-        posted.raw, posted.text = raw, reading.text
-        for mention in reading.mentions:
+    def _write(self, posted: Posted, raw: str, text: str, mentions: set[str]) -> None:
+        posted.raw, posted.text = raw, text
+        for mention in mentions:
             user = mention.removeprefix("user")  # a person's username is their ID after this
             if user.isdecimal() and int(user) in self._users:
                 posted.pings.add(f"user:{user}")

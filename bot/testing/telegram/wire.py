@@ -1,10 +1,9 @@
-"""Reads and writes the Bot API's calls, answers and refusals, and the text in messages."""
+"""Reads and writes the Bot API's calls and refusals, and the text in messages."""
 
 import html
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from aiohttp import web
 
@@ -25,16 +24,11 @@ class Refusal(Exception):
         self.blameless = blameless
         self.parameters = parameters
 
-
-def success(result: object) -> web.Response:
-    return web.json_response({"ok": True, "result": result})
-
-
-def failure(status: int, description: str, **parameters: int) -> web.Response:
-    answer: Json = {"ok": False, "error_code": status, "description": description}
-    if parameters:
-        answer["parameters"] = parameters
-    return web.json_response(answer, status=status)
+    def response(self) -> web.Response:
+        answer: Json = {"ok": False, "error_code": self.status, "description": str(self)}
+        if self.parameters:
+            answer["parameters"] = self.parameters
+        return web.json_response(answer, status=self.status)
 
 
 async def read_call(request: web.Request) -> Json:
@@ -92,22 +86,16 @@ _TYPED = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Reading:
-    """A bot's text as people get it."""
-
-    text: str
-    mentions: set[str]
-    """The usernames, in lower case, and the IDs of the people that it notifies."""
-
-
 def length(text: str) -> int:
     """Count UTF-16 code units."""
     return len(text.encode("utf-16-le")) // 2
 
 
-def read_sent(raw: str, parse_mode: str) -> Reading:
-    """Apply the markup of a message, or refuse the message."""
+def read_sent(raw: str, parse_mode: str) -> tuple[str, set[str]]:
+    """Apply the markup of a message, or refuse the message.
+
+    Gives the text that people get, and whom it notifies: usernames, in lower case, and IDs.
+    """
     match parse_mode.lower():
         case "html":
             text, mentions = _read_html(raw)
@@ -126,7 +114,7 @@ def read_sent(raw: str, parse_mode: str) -> Reading:
         raise Refusal("message is too long")
     if parse_mode and sum(map(len, _ADDRESS.findall(raw))) > _ENTITY_BYTES:
         raise Refusal("ENTITIES_TOO_LONG")
-    return Reading(text, mentions)
+    return text, mentions
 
 
 def _read_html(raw: str) -> tuple[str, set[str]]:
