@@ -53,9 +53,8 @@ class SessionControl:
                 raise BadCommand(f"{name} cannot be a variable: use letters, digits and _.")
         thinking = settings.get("thinking", "").lower() or None
         if thinking and thinking not in get_args(Thinking):
-            raise BadCommand(
-                f"There is no thinking {thinking}. {nearest(thinking, get_args(Thinking))}"
-            )
+            hint = nearest(thinking, get_args(Thinking))
+            raise BadCommand(f"There is no thinking {thinking}. {hint}")
 
         now, writes = await self._bindings.at(position, who.options), list[Write]()
         for name, kind in KINDS.items():

@@ -54,9 +54,8 @@ class LiveFeed:
     async def start(self, state: State, after: int | None) -> None:
         """Begin where `state` ends, or else after the entry with the index `after`."""
         working = {call.child for call in (*state.step, *state.parked) if call.child}
-        self._tails[self._session] = _Tail(
-            state.length if after is None else min(after, state.length)
-        )
+        seen = state.length if after is None else min(after, state.length)
+        self._tails[self._session] = _Tail(seen)
         for number in working | state.background:
             child = f"{self._session}/{number}"
             self._tails[child] = _Tail(await self._store.length(child))

@@ -101,17 +101,13 @@ def _leaves(value: JsonValue, path: Path) -> Iterator[_Leaf]:
 
 
 def _any_under(wanted: Path, holds: Callable[[str], bool]) -> _Test:
-    return lambda leaves: any(map(holds, _under(wanted, leaves)))
-
-
-def _under(wanted: Path, leaves: Sequence[_Leaf]) -> Iterator[str]:
-    for path, text in leaves:
-        if _leads_to(wanted, path) if wanted else path not in _BY_NAME_ONLY:
-            yield text
+    return lambda leaves: any(holds(text) for path, text in leaves if _leads_to(wanted, path))
 
 
 def _leads_to(wanted: Path, path: Path) -> bool:
     """Match a path. `wanted` may start at any depth, stop short, and leave out lists' indexes."""
+    if not wanted:
+        return path not in _BY_NAME_ONLY
     if wanted[0] not in path:
         return False
     if not any(key.isdigit() for key in wanted):

@@ -12,13 +12,7 @@ from trunkline.adapters.terminal.text import harmless
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, default=_number), flush=True)
-
-
-def _number(value: object) -> float:
-    if isinstance(value, Decimal):
-        return float(value)
-    raise TypeError(type(value))
+    print(json.dumps(value, default=Decimal.__float__), flush=True)
 
 
 def one_line(value: object) -> str:

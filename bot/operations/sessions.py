@@ -277,9 +277,8 @@ def _status(session: SessionId, summary: Summary, found: Mapping[str, bytes]) ->
     """Show an interruption on the current session and on whatever was running, and no other."""
     if PAUSED.find(found, session.conversation).value is None:
         return summary.status
-    current = SessionId(
-        session.delivery, (RESTARTS.find(found, session.conversation).value or 0) + 1
-    )
+    restarts = RESTARTS.find(found, session.conversation).value or 0
+    current = SessionId(session.delivery, restarts + 1)
     return "interrupted" if session == current or summary.status == "running" else summary.status
 
 

@@ -125,7 +125,7 @@ async def _bounds(logs: Logs, log: str, end: int) -> tuple[int, float, float]:
 
     Reading starts at a message, and early enough to see each call that the turn takes up.
     """
-    start, earliest_call, since, until, in_turn = 1, end, math.inf, 0.0, True
+    earliest_call, since, until, in_turn = end, math.inf, 0.0, True
     async with aclosing(entries_backwards(logs, log, end)) as entries:
         async for index, entry in entries:
             in_turn = in_turn and (index == end or not isinstance(entry, e.TurnEnded))
@@ -136,9 +136,8 @@ async def _bounds(logs: Logs, log: str, end: int) -> tuple[int, float, float]:
                 if isinstance(entry, e.ToolStarted | e.ToolFinished | e.TaskStarted | e.Asked):
                     earliest_call = min(earliest_call, int(entry.call.partition(".")[0]))
             if isinstance(entry, e.Prompted) and index <= earliest_call:
-                start = index
-                break
-    return start, since, until
+                return index, since, until
+    return 1, since, until
 
 
 async def _task_start(logs: Logs, log: str, child: int) -> int:

@@ -98,11 +98,9 @@ def _load(config: Config, name: str) -> ModuleType:
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
     except (Exception, SystemExit) as error:
-        lines = [
-            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)
-        ]
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
         at = f" at line {lines[-1]}" if lines else ""
-        raise config.error(
-            "bot.plugins", f"{name} failed to load{at}: {type(error).__name__}: {error}"
-        ) from error
+        problem = f"{name} failed to load{at}: {type(error).__name__}: {error}"
+        raise config.error("bot.plugins", problem) from error
     return module

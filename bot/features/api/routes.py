@@ -111,8 +111,13 @@ class Api:
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        right = right_of(self._http, bearer(request))
+        if not right:
+            fix = "Send http.token or http.write_token as Authorization: Bearer TOKEN."
+            return _failure(401, fix)
+        if request.method != "GET" and right != "write":
+            return _failure(403, "That token can only read. Sending needs http.write_token.")
         try:
-            self._authorize(request)
             return await handler(request)
         except _HttpFailure as failure:
             return _failure(failure.status, str(failure))
@@ -125,14 +130,6 @@ class Api:
             response = _failure(error.status, f"{error.reason}.")
             response.headers.extend((k, v) for k, v in error.headers.items() if k == "Allow")
             return response
-
-    def _authorize(self, request: web.Request) -> None:
-        right = right_of(self._http, bearer(request))
-        if not right:
-            fix = "Send http.token or http.write_token as Authorization: Bearer TOKEN."
-            raise _HttpFailure(401, fix)
-        if request.method != "GET" and right != "write":
-            raise _HttpFailure(403, "That token can only read. Sending needs http.write_token.")
 
     async def sessions(self, request: web.Request) -> web.Response:
         _accept(request, "filter", "after", "limit")
@@ -381,7 +378,8 @@ async def _body(request: web.Request) -> _Body:
 
 
 def _answer(value: object, status: int = 200) -> web.Response:
-    return web.json_response(text=_to_json(value), status=status, headers=_UNCACHED)
+    headers = _UNCACHED | _HEADERS.get(status, {})
+    return web.json_response(text=_to_json(value), status=status, headers=headers)
 
 
 def _to_json(value: object) -> str:
@@ -414,6 +412,4 @@ async def _page(request: web.Request, pages: AsyncGenerator[list[T]]) -> tuple[l
 
 
 def _failure(status: int, reason: str) -> web.Response:
-    response = _answer({"error": reason}, status)
-    response.headers.extend(_HEADERS.get(status, {}))
-    return response
+    return _answer({"error": reason}, status)

@@ -2,6 +2,7 @@
 
 from contextlib import aclosing
 from dataclasses import replace
+from heapq import nlargest
 
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bot.engine.redaction import conceal_json
@@ -36,11 +37,11 @@ class Oversight:
             count += 1
             newest.append(self._reply(reply))
             if len(newest) > 2 * end:
-                newest = _newest(newest)[:end]
+                newest = nlargest(end, newest, key=lambda each: each.at)
         return {
             "requests": [self._request(each) for each in requests[start:end]],
             "request_count": len(requests),
-            "replies": _newest(newest)[start:end],
+            "replies": nlargest(end, newest, key=lambda each: each.at)[start:],
             "reply_count": count,
             "number": number,
             "more": max(len(requests), count) > end,
@@ -77,7 +78,3 @@ class Oversight:
         if row.action in _WORDLESS or not self._direct_chats.hides(row.where):
             return row
         return replace(row, subject="", before=None, after=None)
-
-
-def _newest(replies: list[Undelivered]) -> list[Undelivered]:
-    return sorted(replies, key=lambda reply: reply.at, reverse=True)

@@ -98,15 +98,13 @@ class SessionPages:
         row, hidden = self._shown(details.row)
         length = await self._store.length(row.id)
         end = min(asked.number("end", length), length)
-        timeline = await self._timeline(session, end, _ENTRIES, hidden=hidden)
+        timeline = await self._timeline(session, end, _ENTRIES)
         numbers = [step.child for step in timeline.steps if step.child][-_SUBAGENTS:]
         subagents = {}
         for number in numbers:
             child = replace(session, path=(*session.path, number))
             last = await self._store.length(str(child))
-            subagents[str(child)] = await self._timeline(
-                child, last, _SUBAGENT_ENTRIES, hidden=hidden
-            )
+            subagents[str(child)] = await self._timeline(child, last, _SUBAGENT_ENTRIES)
         running = end == length and any(each.running for each in (timeline, *subagents.values()))
         return {
             "row": row,
@@ -136,13 +134,12 @@ class SessionPages:
     def _shown(self, row: Row) -> tuple[Row, bool]:
         return self._direct_chats.without_title(row), self._direct_chats.hides(row.id)
 
-    async def _timeline(
-        self, session: SessionId, end: int, count: int, *, hidden: bool
-    ) -> Timeline:
+    async def _timeline(self, session: SessionId, end: int, count: int) -> Timeline:
         start, reader = max(end - count + 1, 1), _Reader()
         async for page in self._logs.pages(session, start=start, end=end):
             for line in page:
                 reader.read(line)
+        hidden = self._direct_chats.hides(str(session))
         steps = [replace(step, words=Words()) if hidden else step for step in reader.steps.values()]
         return Timeline(str(session), start, steps, reader.running)
 
