@@ -127,22 +127,17 @@ async def check_platform(
             findings.append(Finding("token", "ok", "It is accepted."))
             findings += await platform.adapter.check_up(menu)
             for key, to in targets.items():
-                if to.adapter == platform.name:
-                    findings += await _check_place(platform, key, to)
+                try:
+                    if to.adapter == platform.name:
+                        await platform.adapter.check_place(place_of(to))
+                except Rejected as error:
+                    findings.append(Finding(key, "warning", f"In {to}, the bot would say: {error}"))
     except Misconfigured as error:
         findings.append(Finding("" if findings else "token", "failed", str(error)))
     except PlatformError as error:
         fix = f"Check the network, any proxy, and adapters.{platform.name}.api_url."
         findings.append(Finding("", "failed", f"{error} {fix}"))
     return findings
-
-
-async def _check_place(platform: Platform, key: str, to: DeliveryId) -> list[Finding]:
-    try:
-        await platform.adapter.check_place(place_of(to))
-    except Rejected as error:
-        return [Finding(key, "warning", f"In {to}, the bot would say: {error}")]
-    return []
 
 
 def check_workspace(folder: Path) -> list[Finding]:

@@ -10,6 +10,7 @@ import re
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -30,7 +31,6 @@ from trunkline.bot.services.budgets.money import read_dollars
 
 T = TypeVar("T")
 
-
 DAILY_DOLLARS = "20"
 _QUOTES = "\"'\u201c\u201d\u2018\u2019"
 
@@ -47,7 +47,7 @@ class Flags:
     budget: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class Answers:
     platforms: list[str]
     owners: list[str]
@@ -116,15 +116,7 @@ def _gather(flags: Flags, *, asking: bool) -> Answers:
     priced = _priced(model or keyed, base_url)
     question = "The most to spend in a day, in US dollars, or off"
     budget = answer("--budget", flags.budget, question, DAILY_DOLLARS if priced else "off", _budget)
-    return Answers(
-        platforms=platforms,
-        owners=owners,
-        allow=allow,
-        model=model,
-        base_url=base_url,
-        budget=budget,
-        priced=priced,
-    )
+    return Answers(platforms, owners, allow, model, base_url, budget, priced)
 
 
 def _prompt(question: str, default: str = "") -> str:
@@ -193,13 +185,11 @@ def _address(provider: str, typed: str) -> str:
     fix = "its address, such as http://127.0.0.1:8000/v1, with no password or query."
     if not url:
         raise ValueError(f"Only {', '.join(BUILT_IN)} are built in. For {provider}, give {fix}")
-    try:
+    with suppress(ValueError):
         ProviderSettings(base_url=url)
-    except ValueError:
-        raise ValueError(f"Give {fix}") from None
-    if re.search(r"[?#$]", url):
-        raise ValueError(f"Give {fix}")
-    return url
+        if not re.search(r"[?#$]", url):
+            return url
+    raise ValueError(f"Give {fix}")
 
 
 def _priced(model: str, base_url: str | None) -> bool:
@@ -239,9 +229,8 @@ def _lines(answers: Answers) -> Iterator[str]:
         yield "# price = { input = 0.5, output = 2.0 }"
     yield "\n[budgets]"
     yield "# In US dollars. Also: turn, session, user_day, channel_day."
-    yield (
-        f"# bot_day = {DAILY_DOLLARS}" if answers.budget is None else f"bot_day = {answers.budget}"
-    )
+    budget = answers.budget
+    yield f"# bot_day = {DAILY_DOLLARS}" if budget is None else f"bot_day = {budget}"
 
 
 def _adapter(platform: str, allow: list[str]) -> Iterator[str]:
@@ -271,9 +260,8 @@ def _steps(answers: Answers, flag: str) -> Iterator[str]:
     if not answers.platforms:
         yield f"Add a platform: `trunkline init{flag} --force --platform {'|'.join(PLATFORMS)}`."
     for platform in (PLATFORMS[name] for name in answers.platforms):
-        if unset := [
-            each for each in platform.token_variables.values() if not os.environ.get(each)
-        ]:
+        unset = [each for each in platform.token_variables.values() if not os.environ.get(each)]
+        if unset:
             yield platform.create_step
             yield from map(export, unset)
         if platform.invite_step:

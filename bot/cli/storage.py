@@ -6,7 +6,6 @@ import os
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -33,7 +32,12 @@ async def erase_person(file: Path | None, typed: str, as_json: bool) -> None:
         person = API_PERSON if is_api else parse_person(typed, config.adapters)
         done = await services.eraser.erase(person, operator())
     if person.startswith(f"{TERMINAL}:"):  # a history's lines have no author, so all of it goes
-        _remove([config.chat_history, *history_files(extensions)])
+        for history in [config.chat_history, *history_files(extensions)]:
+            try:
+                history.unlink(missing_ok=True)
+            except OSError as error:
+                fix = "Run this as the user who owns it."
+                raise BadCommand(f"{history} cannot be removed: {error.strerror}. {fix}") from None
     if as_json:
         print_json({"person": person, **done.as_json()})
     elif done.sessions or done.queued or any(done.removed.values()):
@@ -46,15 +50,6 @@ async def erase_person(file: Path | None, typed: str, as_json: bool) -> None:
         )
     if done.busy:
         print(f"Run this again once {', '.join(done.busy)} is idle.", file=sys.stderr)
-
-
-def _remove(files: Iterable[Path]) -> None:
-    for file in files:
-        try:
-            file.unlink(missing_ok=True)
-        except OSError as error:
-            fix = "Run this as the user who owns it."
-            raise BadCommand(f"{file} cannot be removed: {error.strerror}. {fix}") from None
 
 
 @blocking

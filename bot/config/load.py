@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,7 +20,7 @@ from trunkline.agents.mcp.settings import McpSettings
 from trunkline.bindings.errors import BindingError, ConfigError, nearest
 from trunkline.bindings.levels import Position
 from trunkline.bindings.settings import Settings, read_settings
-from trunkline.bot.config.mcp_files import McpFile
+from trunkline.bot.config.mcp_files import McpFile, map_texts
 from trunkline.bot.config.tables import API_PERSON, Table, Tables, tables_with
 from trunkline.bot.errors import StoreError
 from trunkline.bot.store.open import SQLITE
@@ -134,7 +135,7 @@ def read_config(
     found = bool(file or os.environ.get("TRUNKLINE_CONFIG")) or path.exists()
     source = str(path) if found else "the environment"
     folder = path.absolute().parent
-    written = _expand(_parse(path), source, "", unset) if found else {}
+    written = map_texts(partial(_expand, source, unset), _parse(path)) if found else {}
     tables = read_settings(tables_with(feature_tables), written, source)
     adapters = _adapters(tables.adapters, source, _reserved(feature_tables))
     tables = _with_ids_spelt(tables, feature_tables, adapters)
@@ -204,8 +205,8 @@ def _parse(path: Path) -> object:
         raise ConfigError(f"{path}: a value is nested too deeply, or is far too long.") from None
 
 
-def _expand(value: object, source: str, key: str, unset: Unset | None) -> object:
-    """Replace each `${NAME}` in the value, at any depth, with that variable."""
+def _expand(source: str, unset: Unset | None, text: str, key: str) -> str:
+    """Replace each `${NAME}` in the text with that variable."""
 
     def variable(found: re.Match[str]) -> str:
         if found[1]:
@@ -220,18 +221,9 @@ def _expand(value: object, source: str, key: str, unset: Unset | None) -> object
             raise ConfigError(f"{source}: {key}: the variable {name} is not set. Export it.")
         return os.environ[name]
 
-    match value:
-        case str() if "\0" in value:
-            raise ConfigError(f"{source}: {key}: remove the NUL character.")
-        case str():
-            return _VARIABLE.sub(variable, value)
-        case list():
-            return [_expand(each, source, key, unset) for each in value]
-        case dict():
-            return {
-                k: _expand(v, source, f"{key}.{k}" if key else k, unset) for k, v in value.items()
-            }
-    return value
+    if "\0" in text:
+        raise ConfigError(f"{source}: {key}: remove the NUL character.")
+    return _VARIABLE.sub(variable, text)
 
 
 def _adapters(
@@ -310,9 +302,8 @@ def _check_directories(config: Config) -> None:
     for key, folder in open_to_tools:
         for private in (*config.files, config.store_file, config.data_dir):
             if private.is_relative_to(folder):
-                raise config.error(
-                    key, f"it holds {private}, which tools must not reach. Give it its own folder."
-                )
+                fix = f"it holds {private}, which tools must not reach. Give it its own folder."
+                raise config.error(key, fix)
 
 
 def _check_adapter_names(config: Config) -> None:

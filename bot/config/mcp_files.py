@@ -64,7 +64,7 @@ class McpFile:
             if name != written and (names.count(name) > 1 or not name.strip("_-")):
                 name = f"mcp_{sha256(ascii(written).encode()).hexdigest()[:8]}"
             if {name.lower(), written.lower()}.isdisjoint(overridden) and _is_on(entry):
-                table = self._expand(self._table(name, entry), f"mcp.{name}")
+                table = map_texts(self._expand, self._table(name, entry), f"mcp.{name}")
                 if isinstance(headers := table.get("headers"), dict):  # as from "${KEY:-}"
                     table["headers"] = {key: text for key, text in headers.items() if text != ""}
                 servers[name] = read_settings(McpSettings, table, str(self._path), "mcp", name)
@@ -153,7 +153,7 @@ class McpFile:
         else:
             self.warnings.append(f"{self._path}: {key}: it means nothing here, and is ignored.")
 
-    def _expand(self, value: Any, key: str) -> Any:
+    def _expand(self, text: str, key: str) -> str:
         def variable(found: re.Match[str]) -> str:
             kind, name, default = found.groups()
             if kind == "input":  # there is nobody to ask
@@ -171,19 +171,24 @@ class McpFile:
                 return self._unset(key, name)
             self._fail(key, f"the variable {name} is not set. Export it.")
 
-        match value:
-            case str() if re.search("[\0\ud800-\udfff]", value):
-                self._fail(key, "remove the NUL character, or the half of a surrogate pair")
-            case str():
-                return _VARIABLE.sub(variable, value)
-            case list():
-                return [self._expand(each, key) for each in value]
-            case dict():
-                return {k: self._expand(v, f"{key}.{k}") for k, v in value.items()}
-        return value
+        if re.search("[\0\ud800-\udfff]", text):
+            self._fail(key, "remove the NUL character, or the half of a surrogate pair")
+        return _VARIABLE.sub(variable, text)
 
     def _fail(self, key: str, fix: str) -> NoReturn:
         raise ConfigError(f"{self._path}: {key}: {fix}")
+
+
+def map_texts(change: Callable[[str, str], str], value: Any, key: str = "") -> Any:
+    """Replace each text in the value, at any depth. `change` gets the text and its dotted key."""
+    match value:
+        case str():
+            return change(value, key)
+        case list():
+            return [map_texts(change, each, key) for each in value]
+        case dict():
+            return {k: map_texts(change, v, f"{key}.{k}" if key else k) for k, v in value.items()}
+    return value
 
 
 def _word(key: str) -> str:

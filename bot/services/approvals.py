@@ -230,13 +230,14 @@ def _close(
         session=request.session, decision=decided, task=request.task, stop=verb == "cancelled"
     )
     lane = request.session if request.task else request.origin.conversation
+    card = Post(text=f"{_body(ask, request.requester).text}\n\n{escape(shown or outcome)}")
     return [
         *Stored(WAITING, ask.id, request, request.stored).drop(),
         SETTLED.put(ask.id, outcome),
         _CLOSERS.put(_closer_name(request), who.person),
         Withdraw("control", EXPIRY_LANE + ask.id, ask.id),
         Work(request.origin, resume).enqueue("turn", lane, f"resume/{ask.id}"),
-        *reply(request.asked_in, ask.id, _closed_card(ask, request.requester, shown or outcome)),
+        *reply(request.asked_in, ask.id, card),  # the same words, and no buttons
         audited(who, ask.type, f"{ask.tool} {ask.id} for {ask.person}", "waiting", verb),
     ]
 
@@ -289,11 +290,6 @@ def open_card(ask: Ask, requester: str, by: Approver, *, direct: bool) -> Post:
         hint = f"It needs {DECIDERS[by]}: `/approve {ask.id}` or `/deny {ask.id}`."
     body = _body(ask, requester)
     return Post(text=f"{body.text}\n\n{hint}", buttons=buttons, file=body.file)
-
-
-def _closed_card(ask: Ask, requester: str, outcome: str) -> Post:
-    """Make the card that stays after a decision: the same words, and no buttons."""
-    return Post(text=f"{_body(ask, requester).text}\n\n{escape(outcome)}")
 
 
 def _body(ask: Ask, requester: str) -> Post:

@@ -114,11 +114,9 @@ class BindingEditor:
     def _said(self, kind: Kind, binding: Binding) -> str:
         """Name a new value. An owner may name any model, so a likely slip is pointed out."""
         label = self.reader.label(kind, binding.value)
-        if kind is not MODEL:
-            return f"{label}."
-        if binding.value not in self.reader.models:
+        if kind is MODEL and binding.value not in self.reader.models:
             label += ", which the config does not list"
-        if variable := self.reader.missing_key(binding.value):
+        if kind is MODEL and (variable := self.reader.catalog.missing_key(binding.value)):
             return f"{label}. {needs_key(variable)}"
         return f"{label}."
 

@@ -71,12 +71,12 @@ class BindingReader:
         self._config = config
         self._definitions = definitions
         self._agents = definitions.agents
-        self._catalog = catalog
+        self.catalog = catalog
         self._records = records
 
     def load(self) -> None:
         """Check and take in what the config binds. Call it once the agents' files are read."""
-        table, catalog = self._config.tables.bot, self._catalog
+        table, catalog = self._config.tables.bot, self.catalog
         self.default_agent = self._checked(AGENT, table.agent, "bot.agent")
         self.models = list(catalog.entries)
         """What members choose among."""
@@ -148,14 +148,14 @@ class BindingReader:
         return Bindings(self.configured, await stored_bindings(self._records))
 
     def binding(self, kind: Kind, value: str, by: str) -> Binding:
-        return Binding(value, by=by, listed=kind is MODEL and value in self._catalog.entries)
+        return Binding(value, by=by, listed=kind is MODEL and value in self.catalog.entries)
 
     def exists(self, kind: Kind, binding: Binding) -> bool:
         value = binding.value
         if kind is AGENT:
             return value in self.main_agents
         if kind is MODEL:
-            return value in self.models if binding.listed else bool(self._catalog.canonical(value))
+            return value in self.models if binding.listed else bool(self.catalog.canonical(value))
         # It was a real path when it was bound. A link put there since could lead anywhere.
         return Path(value).is_dir() and str(Path(value).resolve()) == value
 
@@ -167,29 +167,26 @@ class BindingReader:
             if typed.lower() in self.subagents:
                 raise BindingError(f"{typed} is a subagent, which only other agents can call.")
             raise BindingError(f"There is no agent {typed}. {nearest(typed, self.main_agents)}")
-        if name := self._catalog.canonical(typed):
+        if name := self.catalog.canonical(typed):
             return next((each for each in self.models if each.lower() == name.lower()), name)
         raise BindingError(f"There is no model {typed}. {self.nearest_model(typed)}")
 
     def nearest_model(self, typed: str) -> str:
-        names = [*self.models, *(e.alias for e in self._catalog.entries.values() if e.alias)]
+        names = [*self.models, *(e.alias for e in self.catalog.entries.values() if e.alias)]
         if names:
             return nearest(typed, names)
-        fault = self._catalog.unknown_provider(typed)
+        fault = self.catalog.unknown_provider(typed)
         return f"There is {fault}" if fault else "Write it as PROVIDER/NAME."
 
     def role(self, kind: Kind, value: str) -> Role:
         """Return the least role that may use an agent or a model."""
         if kind is AGENT:
             return self._agents[value].role
-        entry = self._catalog.entries.get(value) if kind is MODEL else None
+        entry = self.catalog.entries.get(value) if kind is MODEL else None
         return entry.role if entry else "member"
 
     def label(self, kind: Kind, value: str) -> str:
-        return self._catalog.label(value) if kind is MODEL else value
-
-    def missing_key(self, model: str) -> str | None:
-        return self._catalog.missing_key(model)
+        return self.catalog.label(value) if kind is MODEL else value
 
     def home(self, delivery: DeliveryId | None) -> Path:
         """Return a channel's own directory."""
@@ -198,7 +195,7 @@ class BindingReader:
         return _home(self._config.workspace, delivery.adapter or "local", delivery.channel)
 
     def _named(self, model: object) -> str | None:
-        return self._catalog.canonical(model) if isinstance(model, str) else None
+        return self.catalog.canonical(model) if isinstance(model, str) else None
 
     def _read_configured(self) -> dict[str, Binding]:
         config = self._config
@@ -221,21 +218,18 @@ class BindingReader:
 
     def _checked(self, kind: Kind, typed: str, key: str) -> str:
         """Find what a value in the config means, or blame its key."""
+        config = self._config
         if kind is CWD:
-            return _directory(self._config, typed, key)
+            path = (config.folder / Path(typed).expanduser()).resolve()
+            if not path.is_dir():
+                raise config.error(key, f"{path} is not a directory. Make it first.")
+            if config.store_file.is_relative_to(path):
+                raise config.error(key, f"{path} holds the store, which tools must not reach.")
+            return str(path)
         try:
             return self.canonical(kind, typed)
         except BindingError as error:
-            raise self._config.error(key, str(error)) from None
-
-
-def _directory(config: Config, typed: str, key: str) -> str:
-    path = (config.folder / Path(typed).expanduser()).resolve()
-    if not path.is_dir():
-        raise config.error(key, f"{path} is not a directory. Make it first.")
-    if config.store_file.is_relative_to(path):
-        raise config.error(key, f"{path} holds the store, which tools must not reach.")
-    return str(path)
+            raise config.error(key, str(error)) from None
 
 
 @lru_cache(maxsize=1024)

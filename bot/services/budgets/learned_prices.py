@@ -35,7 +35,7 @@ def price_keys(model: str) -> tuple[str, str]:
     return _LEARNED.key(model), PROBES.key(model)
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True)
 class Price:
     """Holds what is known of one model's price."""
 
@@ -56,13 +56,8 @@ class Price:
         ceiling = Ceiling(*rates.dearest(input_tokens)) if rates else None
         if learned is not None and learned != _SILENT:
             ceiling = _CEILING.decode(learned) | (ceiling or Ceiling())
-        return cls(
-            model=model,
-            rates=rates,
-            ceiling=ceiling,
-            silent=learned == _SILENT,
-            being_probed=PROBES.key(model) in found,
-        )
+        being_probed = PROBES.key(model) in found
+        return cls(model, rates, ceiling, silent=learned == _SILENT, being_probed=being_probed)
 
     def begin_probe(self) -> list[Write]:
         return [_LEARNED.absent(self.model), PROBES.absent(self.model), PROBES.put(self.model, b"")]
