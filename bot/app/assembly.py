@@ -73,8 +73,7 @@ class Extensions:
     def check(self) -> None:
         """Let each feature check its config against the agents and tools."""
         for feature in self.features.values():
-            if feature.check:
-                feature.check()
+            feature.check()
 
     async def prepare(self) -> None:
         """Let each feature store what `serve` needs."""

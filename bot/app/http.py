@@ -21,9 +21,8 @@ def application(
     app = web.Application()
     app.add_routes(web.post(path, route) for path, route in (webhooks or {}).items())
     for feature in features:
-        if feature.worker_routes:
-            feature.worker_routes(app)
-        if feature.routes and webhooks is not None:
+        feature.worker_routes(app)
+        if webhooks is not None:
             feature.routes(app)
     return app
 

@@ -90,8 +90,7 @@ class Runtime:
             for feature in self._features:
                 if feature.listener:
                     stack.enter_context(self._events.listening(feature.listener))
-                if feature.running:
-                    await stack.enter_async_context(feature.running())
+                await stack.enter_async_context(feature.running())
             async with alongside(self._drafts.run()):
                 await (worker or self.worker).run()
 

@@ -10,72 +10,75 @@ file and the folder's `__init__.py`, so both import the rest only inside their f
 """
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from trunkline.agents.log.fold import State
+from trunkline.agents.result import Result
+from trunkline.agents.tools.tool import Tool
+from trunkline.bindings.delivery import SessionId
+from trunkline.bot.engine.job import Job
+from trunkline.bot.engine.work import Origin, WorkKind
+from trunkline.bot.services.access import Program
+from trunkline.bot.services.commands import Command
+from trunkline.bot.services.events import Listener
+from trunkline.bot.store.record import Record
+from trunkline.bot.store.writes import Write
 
 if TYPE_CHECKING:
     from aiohttp import web
 
-    from trunkline.agents.log.fold import State
-    from trunkline.agents.result import Result
-    from trunkline.agents.tools.tool import Tool
-    from trunkline.bindings.delivery import SessionId
-    from trunkline.bot.engine.job import Job
-    from trunkline.bot.engine.work import Origin, WorkKind
-    from trunkline.bot.services.access import Program
-    from trunkline.bot.services.commands import Command
-    from trunkline.bot.services.events import Listener
-    from trunkline.bot.store.record import Record
-    from trunkline.bot.store.writes import Write
+WebApp: TypeAlias = "web.Application"
+"""What routes are added to. aiohttp is slow to import, so a feature names this instead."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Feature:
     """Lists what one feature adds. Every field may be left out."""
 
-    commands: "Sequence[Command]" = ()
-    tools: "Mapping[str, Sequence[Tool]]" = field(default_factory=dict)
+    commands: Sequence[Command] = ()
+    tools: Mapping[str, Sequence[Tool]] = field(default_factory=dict)
     """By the group under which an agent file can name them."""
-    work: "Sequence[WorkKind[Any]]" = ()
+    work: Sequence[WorkKind[Any]] = ()
     """What it puts in the inbox, and the function that serves each kind."""
-    records: "Sequence[Record[Any]]" = ()
+    records: Sequence[Record[Any]] = ()
     """What it stores, so that erasure and retention reach it."""
-    programs: "Sequence[Program]" = ()
+    programs: Sequence[Program] = ()
     """People of its own, such as `hook:NAME`."""
     trigger: str = ""
     """Its word for what starts its turns, if no person does. A tool's refusal uses it."""
     models: Mapping[str, str] = field(default_factory=dict)
     """The models that it calls, by their keys in the config. The start and `doctor` check them."""
 
-    context: "Callable[[Job, Origin, State], Awaitable[str]] | None" = None
+    context: Callable[[Job, Origin, State], Awaitable[str]] | None = None
     """Gives text for the model to read before a new message."""
-    on_first_message: "Callable[[Job, Origin, str, str], str] | None" = None
+    on_first_message: Callable[[Job, Origin, str, str], str] | None = None
     """Gets a new session's ID and its first words. It returns a name for the thread, or ""."""
     on_retry: Callable[[str], str] | None = None
     """Takes the context of a message that `/retry` sends again, and drops what is out of date."""
-    on_result: "Callable[[Origin, Result], Sequence[Write]] | None" = None
+    on_result: Callable[[Origin, Result], Sequence[Write]] | None = None
     """Gives writes to commit with the result of a turn or a command."""
-    listener: "Listener | None" = None
+    listener: Listener | None = None
     """Gets every event of `services/events.py` while this process serves turns."""
-    session_labels: "Mapping[str, Record[str]]" = field(default_factory=dict)
+    session_labels: Mapping[str, Record[str]] = field(default_factory=dict)
     """Records that are shown beside a session wherever it is listed, by their label."""
-    histories: "Callable[[SessionId | None], Iterable[Path]] | None" = None
+    histories: Callable[[SessionId | None], Iterable[Path]] | None = None
     """Lists the files that keep what an operator typed in a session, or with None in any.
     `session delete` and `store forget` remove them."""
-    send_trace: "Callable[[SessionId, bool], Awaitable[int]] | None" = None
+    send_trace: Callable[[SessionId, bool], Awaitable[int]] | None = None
     """Sends a session's spans to a collector, with or without their content, and counts them."""
 
-    check: Callable[[], None] | None = None
+    check: Callable[[], None] = lambda: None
     """Raises `ConfigError` at the start, once the agents and tools are known."""
     prepare: Callable[[], Awaitable[None]] | None = None
     """Stores what `serve` needs. It runs again if the store may have lost that."""
-    running: Callable[[], AbstractAsyncContextManager[object]] | None = None
+    running: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
     """Is entered for as long as this process serves turns."""
     chores: Sequence[Callable[[], Awaitable[None]]] = ()
     """`serve` runs each of them once an hour."""
-    routes: "Callable[[web.Application], None] | None" = None
+    routes: Callable[[WebApp], None] = lambda app: None
     """Adds its addresses to the port of `[http]`. Without that table, it is never called."""
-    worker_routes: "Callable[[web.Application], None] | None" = None
+    worker_routes: Callable[[WebApp], None] = lambda app: None
     """Adds the addresses at which `serve --worker` answers too."""

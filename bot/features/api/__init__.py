@@ -1,21 +1,16 @@
 """Serves the HTTP API, under /api."""
 
-from typing import TYPE_CHECKING
-
 from trunkline.bot.config.tables import API_PERSON
 from trunkline.bot.operations.web_access import DIRECT_CHATS
 from trunkline.bot.services.access import Program
-from trunkline.bot.services.feature import Feature
+from trunkline.bot.services.feature import Feature, WebApp
 from trunkline.bot.services.services import Services
-
-if TYPE_CHECKING:
-    from aiohttp import web
 
 TABLES = (DIRECT_CHATS,)
 
 
 def feature(services: Services) -> Feature:
-    def add_routes(app: "web.Application") -> None:
+    def add_routes(app: WebApp) -> None:
         from trunkline.bot.features.api.routes import Api
 
         app.add_subapp("/api", Api(services).application())

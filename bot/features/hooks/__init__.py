@@ -1,18 +1,14 @@
 """Receives webhooks. Each notification is posted in a chat, and an agent answers in its thread."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from trunkline.bot.engine.work import WorkKind
 from trunkline.bot.features.hooks.notification import SEEN, Notification
-from trunkline.bot.features.hooks.posting import RECORDS, Poster
+from trunkline.bot.features.hooks.posting import HOURLY, PENDING, READ_UNTIL, THREADS, Poster
 from trunkline.bot.features.hooks.settings import HOOK, HOOKS, check_hooks
 from trunkline.bot.services.access import Program
-from trunkline.bot.services.feature import Feature
+from trunkline.bot.services.feature import Feature, WebApp
 from trunkline.bot.services.services import Services
-
-if TYPE_CHECKING:
-    from aiohttp import web
 
 TABLES = (HOOKS,)
 
@@ -21,7 +17,7 @@ def feature(services: Services) -> Feature:
     hooks, poster = HOOKS.of(services.config), Poster(services)
     store, redact = services.store, services.redact
 
-    def routes(app: "web.Application") -> None:
+    def routes(app: WebApp) -> None:
         from trunkline.bot.features.hooks.receiving import Receiver  # it imports aiohttp
 
         receive = Receiver(hooks, store, redact).receive
@@ -30,7 +26,7 @@ def feature(services: Services) -> Feature:
 
     return Feature(
         work=[WorkKind(Notification, poster.serve)],
-        records=[SEEN, *RECORDS],
+        records=[SEEN, THREADS, PENDING, READ_UNTIL, HOURLY],
         trigger="hook",
         programs=[
             Program(

@@ -56,7 +56,6 @@ READ_UNTIL = Record("told/", float, erase=KEEP, ttl=FOLLOW_SECONDS)
 """The time of the last pending notification that a conversation has read."""
 HOURLY = Record("rate/turns/", int, erase=KEEP, ttl=3600)
 """How many turns a hook has started in this hour, and whether it has said that it is over."""
-RECORDS = (THREADS, PENDING, READ_UNTIL, HOURLY)
 
 
 class Poster:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlsplit
 
@@ -9,12 +10,10 @@ from pydantic import Field, field_validator
 
 from trunkline.bindings.settings import PLAIN_NAMES, Secret, Settings
 from trunkline.bot.config.tables import Table
-from trunkline.bot.services.feature import Feature
+from trunkline.bot.services.feature import Feature, WebApp
 from trunkline.bot.services.services import Services
 
 if TYPE_CHECKING:
-    from aiohttp import web
-
     from trunkline.bot.features.monitoring.exporter import TraceExporter
 
 _TRACES = "/v1/traces"
@@ -57,7 +56,7 @@ TABLES = (TRACING,)
 def feature(services: Services) -> Feature:
     tracing = TRACING.of(services.config)
 
-    def add_routes(app: "web.Application") -> None:
+    def add_routes(app: WebApp) -> None:
         from trunkline.bot.features.monitoring.probes import Probes
 
         Probes(services).add_to(app)
@@ -72,6 +71,6 @@ def feature(services: Services) -> Feature:
 
     return Feature(
         worker_routes=add_routes,
-        running=(lambda: exporter().running()) if tracing else None,
+        running=lambda: exporter().running() if tracing else nullcontext(),
         send_trace=lambda session, content: exporter().send_session(session, content=content),
     )

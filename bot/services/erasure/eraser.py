@@ -18,8 +18,16 @@ from trunkline.bot.engine.work import WEEK, Origin, Resume, Task, Wake, Work, Wo
 from trunkline.bot.errors import Conflict
 from trunkline.bot.services.approvals import SETTLED, WAITING, cancel
 from trunkline.bot.services.audit import audited
-from trunkline.bot.services.erasure.entries import byline, erase_ask, erase_turns, is_erased
-from trunkline.bot.services.erasure.sweep import ERASED, Phrases, Sweep, parsed
+from trunkline.bot.services.erasure.sweep import (
+    ERASED,
+    Phrases,
+    Sweep,
+    byline,
+    erase_ask,
+    erase_turns,
+    is_erased,
+    parsed,
+)
 from trunkline.bot.services.session_editor import queued_work
 from trunkline.bot.services.sessions import ERASURES
 from trunkline.bot.store.copy import rows
