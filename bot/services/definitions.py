@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from trunkline.agents.agent import Agent
@@ -18,13 +19,12 @@ from trunkline.agents.files import (
 )
 from trunkline.agents.foreign import Installed
 from trunkline.agents.frontmatter import read_text
-from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot.config.load import Config
 from trunkline.bot.engine.posts import digest
-from trunkline.bot.errors import BadCommand, Conflict
+from trunkline.bot.errors import BadCommand
 from trunkline.bot.store.protocol import Store
-from trunkline.bot.store.record import KEEP, Record
+from trunkline.bot.store.record import KEEP, Record, retry_conflicts
 from trunkline.bot.store.writes import Write
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,6 @@ logger = logging.getLogger(__name__)
 _REVISIONS = Record("revision/", str, erase=KEEP)
 """Under `KIND/NAME/`, each number holds a text. `count`, `last` and `text-DIGEST` hold numbers."""
 
-_ATTEMPTS = 10
 
 _Stamp = tuple[Path, int, int]
 """A file, when it changed, and its size."""
@@ -149,12 +148,13 @@ class Definitions:
         file = f"{kind}/{name}"
         if kind == "skill":
             self.skills[name] = parse_skill(name, path, text)
-            await self._number(file, text)
+            await retry_conflicts(partial(self._number, file, text))
         else:
             agent, self._warnings[name] = self._parse(path, text)
             if self._warnings[name]:
                 logger.warning("%s", self._warnings[name])
-            self.agents[name] = replace(agent, revision=await self._number(file, text))
+            revision = await retry_conflicts(partial(self._number, file, text))
+            self.agents[name] = replace(agent, revision=revision)
 
     async def _fall_back(self, kind: str, name: str, path: Path) -> bool:
         """Take the file's last good revision instead, and say whether there is one."""
@@ -173,22 +173,15 @@ class Definitions:
     async def _number(self, file: str, text: str) -> int:
         """Return the number of the revision that has this text, and store it if it is new."""
         names = [f"{file}/{part}" for part in (f"text-{digest(text)}", "count", "last")]
-        backoff = Backoff(1, first=0.02)
-        while True:
-            found = await self._store.get([_REVISIONS.key(name) for name in names])
-            by_text, count, last = (_REVISIONS.find(found, name) for name in names)
-            number = by_text.value or str(int(count.value or 0) + 1)
-            writes: list[Write] = []
-            if last.value != number:
-                writes.append(_REVISIONS.put(last.name, number))
-            if not by_text.value:
-                writes += [*count.put(number), _REVISIONS.put(by_text.name, number)]
-                writes.append(_REVISIONS.put(f"{file}/{number}", text))
-            try:
-                if writes:
-                    await self._store.commit(writes)
-                return int(number)
-            except Conflict:
-                if backoff.failures == _ATTEMPTS:
-                    raise
-                await backoff.wait()  # another process has just numbered one
+        found = await self._store.get([_REVISIONS.key(name) for name in names])
+        by_text, count, last = (_REVISIONS.find(found, name) for name in names)
+        number = by_text.value or str(int(count.value or 0) + 1)
+        writes: list[Write] = []
+        if last.value != number:
+            writes.append(_REVISIONS.put(last.name, number))
+        if not by_text.value:
+            writes += [*count.put(number), _REVISIONS.put(by_text.name, number)]
+            writes.append(_REVISIONS.put(f"{file}/{number}", text))
+        if writes:
+            await self._store.commit(writes)
+        return int(number)

@@ -1,11 +1,14 @@
 """Gives each kind of stored record its keys, its codec, its compare-and-set and its erasure."""
 
 import logging
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, Never, TypeVar, cast
 
 from trunkline.agents.log.codec import Codec
+from trunkline.bindings.backoff import Backoff
+from trunkline.bot.errors import Conflict
 from trunkline.bot.store.protocol import Lookup, Records, all_records
 from trunkline.bot.store.writes import Add, Drop, Expect, Put, Write
 
@@ -117,6 +120,16 @@ class Record(Generic[T]):
     def add(self: "Record[int]", name: str, amount: int, limit: int | None = None) -> Add:
         """Make the write that adds to a count, and conflicts if that would pass `limit`."""
         return Add(self.key(name), amount, limit, self.ttl)
+
+
+async def retry_conflicts(change: Callable[[], Awaitable[T]]) -> T:
+    """Run a change that reads and then commits, again while another process gets in between."""
+    backoff = Backoff(1, first=0.02)
+    while backoff.failures < 10:
+        with suppress(Conflict):
+            return await change()
+        await backoff.wait()
+    return await change()
 
 
 _PLAIN: dict[type, tuple[Callable[[Any], bytes], Callable[[bytes], Any]]] = {

@@ -9,7 +9,6 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from trunkline.agents.tools.tool import tool
-from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.errors import nearest
 from trunkline.bindings.roles import Role
@@ -17,7 +16,6 @@ from trunkline.bindings.settings import Settings, Word
 from trunkline.bot.chat.inbound.threads import with_former
 from trunkline.bot.config.tables import Table
 from trunkline.bot.engine.work import Options, Origin, WorkKind, place_of
-from trunkline.bot.errors import Conflict
 from trunkline.bot.features.schedules.book import BOOKS, SCHEDULE, Book, Firing, Schedule, all_books
 from trunkline.bot.features.schedules.editing import Editor, ScheduleTool, schedule_command
 from trunkline.bot.features.schedules.runs import Runs, report_result
@@ -26,9 +24,8 @@ from trunkline.bot.services.access import Program
 from trunkline.bot.services.commands import Command
 from trunkline.bot.services.feature import Feature
 from trunkline.bot.services.services import Services
+from trunkline.bot.store.record import retry_conflicts
 from trunkline.bot.store.writes import Write
-
-_ATTEMPTS = 10
 
 
 class ScheduleSettings(Settings):
@@ -70,7 +67,7 @@ def feature(services: Services) -> Feature:
             for name, each in SCHEDULES.of(services.config).items()
         ],
         on_result=report_result,
-        prepare=_Configured(services).store,
+        prepare=partial(retry_conflicts, _Configured(services).store),
     )
 
 
@@ -87,21 +84,12 @@ class _Configured:
         """Add, change and remove stored schedules until they match the config."""
         tables = SCHEDULES.of(self._config).items()
         wanted = {SCHEDULE + name: await self._schedule(name, table) for name, table in tables}
-        backoff = Backoff(1, first=0.05)
-        while True:
-            books = {person: Book.decode(person, None) for person in wanted}
-            async for book in all_books(self._store):
-                if book.person.startswith(SCHEDULE):
-                    books[book.person] = book
-            writes = [w for book in books.values() for w in _align(book, wanted.get(book.person))]
-            try:
-                if writes:
-                    await self._store.commit(writes)
-                return
-            except Conflict:  # another replica is starting too
-                if backoff.failures >= _ATTEMPTS:
-                    raise
-            await backoff.wait()
+        books = {person: Book.decode(person, None) for person in wanted}
+        async for book in all_books(self._store):
+            if book.person.startswith(SCHEDULE):
+                books[book.person] = book
+        if writes := [w for book in books.values() for w in _align(book, wanted.get(book.person))]:
+            await self._store.commit(writes)
 
     async def _schedule(self, name: str, table: ScheduleSettings) -> Schedule:
         config, key, to = self._config, f"schedules.{name}", DeliveryId.parse(table.to)

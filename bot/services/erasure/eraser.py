@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from trunkline.agents.log import entries as e
 from trunkline.agents.media import media_type
-from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.errors import BindingError
 from trunkline.bot.engine.unreadable import read_body
@@ -32,7 +32,7 @@ from trunkline.bot.services.session_editor import queued_work
 from trunkline.bot.services.sessions import ERASURES
 from trunkline.bot.store.copy import rows
 from trunkline.bot.store.protocol import BackEnd, StoredItem, StoredRecord, all_entries, all_records
-from trunkline.bot.store.record import KEEP, Record, Stored
+from trunkline.bot.store.record import KEEP, Record, Stored, retry_conflicts
 from trunkline.bot.store.writes import (
     Amend,
     Append,
@@ -54,7 +54,6 @@ _UNFINISHED = Record("erasing/", Phrases, erase=KEEP, ttl=WEEK)
 
 _OURS = ("It was stopped.", "(They ")
 """How the texts begin that the bot records in a person's name."""
-_ATTEMPTS = 8
 _UNREADABLE = "This version cannot read %s, so part of it may not be erased."
 
 
@@ -145,28 +144,21 @@ class _Erasure:
     async def _remove_records(self) -> None:
         """Let each kind of record remove what is the person's. The bot may be changing it too."""
         for record in (each for each in self.records if each.erase.remove):
-            async for name, data in all_records(self.store, record.prefix):
-                backoff = Backoff(1, first=0.02)
-                while data:
-                    try:
-                        await self._remove(record, name, data)
-                        break
-                    except Conflict:
-                        if backoff.failures == _ATTEMPTS:
-                            raise
-                    await backoff.wait()
-                    data = (await self.store.get([record.key(name)])).get(record.key(name), b"")
+            async for name, _ in all_records(self.store, record.prefix):
+                await retry_conflicts(partial(self._remove, record, name))
 
-    async def _remove(self, record: Record[Any], name: str, data: bytes) -> None:
-        erase = record.erase
+    async def _remove(self, record: Record[Any], name: str) -> None:
+        erase, key = record.erase, record.key(name)
         assert erase.remove
+        if not (data := (await self.store.get([key])).get(key)):
+            return
         try:
             value = record.decode(data)
         except ValueError:
             if name == self.person or self._is_theirs(data):
                 await self.store.commit([record.drop(name), *_drop_file(data)])
-            elif erase.counted_as and record.key(name) not in self.report.unreadable:
-                self._note_unreadable(record.key(name))  # the count may be too low
+            elif erase.counted_as and key not in self.report.unreadable:
+                self._note_unreadable(key)  # the count may be too low
             return
         writes, count = erase.remove(Stored(record, name, value, data), self.person)
         if writes:
