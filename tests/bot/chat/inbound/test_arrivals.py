@@ -193,14 +193,14 @@ async def test_a_missed_message_that_always_raises_hides_no_later_one(rig, slack
 
 
 async def test_backfill_leaves_half_of_slacks_limit_to_live_messages(rig, slack, model):
-    await rig.start()
+    await rig.start(limits={"shutdown_seconds": 20})  # or unsent replies hold up the live one
     for _ in range(30):
         await slack.tell(slack.member, slack.channel, "hello")
     await until(lambda: sum("hello" in post.text for post in slack.server.posted) == 30)
     thread = await slack.thread()
     await rig.stop()
     slack.server.calls.clear()
-    await rig.start(adapters={"slack": {"rate_limit": True}})
+    await rig.start(adapters={"slack": {"rate_limit": True}}, limits={"shutdown_seconds": 0})
     await until(lambda: slack.server.calls.count("history") >= 25)
     await slack.ask(slack.member, thread, "live", "live")
     assert slack.server.calls.count("history") == 26
