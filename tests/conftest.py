@@ -113,3 +113,12 @@ def start_redis(tmp_path_factory, redis_servers):
 def redis_server(start_redis):
     """Its data survives `kill()`: each write reaches the kernel before it is answered."""
     return start_redis()
+
+
+@pytest.fixture
+def address():
+    """It stays bound, with no listener, so that nothing else is given it while the bot starts."""
+    with socket.socket() as reserved:
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{reserved.getsockname()[1]}"

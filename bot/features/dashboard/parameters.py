@@ -1,15 +1,17 @@
-"""Reads what a page's address asks for."""
+"""Reads what a page's address asks for, and who asks."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from trunkline.bot.errors import BadCommand
+from trunkline.bot.features.dashboard.viewer import Viewer
 
 
 @dataclass(frozen=True, slots=True)
 class Parameters:
     values: Mapping[str, str]
+    viewer: Viewer
 
     def text(self, name: str) -> str:
         return self.values.get(name, "").strip()

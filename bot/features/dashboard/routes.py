@@ -2,34 +2,28 @@
 
 import asyncio
 import hmac
-import json
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from datetime import datetime, tzinfo
-from decimal import Decimal
 from functools import partial
 from pathlib import Path
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl
 
 from aiohttp import web
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from markdown_it import MarkdownIt
-from markupsafe import Markup
 
-from trunkline.adapters.markdown.parser import cjk_emphasis
-from trunkline.adapters.terminal.text import harmless
 from trunkline.bindings.errors import TrunklineError, Unavailable
-from trunkline.bot.config.tables import BotTable, HttpSettings
-from trunkline.bot.engine.redaction import Redact, conceal, read_arguments
+from trunkline.bot.config.tables import HttpSettings
+from trunkline.bot.features.dashboard.audit import Audit
 from trunkline.bot.features.dashboard.bindings import BindingTree
-from trunkline.bot.features.dashboard.oversight import Oversight
 from trunkline.bot.features.dashboard.parameters import Parameters
-from trunkline.bot.features.dashboard.sessions import SessionPages
-from trunkline.bot.features.dashboard.spend import Spend, columns
+from trunkline.bot.features.dashboard.rendering import environment
+from trunkline.bot.features.dashboard.sessions import SessionList
+from trunkline.bot.features.dashboard.spend import Spend
+from trunkline.bot.features.dashboard.timeline import SessionPage
+from trunkline.bot.features.dashboard.viewer import Viewer
+from trunkline.bot.features.dashboard.waiting import Waiting
 from trunkline.bot.operations.sessions import NoSuchSession
-from trunkline.bot.operations.web_access import bearer, right_of
-from trunkline.bot.services.budgets.money import show
+from trunkline.bot.operations.web_access import DirectChats, bearer, right_of
 from trunkline.bot.services.services import Services
 
 logger = logging.getLogger(__name__)
@@ -37,11 +31,6 @@ logger = logging.getLogger(__name__)
 Page = Callable[[Parameters], Awaitable[Mapping[str, object]]]
 """Reads what its template shows."""
 
-MAX_TEXT = 6000
-
-_MAX_CELLS = 2000
-"""A table's short rows are padded, so a little text can make a great many cells."""
-_SPANS = ((86400, "d"), (3600, "h"), (60, "min"))
 _MAX_FORM = 16_384
 _COOKIE = "trunkline_pass"
 _COOKIE_SECONDS = 12 * 3600
@@ -62,15 +51,15 @@ class Dashboard:
         self._http = http = services.config.tables.http
         self._cookie = _LoginCookie(http)
         self._names = services.names
-        self._templates = _environment(services.config.tables.bot, services.redact)
-        sessions, oversight = SessionPages(services), Oversight(services)
+        self._templates = environment(services.config.tables.bot, services.redact)
+        self._direct_chats = DirectChats(services.config)
         self._pages: dict[str, tuple[str, Page]] = {
             "/": ("spend", Spend(services).page),
-            "/sessions": ("sessions", sessions.list_page),
-            "/session": ("session", sessions.session_page),
+            "/sessions": ("sessions", SessionList(services).page),
+            "/session": ("session", SessionPage(services).page),
             "/bindings": ("bindings", BindingTree(services).page),
-            "/waiting": ("waiting", oversight.waiting_page),
-            "/audit": ("audit", oversight.audit_page),
+            "/waiting": ("waiting", Waiting(services).page),
+            "/audit": ("audit", Audit(services).page),
         }
 
     def routes(self) -> list[web.AbstractRouteDef]:
@@ -86,7 +75,9 @@ class Dashboard:
         if not (right_of(self._http, bearer(request)) or self._cookie.is_valid(request)):
             return await self._ask_for_token(wrong=False)
         try:
-            return await self._render(name, await page(Parameters(request.query)))
+            viewer = Viewer(self._direct_chats)
+            values = await page(Parameters(request.query, viewer))
+            return await self._render(name, {**values, "viewer": viewer})
         except Unavailable as error:
             logger.warning("The dashboard cannot be shown. %s", error)
             status, problem = 503, str(error)
@@ -182,98 +173,3 @@ async def _send(file: Path, _: web.Request) -> web.FileResponse:
 
 def _redirect(to: str) -> web.Response:
     return web.Response(status=303, headers={**_HEADERS, "Location": to})
-
-
-# Templates
-
-
-def _environment(table: BotTable, redact: Redact) -> Environment:
-    """Load the templates, and the filters for their values. Everything is escaped and redacted."""
-
-    def clipped(text: str) -> str:
-        """Redact a text and then shorten it, since a cut could leave half of a secret."""
-        text = harmless(conceal(text, redact))
-        left = len(text) - MAX_TEXT
-        return text if left <= 0 else f"{text[:MAX_TEXT]}\n\n[… and {left:,} more characters]"
-
-    templates = Environment(
-        loader=PackageLoader("trunkline.bot.features.dashboard"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=lambda value: clipped(value) if type(value) is str else value,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
-    templates.globals.update(link=_link, columns=columns, timezone=table.timezone)
-    templates.filters.update(
-        money=_money,
-        count=_count,
-        duration=_duration,
-        relative=_relative,
-        moment=partial(_moment, table.zone),
-        arguments=_arguments,
-        markdown=partial(_markdown, _parser(), clipped),
-    )
-    return templates
-
-
-def _link(page: str, /, **query: object) -> str:
-    asked = urlencode({key: value for key, value in query.items() if value}, safe=":@/")
-    return f"./{page}?{asked}" if asked else f"./{page}"
-
-
-def _parser() -> MarkdownIt:
-    """Parse no HTML, links or images, so that a model can load nothing and disguise no address."""
-    parser = MarkdownIt("js-default", {"breaks": True}).use(cjk_emphasis)
-    return parser.disable(["link", "image", "autolink", "reference"])
-
-
-def _markdown(parser: MarkdownIt, clipped: Callable[[str], str], text: str) -> Markup:
-    text = clipped(text)
-    lines = text.split("\n")
-    if len(lines) * max(line.count("|") for line in lines) > _MAX_CELLS:
-        return Markup('<p class="plain">{}</p>').format(text)
-    tokens = parser.parse(text)
-    for token in tokens:
-        token.attrs.pop("style", None)  # a table's alignment, which our own policy forbids
-        if token.type == "fence":
-            token.info = ""  # it would become a class
-    return Markup(parser.renderer.render(tokens, parser.options, {}))
-
-
-def _arguments(text: str) -> list[tuple[str, str]]:
-    """List a call's arguments by name, or as they were written if they are no JSON object."""
-    value = read_arguments(text) if len(text) <= MAX_TEXT else None
-    if not isinstance(value, dict):
-        return [("", text)] if text.strip() else []
-    return [
-        (name, each if isinstance(each, str) else json.dumps(each, ensure_ascii=False))
-        for name, each in value.items()
-    ]
-
-
-def _money(dollars: Decimal | None) -> str:
-    return show(round(dollars, 2) if dollars and dollars >= Decimal("0.01") else dollars)
-
-
-def _count(number: int) -> str:
-    if number >= 10**6:
-        return f"{number / 10**6:,.1f}M"
-    return f"{number:,}"
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:,.1f} s"
-
-
-def _moment(zone: tzinfo, at: float | datetime) -> datetime:
-    return at if isinstance(at, datetime) else datetime.fromtimestamp(at, zone)
-
-
-def _relative(at: datetime) -> str:
-    ahead = at.timestamp() - time.time()
-    for size, unit in _SPANS:
-        if count := int(abs(ahead) // size):
-            return f"in {count} {unit}" if ahead > 0 else f"{count} {unit} ago"
-    return "within a minute" if ahead > 1 else "just now"

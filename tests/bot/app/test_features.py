@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import socket
 import sys
 from pathlib import Path
 
@@ -57,15 +56,6 @@ CONFIG = {
 
 def all_but(name):
     return tuple(each for each in features.FEATURES if each != name)
-
-
-@pytest.fixture
-def address():
-    """It stays bound, with no listener, so that nothing else is given it while the bot starts."""
-    with socket.socket() as reserved:
-        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        reserved.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{reserved.getsockname()[1]}"
 
 
 async def routes_at(address):

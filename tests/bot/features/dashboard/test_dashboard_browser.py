@@ -1,19 +1,16 @@
 """The dashboard in a real Chromium."""
 
 import asyncio
-import os
-import shutil
 import socket
 from urllib.parse import urlencode
 
 import httpx
-import pytest
-from playwright.async_api import async_playwright, expect
+from dashboard import TOKEN, markup
+from playwright.async_api import expect
 
 from trunkline.adapters.messages import Upload
 from trunkline.bot.testing import Call, Failure, Fault, Reply
 
-TOKEN = "the-read-only-token"
 PLUGIN = '''
     from trunkline.agents import tool
 
@@ -30,23 +27,6 @@ MARKDOWN = (
     "![picture](/static/picture) [link](javascript:alert(1)) <javascript:alert(1)>\n\n"
     f'| a | b |\n|--:|:-:|\n| 1 | 2 |\n\n```card"><u>\n{"W" * 300}\n```\n\n{"W" * 300}'
 )
-
-
-def markup(field):
-    """It leaves an attribute or a title, and makes an element that the pages have no use for."""
-    return f"""{field}"'></title><u onclick=x>{{{{7*7}}}}"""
-
-
-@pytest.fixture
-async def page():
-    if not (chromium := shutil.which("chromium")):
-        missing = pytest.fail if os.environ.get("CI") else pytest.skip
-        missing("This needs Chromium: apt-get install chromium")
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium)
-        expect.set_options(timeout=30_000)
-        yield await browser.new_page(viewport={"width": 360, "height": 700})
-        await browser.close()
 
 
 async def fill_every_field(rig, team, model, thread, url):

@@ -1,6 +1,5 @@
-"""Reads the pages of what waits for a person or never reached one, and of the audit trail."""
+"""Reads the page of what waits for a person, or never reached one."""
 
-from contextlib import aclosing
 from dataclasses import replace
 from heapq import nlargest
 
@@ -10,18 +9,12 @@ from trunkline.bot.features.dashboard.parameters import Parameters
 from trunkline.bot.operations.sessions import SessionReader, Undelivered
 from trunkline.bot.operations.web_access import DirectChats
 from trunkline.bot.services.approvals import ApprovalRequest
-from trunkline.bot.services.audit import AuditRow, audit_trail
 from trunkline.bot.services.services import Services
 
 _PAGE = 50
-_WORDLESS = (
-    *("access", "approval", "bind", "budget", "cancel"),
-    *("delete", "overspend", "question", "revert"),
-)
-"""The actions whose rows hold only IDs and settings. Another's may quote what was typed."""
 
 
-class Oversight:
+class Waiting:
     def __init__(self, services: Services) -> None:
         self._store = services.store
         self._approvals = services.approvals
@@ -30,7 +23,7 @@ class Oversight:
         self._cards_to = services.config.tables.approvals.places.values()
         self._direct_chats = DirectChats(services.config)
 
-    async def waiting_page(self, asked: Parameters) -> dict[str, object]:
+    async def page(self, asked: Parameters) -> dict[str, object]:
         number = asked.number("page", 1, 1000)
         start, end = (number - 1) * _PAGE, number * _PAGE
         requests = await self._approvals.waiting()
@@ -50,16 +43,6 @@ class Oversight:
             "more": max(len(requests), count) > end,
         }
 
-    async def audit_page(self, asked: Parameters) -> dict[str, object]:
-        number = asked.number("page", 1)
-        rows: list[AuditRow] = []
-        async with aclosing(audit_trail(self._store, skip=(number - 1) * _PAGE)) as trail:
-            async for row in trail:
-                if len(rows) == _PAGE:
-                    return {"rows": rows, "number": number, "more": True}
-                rows.append(self._row(row))
-        return {"rows": rows, "number": number, "more": False}
-
     def _request(self, request: ApprovalRequest) -> tuple[ApprovalRequest, str | None]:
         """Pair a request with what it asks, or with None if that is hidden."""
         ask = request.ask
@@ -78,8 +61,3 @@ class Oversight:
         is_private = reply.direct or is_card or self._direct_chats.hides(reply.to)
         hidden = is_private and not self._direct_chats.are_shown
         return replace(reply, direct=bool(hidden), text="" if hidden else reply.text)
-
-    def _row(self, row: AuditRow) -> AuditRow:
-        if row.action in _WORDLESS or not self._direct_chats.hides(row.where):
-            return row
-        return replace(row, subject="", before=None, after=None)

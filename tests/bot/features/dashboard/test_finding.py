@@ -1,0 +1,81 @@
+"""The lists of sessions, bindings and audit rows."""
+
+from dashboard import texts
+
+from trunkline.agents.log import entries as e
+from trunkline.bindings.kinds import Binding
+from trunkline.bot.engine.work import Origin
+from trunkline.bot.services.audit import audited
+from trunkline.bot.services.binding_reader import BINDINGS
+from trunkline.bot.services.sessions import SUMMARIES, Summary
+from trunkline.bot.store.writes import Append
+
+
+async def test_the_tree_says_what_wins_where(slack, reader):
+    gone = Binding("retired", by="slack:U9")
+    await reader.store([BINDINGS.put("slack:C99 agent", gone)])
+    await reader.start()
+    thread, channel = await slack.thread(), f"slack:{slack.channel.channel}"
+    await slack.ask(slack.member, thread, "/model fast --thread", "Set the model")
+    await slack.ask(slack.member, thread, "/agent plan", "Set the agent")
+    await slack.ask(slack.owner, thread, "/model acme/large --channel --lock", "Locked the model")
+    await slack.ask(slack.owner, thread, "/submodel explore fast", "Set the model")
+
+    page = await reader.page("/bindings")
+    where = f"{channel}:t:{thread.thread}"
+    assert texts(page, ".place b") == ["global", channel, where, f"{where}@1", "slack:C99"]
+    assert texts(page, "td[data-name=model]")[:3] == [
+        "acme/large default",
+        "acme/large locked by owner",
+        "acme/large locked at the channel level acme/small is overruled",
+    ]
+    assert texts(page, "td[data-name=agent]")[3:] == [
+        "plan set by member",
+        "assistant default retired is stale",
+    ]
+    assert "explore acme/small from /submodel explore" in texts(page, "#subagents div")
+    asked = await reader.page("/bindings", at=f" {channel.lower()}:t:5 ")
+    assert texts(asked, ".place b") == ["global", channel, f"{channel}:t:5", f"{channel}:t:5@1"]
+
+
+async def test_long_lists_come_in_pages_that_miss_nothing(slack, reader):
+    ids = [f"slack:C{n:03}@1" for n in range(120)]
+    operator = Origin(conversation="shell", person="cli:root", key="")
+    said = [e.Prompted(text=f"m{n}", person="slack:U9", agent="assistant") for n in range(250)]
+    await reader.store(
+        [
+            *(SUMMARIES.put(id, Summary()) for id in ids),
+            *(BINDINGS.put(f"{id} agent", Binding("plan")) for id in ids),
+            *(audited(operator, "create", id) for id in ids),
+            *(Append(ids[0], e.ENTRY.encode(entry)) for entry in [e.Created(), *said]),
+        ]
+    )
+    await reader.start(bindings=[{"at": "slack:C050", "model": "fast"}])
+
+    assert await reader.walk("/sessions?all=1", "td a .id") == [ids[:50], ids[50:100], ids[100:]]
+    assert await reader.walk("/sessions?q=Slack:c0", "td a .id") == [ids[:50], ids[50:100]]
+    assert await reader.walk("/audit", "td:last-child") == [ids[:69:-1], ids[69:19:-1], ids[19::-1]]
+    assert await reader.walk("/bindings", ".depth-2 b") == [ids[:99], ids[99:]]
+    pages = await reader.walk(f"/session?id={ids[0]}", ".bubble", "prev")
+    assert [len(page) for page in pages] == [120, 120, 10]
+    assert [text for page in reversed(pages) for text in page] == [entry.text for entry in said]
+
+    for path, status, words in [
+        ("/?days=31", 400, "from 1 to 30"),
+        ("/audit?page=-1", 400, "whole number"),
+        (f"/waiting?page={'9' * 5000}", 400, "whole number"),
+        ("/sessions?q=%00", 400, "printable"),
+        ("/sessions?q=:C1", 200, "starts like that"),
+        ("/sessions?q=%ff&after=%F4%8F%BF%BD", 400, "printable"),
+        ("/session", 400, "An ID has 1 to 500"),
+        ("/session?id=slack:C001@7", 404, "There is no session"),
+        ("/bindings?at=slak:C1", 400, "There is no adapter"),
+        ("/bindings?at=a:b:c", 400, "is not a delivery ID"),
+        ("/audit?page=999", 200, "Nothing is recorded"),
+    ]:
+        response = await reader.client.get(path)
+        assert (path[:40], response.status_code, words in response.text) == (
+            path[:40],
+            status,
+            True,
+        )
