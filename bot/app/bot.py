@@ -1,9 +1,12 @@
 """Defines `Bot`, which takes an author's declarations, and starts and stops the whole."""
 
 import asyncio
+import logging
 import signal
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Self, overload
@@ -15,9 +18,16 @@ from trunkline.bindings.errors import ConfigError, TrunklineError
 from trunkline.bot.app import process
 from trunkline.bot.app.assembly import load_config, open_bot, platforms_of
 from trunkline.bot.app.process import log_to_stderr
+from trunkline.bot.app.restart import Port, Running, on_trial_for, pass_trial, passes_trial, restart
 from trunkline.bot.app.runtime import Server
 from trunkline.bot.chat.declarations.decorators import D, Declarations
 from trunkline.bot.config.load import Config, adapters_from_environment
+from trunkline.bot.engine.tasks import alongside
+
+logger = logging.getLogger(__name__)
+
+_STALE_SECONDS = 5
+"""After a longer wait for turns, the files may have changed again since their check."""
 
 
 class Bot(Declarations):
@@ -59,6 +69,7 @@ class Bot(Declarations):
     def run(self) -> None:
         """Serve, logging to stderr, until SIGINT or SIGTERM. Then let turns finish.
 
+        SIGHUP starts the whole program again in place, if its config and code pass a check.
         A wrong set-up ends the program with a message that names the fix.
         """
         self._as_program(self._run)
@@ -74,7 +85,14 @@ class Bot(Declarations):
     async def __aenter__(self) -> Self:
         config = self._configure()
         self._stopping, started = asyncio.Event(), asyncio.Event()
-        self._serving = asyncio.create_task(self._serve(config, started, self._stopping))
+
+        async def serve() -> None:
+            with closing(Port()) as port:
+                async with self._server(config, port) as server, server.serving():
+                    started.set()
+                    await self._stopping.wait()
+
+        self._serving = asyncio.create_task(serve())
         self._serving.add_done_callback(lambda _: started.set())
         try:
             await started.wait()
@@ -131,38 +149,92 @@ class Bot(Declarations):
         return config
 
     def _run(self) -> None:
-        config = self._configure()
-        log_to_stderr(config, service=True)
-        process.run(self._serve_until_signalled(config))
+        hung_up = asyncio.Event()
+        signal.signal(signal.SIGHUP, lambda *_: hung_up.set())  # until there is a loop
+        running, config = on_trial_for(), self._configure()
+        log_to_stderr(config, service=not running)
+        with closing(Port()) as port:
+            if running:
+                process.run(self._check(config, port, running))
+                pass_trial()
+            if process.run(self._serve_until_signalled(config, port, hung_up)):
+                restart(port)
 
-    async def _serve(self, config: Config, started: asyncio.Event, stopping: asyncio.Event) -> None:
+    @asynccontextmanager
+    async def _server(self, config: Config, port: Port) -> AsyncIterator[Server]:
         self._is_running, sandbox = True, config.tables.shell.sandbox
         try:
             platforms = await asyncio.to_thread(platforms_of, config)  # SDKs are slow to import
             opened = open_bot(config, platforms, sandbox=sandbox, declared=self._declared)
-            async with (
-                opened as (services, extensions),
-                Server(services, extensions, listen=self._listen).serving(),
-            ):
-                started.set()
-                await stopping.wait()
+            async with opened as (services, extensions):
+                yield Server(services, extensions, port, listen=self._listen)
         finally:
             self._is_running = False
 
-    async def _serve_until_signalled(self, config: Config) -> None:
-        started, stopping = asyncio.Event(), asyncio.Event()
-        serving = asyncio.create_task(self._serve(config, started, stopping))
+    async def _check(self, config: Config, port: Port, running: Running) -> None:
+        if Running.of(config, "").store != running.store:
+            fix = (
+                "this is another store, so what waits in the present one would be left behind. "
+                "Stop the bot, run `trunkline store copy`, and start it again."
+            )
+            raise config.error("store", fix)
+        async with self._server(config, port) as server:
+            await server.check(running)
 
-        def stop() -> None:
-            if stopping.is_set() or not started.is_set():  # a second signal does not wait
-                serving.cancel()
+    async def _serve_until_signalled(
+        self, config: Config, port: Port, hung_up: asyncio.Event
+    ) -> bool:
+        """Serve, and then say whether the program is to start again."""
+        started, stopping, is_stopped = asyncio.Event(), asyncio.Event(), False
+
+        async def reload(server: Server) -> None:
+            await _until_reloadable(server, Running.of(config, port.address), hung_up)
+            logger.info("Restarting, once the last turns have ended.")
+            await server.wind_down()
             stopping.set()
 
+        async def serve() -> None:
+            async with self._server(config, port) as server, server.serving():
+                started.set()
+                async with alongside(reload(server)):
+                    await stopping.wait()
+
+        def stop() -> None:
+            nonlocal is_stopped
+            if is_stopped or not started.is_set():  # a second signal does not wait
+                serving.cancel()
+            is_stopped = True
+            stopping.set()
+
+        loop, serving = asyncio.get_running_loop(), asyncio.create_task(serve())
+        loop.add_signal_handler(signal.SIGHUP, hung_up.set)
         for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stop)
+            loop.add_signal_handler(number, stop)
         await asyncio.wait([serving])
+        loop.remove_signal_handler(signal.SIGHUP)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # and so until a restart has its handler
         if not serving.cancelled():
             serving.result()
+        return not is_stopped
+
+
+async def _until_reloadable(server: Server, running: Running, hung_up: asyncio.Event) -> None:
+    """Wait for a SIGHUP whose files pass their check, and for the turns that it found running."""
+    has_waited = False
+    while await hung_up.wait():
+        hung_up.clear()
+        logger.info("Checking the config and the plugins.")
+        if not await passes_trial(running):
+            has_waited = False
+            continue
+        if not has_waited:
+            logger.info("They are in order. Waiting for the turns that run now.")
+            has_waited, began = True, time.monotonic()
+            await server.finish_current()
+            if time.monotonic() - began > _STALE_SECONDS:
+                hung_up.set()
+        if not hung_up.is_set():
+            return
 
 
 def _is_in_event_loop() -> bool:

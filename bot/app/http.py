@@ -2,12 +2,11 @@
 
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
+from socket import socket
 
 from aiohttp import web
 
 from trunkline.adapters.protocol import Route
-from trunkline.bot.config.load import Config
-from trunkline.bot.config.tables import split_address
 from trunkline.bot.services.feature import Feature
 
 _CLOSING_SECONDS = 2
@@ -28,18 +27,13 @@ def application(
 
 
 @asynccontextmanager
-async def serving_http(
-    app: web.Application, address: str, config: Config, key: str
-) -> AsyncIterator[None]:
-    """Answer at the address while the block runs. `key` is where the config gives it."""
+async def serving_http(app: web.Application, sockets: Iterable[socket]) -> AsyncIterator[None]:
+    """Answer on the sockets while the block runs, and leave them open."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=_CLOSING_SECONDS)
     await runner.setup()
     try:
-        try:
-            await web.TCPSite(runner, *split_address(address)).start()
-        except OSError as error:
-            fix = f"{address} cannot be used: {error.strerror}. Choose another."
-            raise config.error(key, fix) from None
+        for each in sockets:
+            await web.SockSite(runner, each.dup()).start()
         yield
     finally:
         await runner.cleanup()

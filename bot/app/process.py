@@ -11,7 +11,7 @@ import os
 import sys
 from collections.abc import Callable, Coroutine
 from datetime import UTC, datetime
-from typing import TextIO
+from typing import TextIO, TypeVar
 
 import uvloop
 
@@ -24,16 +24,18 @@ from trunkline.bot.services.events import BotEvent, LogStored
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 _LEVELS = ("debug", "info", "warning", "error")
 _FORMATS = ("text", "json")
 _YOUNG_OBJECTS = 100_000
 """Allocations between two collections. At Python's 700, a burst is walked again and again."""
 
 
-def run(main: Coroutine[object, object, None]) -> None:
+def run(main: Coroutine[object, object, T]) -> T:
     gc.set_threshold(_YOUNG_OBJECTS)
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-        runner.run(main)
+        return runner.run(main)
 
 
 def log_to_stderr(config: Config, *, service: bool) -> None:

@@ -7,10 +7,17 @@ the platforms' messages, opens the port and does the chores.
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    nullcontext,
+    suppress,
+)
 from functools import partial
 from itertools import count
 
+from trunkline.adapters.errors import OutcomeUnknown, TryLater
 from trunkline.adapters.protocol import Route
 from trunkline.agents.models.catalog import STARTER, ready
 from trunkline.agents.models.pricing import rates_for
@@ -18,12 +25,15 @@ from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot.app.assembly import Extensions
 from trunkline.bot.app.process import is_structured, log_turn
+from trunkline.bot.app.restart import Port, Running
 from trunkline.bot.chat.inbound.intake import Listeners, PlatformInbox
 from trunkline.bot.chat.runner import Runner
 from trunkline.bot.chat.turns.turn import Turns
 from trunkline.bot.chat.workflows.service import Workflows
+from trunkline.bot.config.tables import split_address
 from trunkline.bot.engine.heartbeat import Heartbeat
 from trunkline.bot.engine.outbox import Outbox
+from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.engine.unreadable import requeue_readable
 from trunkline.bot.engine.worker import Handler, Worker
@@ -39,6 +49,7 @@ logger = logging.getLogger(__name__)
 _OTHER_SLOTS = 5000
 """How many commands, or posts, run at once. Each spends most of its time waiting."""
 _TICK_SECONDS = 15
+_LOG_IN_SECONDS = 20
 _TICKS_AN_HOUR = 3600 // _TICK_SECONDS
 _STARTER_NOTE = (
     f"No model is configured, so this is {STARTER.rpartition('/')[2]}, a tiny starter: for a real "
@@ -123,7 +134,9 @@ class Runtime:
 class Server:
     """Runs the shared pool's runtime, with all else that `trunkline serve` does."""
 
-    def __init__(self, services: Services, extensions: Extensions, *, listen: bool = True) -> None:
+    def __init__(
+        self, services: Services, extensions: Extensions, port: Port, *, listen: bool = True
+    ) -> None:
         """If it does not `listen`, it is a worker, and receives nothing from the platforms."""
         self._config = services.config
         self._store = services.store
@@ -136,6 +149,8 @@ class Server:
         self._default_model = services.bindings.default_model
         self._extensions = extensions
         self._listen = listen
+        self._port = port
+        self._commands = services.commands
         self._runtime = Runtime(services, extensions)
         self._model_check = ModelCheck(services)
         lease_seconds = services.config.tables.store.lease_seconds
@@ -153,7 +168,8 @@ class Server:
             if is_structured():
                 stack.enter_context(self._events.listening(log_turn))
             await stack.enter_async_context(runtime.connected())
-            await stack.enter_async_context(self._port())
+            await self._listen_at(self._address())
+            await stack.enter_async_context(self._answering_http())
             if self._listen:
                 await listeners.offer_roles()
                 await stack.enter_async_context(alongside(listeners.run()))
@@ -173,19 +189,59 @@ class Server:
             listeners.close()
             await worker.drain(self._config.tables.limits.shutdown_seconds)
 
-    def _port(self) -> AbstractAsyncContextManager[None]:
-        """Open the port of `[http]`, if any. A worker shares the config, so it has its own key."""
-        http, webhooks = self._config.tables.http, self._webhooks() if self._listen else None
-        if webhooks and not http:
+    async def finish_current(self) -> None:
+        """Wait for the turns and commands that run now, and meanwhile go on taking others."""
+        await self._runtime.worker.finish_current("turn", "control")
+
+    async def wind_down(self) -> None:
+        """Take nothing new, and wait for all that runs. Commands, such as /stop, go on longest."""
+        self._health.is_serving, self._health.is_stopping = False, True
+        worker = self._runtime.worker
+        for queue in ("turn", "control"):
+            worker.close(queue)
+            await worker.finish_current(queue)
+
+    async def check(self, running: Running) -> None:
+        """Raise what would end `serving` at its start, if this were to replace a running bot."""
+        await self._model_check.announce(self._default_model)
+        address, in_use = self._address(), running.address
+        if address and not (in_use and split_address(in_use)[1] == split_address(address)[1]):
+            await self._listen_at(address)
+        for name, settings in Running.of(self._config, address).adapters.items():
+            platform = self._runtime.inboxes[name].platform
+            await self._log_in(platform, is_changed=running.adapters.get(name) != settings)
+
+    async def _log_in(self, platform: Platform, *, is_changed: bool) -> None:
+        with suppress(TryLater, OutcomeUnknown, TimeoutError):  # a start waits these out
+            async with asyncio.timeout(_LOG_IN_SECONDS), platform.adapter.connect():
+                found = await platform.adapter.check_up(self._commands.menu) if is_changed else []
+                if failed := [each.detail for each in found if each.outcome == "failed"]:
+                    raise self._config.error(f"adapters.{platform.name}", " ".join(failed))
+
+    def _address(self) -> str:
+        """Give the address of `[http]`, if any. A worker shares the config, so it has its own."""
+        http = self._config.tables.http
+        if self._listen and (webhooks := self._webhooks()) and not http:
             fix = 'needs a port. Add [http] with listen = "127.0.0.1:8080".'
             raise self._config.error("http", f"{', '.join(webhooks)} {fix}")
-        if not http or not (address := http.listen if self._listen else http.worker_listen):
+        return (http and (http.listen if self._listen else http.worker_listen)) or ""
+
+    async def _listen_at(self, address: str) -> None:
+        try:
+            await self._port.move_to(address)
+        except OSError as error:
+            key = "http.listen" if self._listen else "http.worker_listen"
+            fix = f"{address} cannot be used: {error.strerror}. Choose another."
+            raise self._config.error(key, fix) from None
+
+    def _answering_http(self) -> AbstractAsyncContextManager[None]:
+        if not self._port.sockets:
             return nullcontext()
         from trunkline.bot.app.http import application, serving_http
 
+        webhooks = self._webhooks() if self._listen else None
         app = application(self._extensions.features.values(), webhooks)
-        key = "http.listen" if self._listen else "http.worker_listen"
-        return serving_http(app, address, self._config, key)
+        return serving_http(app, self._port.sockets)
 
     def _webhooks(self) -> dict[str, Route]:
         """Gather the paths to which platforms post.

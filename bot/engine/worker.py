@@ -72,6 +72,7 @@ class Worker:
         self._outages: Counter[int] = Counter()
         """How many times in a row each item has met an outage, by its number."""
         self._idle = False
+        self._claiming = asyncio.Lock()
         self._log_outage = log_outage or OutageLog()
 
     async def run(self) -> None:
@@ -91,6 +92,13 @@ class Worker:
     def close(self, *queues: Queue) -> None:
         """Claim no more from these queues."""
         self._slots |= dict.fromkeys(queues, 0)
+
+    async def finish_current(self, *queues: Queue) -> None:
+        """Wait for the items of these queues that are being served now, however long they take."""
+        async with self._claiming:
+            tasks = [t for job, (_, t) in self._jobs.items() if job.lease.item.queue in queues]
+        if tasks:
+            await asyncio.wait(tasks)
 
     async def drain(self, seconds: float) -> None:
         """Give what is under way, and what comes of it in the open queues, time to finish."""
@@ -155,7 +163,8 @@ class Worker:
     async def _claim(self, holder: _Holder, tasks: asyncio.TaskGroup) -> None:
         was_idle = not self._jobs
         room = {q: min(slots - self._busy[q], _CLAIM_AT_MOST) for q, slots in self._slots.items()}
-        claimed = await self._store.claim(holder.name, self._pool, room, self._only)
+        async with self._claiming:  # whoever waits for it finds the jobs below
+            claimed = await self._store.claim(holder.name, self._pool, room, self._only)
         if holder is not self._holder:
             return
         for lease in claimed.leases:

@@ -19,6 +19,7 @@ import trunkline.adapters.slack.adapter
 import trunkline.agents.models.remote
 import trunkline.bot.store.redis.store  # noqa: F401
 from trunkline.bot.app.assembly import load_config, open_bot, platforms_of
+from trunkline.bot.app.restart import Port
 from trunkline.bot.app.runtime import Server
 from trunkline.bot.store.open import open_store
 from trunkline.bot.store.writes import Append, Enqueue, Finish, Mark
@@ -81,7 +82,7 @@ async def serve(file, when):
     store = FatalStore(open_store(config.store_url, config.tables.store.prefix), deaths, when)
     async with (
         open_bot(config, platforms_of(config), store=store) as (services, extensions),
-        Server(services, extensions).serving(),
+        Server(services, extensions, Port()).serving(),
     ):
         await asyncio.sleep(100)
 
