@@ -139,7 +139,7 @@ async def _attempt(
         )
     )
     used: Usage | None = NO_USAGE
-    no_output = False
+    failure = None
     try:
         await turn.journal.log.flush()
         if reservation.max_output != request.max_output:
@@ -153,10 +153,10 @@ async def _attempt(
         # An overload that is told in the stream is the same refusal as one told by the status.
         turned_away = error.no_output and error.outage
         used = error.usage or (None if error.maybe_billed and not turned_away else NO_USAGE)
-        no_output = error.no_output
+        failure = error
         raise
     finally:
-        settled = reservation.settle(used, no_output=no_output)
+        settled = reservation.settle(used, failure)
         turn.spent += settled
     kind = Unfinished if response.stop == "cut_off" and reservation.to_be_continued else Response
     return kind(response.message, settled if response.usage else None, response.stop)

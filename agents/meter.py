@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 
 from trunkline.agents.log.entries import Ask
 from trunkline.agents.messages import Usage
+from trunkline.agents.models.errors import ModelError
 from trunkline.agents.models.pricing import Rates, rates_for
 from trunkline.agents.models.protocol import ModelInfo
 from trunkline.bindings.errors import TrunklineError
@@ -62,7 +63,7 @@ class Reservation(Protocol):
     def received(self, size: int) -> None:
         """Note that so many more bytes of the answer have come."""
 
-    def settle(self, usage: Usage | None, *, no_output: bool = False) -> Usage:
+    def settle(self, usage: Usage | None, failure: ModelError | None = None) -> Usage:
         """Record what the call used, or None if that is unknown. Returns it with its cost."""
 
 
@@ -91,7 +92,7 @@ class _Unlimited:
     def received(self, size: int) -> None:
         """Nothing is estimated where nothing is limited."""
 
-    def settle(self, usage: Usage | None, *, no_output: bool = False) -> Usage:
+    def settle(self, usage: Usage | None, failure: ModelError | None = None) -> Usage:
         return priced(usage, self.rates) if usage else Usage(cost=None)
 
 

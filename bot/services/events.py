@@ -1,8 +1,9 @@
 """Emits what happens in this process to its listeners, as one stream of typed events."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trunkline.agents.events import Event
 from trunkline.agents.messages import Usage
@@ -31,13 +32,13 @@ class InSession:
 
 @dataclass(slots=True)
 class LogStored:
-    """A turn has ended or `/compact` has, and its entries are stored."""
+    """A turn, a workflow's wake or `/compact` has ended, and its entries are stored."""
 
     session: str
     length: int
     """The index of its last entry."""
     result: Result | None
-    """None for `/compact`."""
+    """None unless it is a turn."""
 
 
 @dataclass(slots=True)
@@ -47,6 +48,9 @@ class CallSettled:
     call: Call
     """As it was reserved."""
     usage: Usage
+    failure: str = ""
+    """Why the attempt failed, if it did."""
+    at: float = field(default_factory=time.time)
 
 
 @dataclass(slots=True)

@@ -18,7 +18,7 @@ from trunkline.bot.engine.work import Origin, workflow_of
 from trunkline.bot.errors import BadCommand, ContextError, Refused, StepFailed, StepUnknown
 from trunkline.bot.services.approvals import call_off
 from trunkline.bot.services.audit import audited
-from trunkline.bot.services.events import InSession
+from trunkline.bot.services.events import InSession, LogStored
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.workflows import WORKFLOWS, Unfinished
 from trunkline.bot.store.record import retry_conflicts
@@ -71,7 +71,7 @@ class Endings:
         result = Result(status="suspended", text=text, pending=tuple(asks))
         writes += self._sessions.store_result(workflow.origin, workflow.session, result)
         await wakeup.job.finish(*writes)
-        self._events.emit(InSession(workflow.session, result))
+        self._tell(wakeup.log, result)
 
     async def complete(self, wakeup: Wakeup, post: Post) -> None:
         if not post.text and wakeup.owes_answer:
@@ -136,7 +136,12 @@ class Endings:
             await job.commit(*closed, *writes, Finish())
 
         await retry_conflicts(commit)
-        self._events.emit(InSession(session, result))
+        self._tell(log, result)
+
+    def _tell(self, log: WorkflowLog, result: Result) -> None:
+        """Emit the end of a wake, whose last entry the history has not taken in."""
+        self._events.emit(InSession(log.history.session, result))
+        self._events.emit(LogStored(log.history.session, log.history.length + 1, None))
 
 
 def explain(error: BaseException) -> str:

@@ -72,5 +72,6 @@ def feature(services: Services) -> Feature:
     return Feature(
         worker_routes=add_routes,
         running=lambda: exporter().running() if tracing else nullcontext(),
+        check_ups={TRACING.key: lambda: exporter().check_up()} if tracing else {},
         send_trace=lambda session, content: exporter().send_session(session, content=content),
     )

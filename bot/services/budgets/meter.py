@@ -10,6 +10,7 @@ from functools import partial
 
 from trunkline.agents.messages import NO_USAGE, Usage
 from trunkline.agents.meter import Allowance, Estimate, LimitReached, Reservation, priced
+from trunkline.agents.models.errors import ModelError
 from trunkline.agents.models.pricing import Rates, rates_for
 from trunkline.agents.models.protocol import ModelInfo
 from trunkline.agents.tokens import Size
@@ -38,7 +39,7 @@ from trunkline.bot.services.budgets.ledger import (
 from trunkline.bot.services.budgets.money import to_dollars, to_nanos
 from trunkline.bot.services.budgets.notices import Notices, members_unknown
 from trunkline.bot.services.budgets.tallies import Snapshot, Tallies
-from trunkline.bot.services.events import CallSettled, Events
+from trunkline.bot.services.events import CallSettled, Events, Listener
 from trunkline.bot.services.groups import Groups
 from trunkline.bot.store.protocol import Store
 
@@ -132,7 +133,6 @@ class BudgetMeter:
         if usage:
             self._job.add(*call.price.learn_from(usage, probe=bool(stored.probe)))
         self._has_settled = True
-        self._budgets.events.emit(CallSettled(stored.call, settled))
         if settled.cost:
             for balance in call.balances:
                 self._notices.settled(balance, to_nanos(settled.cost) - stored.amount)
@@ -208,7 +208,16 @@ class BudgetMeter:
                     lease=(self._job.lease.number, self._job.lease.token),
                     probe=probe,
                 )
-                made = _OpenReservation(self, self._job, estimate, stored, fits, balances, price)
+                made = _OpenReservation(
+                    self,
+                    self._job,
+                    estimate,
+                    stored,
+                    fits,
+                    balances,
+                    price,
+                    self._budgets.events.emit,
+                )
                 stored.so_far = made.used_within(_RENEW_SECONDS)
                 return made
 
@@ -261,6 +270,7 @@ class _OpenReservation:
     fits: Fits
     balances: Sequence[Balance]
     price: Price
+    emit: Listener
     _began: float = 0
     _received: int = 0
 
@@ -281,13 +291,15 @@ class _OpenReservation:
     def received(self, size: int) -> None:
         self._received += size
 
-    def settle(self, usage: Usage | None, *, no_output: bool = False) -> Usage:
+    def settle(self, usage: Usage | None, failure: ModelError | None = None) -> Usage:
         reported = usage and priced(usage, self.price.rates)
         if reported is None:
+            no_output = failure and failure.no_output
             charged = self._with_output(0) if no_output else self.used_within(0)
         else:
             charged = self._costed(reported) if reported.cost is None else reported
         self.meter.settle(self, usage, charged, estimated=charged != reported)
+        self.emit(CallSettled(self.stored.call, charged, str(failure or "")))
         return charged
 
     def used_within(self, seconds: float) -> Usage:

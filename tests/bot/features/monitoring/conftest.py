@@ -1,13 +1,12 @@
 """A bot's probes, and a collector that holds each body to OTLP's own schema."""
 
 import asyncio
-import base64
 import socket
 
 import aiohttp
 import pytest
 from aiohttp import web
-from google.protobuf.json_format import ParseDict
+from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -63,7 +62,7 @@ class Collector(LoopbackServer):
     def __init__(self):
         self.spans = []
         self.requests = []
-        self.answer = lambda: web.json_response({})
+        self.answer = lambda: web.Response(content_type="application/x-protobuf")
         self.open = asyncio.Event()
         self.open.set()
 
@@ -76,25 +75,22 @@ class Collector(LoopbackServer):
     async def _take(self, request):
         self.requests.append(request.headers)
         await self.open.wait()
+        if request.content_type != "application/x-protobuf":  # as Phoenix does
+            return web.Response(status=415)
         if (response := self.answer()).status == 200:
-            self.spans += self._read(await request.json())
+            self.spans += self._read(await request.read())
         return response
 
     def _read(self, body):
-        (resource,) = body["resourceSpans"]
+        parsed = ExportTraceServiceRequest.FromString(body)
+        (resource,) = MessageToDict(parsed, use_integers_for_enums=True)["resourceSpans"]
         (scope,) = resource["scopeSpans"]
-        spans = [
-            {**span, **{a["key"]: next(iter(a["value"].values())) for a in span["attributes"]}}
-            for span in scope["spans"]
-        ]
-        # OTLP's JSON departs from protobuf's in one way: IDs are in hex.
-        for span in scope["spans"]:
-            for key in span.keys() & {"traceId", "spanId", "parentSpanId"}:
-                span[key] = base64.b64encode(bytes.fromhex(span[key])).decode()
-        (parsed,) = ParseDict(body, ExportTraceServiceRequest()).resource_spans
-        assert {(len(s.trace_id), len(s.span_id)) for s in parsed.scope_spans[0].spans} == {(16, 8)}
-        self.service = parsed.resource.attributes[0].value.string_value
-        return spans
+        self.service = _attributes(resource["resource"])["service.name"]
+        return [{**span, **_attributes(span)} for span in scope["spans"]]
+
+
+def _attributes(holder):
+    return {a["key"]: next(iter(a["value"].values())) for a in holder.get("attributes", ())}
 
 
 @pytest.fixture
