@@ -11,6 +11,7 @@ from contextlib import suppress
 
 import pytest
 from hypothesis import HealthCheck, settings
+from ports import free_port
 
 settings.register_profile(
     "seeded",
@@ -40,8 +41,7 @@ class RedisServer:
     """A real redis-server. It keeps its port and its data when it is started again."""
 
     def __init__(self, folder):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.folder = folder
         self.process = None
@@ -117,8 +117,4 @@ def redis_server(start_redis):
 
 @pytest.fixture
 def address():
-    """It stays bound, with no listener, so that nothing else is given it while the bot starts."""
-    with socket.socket() as reserved:
-        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        reserved.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{reserved.getsockname()[1]}"
+    return f"127.0.0.1:{free_port()}"

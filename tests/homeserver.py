@@ -16,6 +16,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 import httpx
+from ports import free_port
 
 from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.testing import Chat, Posted, Said, until
@@ -33,8 +34,7 @@ def is_installed():
 @contextmanager
 def synapse(folder):
     """Start a server that talks to no other, and give its address."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     free = {"per_second": 1000, "burst_count": 1000}
     listener = {"port": port, "type": "http", "bind_addresses": ["127.0.0.1"]}
     config = {

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import tomllib
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import pytest
 import tomli_w
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
+from ports import free_port
 
 from trunkline.bot import Bot
 from trunkline.bot.testing import Call, LoopbackSlack, Reply, ScriptedModel, until
@@ -63,8 +63,7 @@ def set_up(folder, slack, model):
     """The example's own files, in which only addresses change. Returns the config and the URL."""
     file = shutil.copytree(EXAMPLE, folder / "oncall") / "config.toml"
     config = tomllib.loads(file.read_text())
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        config["http"]["listen"] = f"127.0.0.1:{probe.getsockname()[1]}"
+    config["http"]["listen"] = f"127.0.0.1:{free_port()}"
     config["adapters"]["slack"] |= {**slack.settings(), "rate_limit": False}
     config["providers"] = {"anthropic": {"base_url": model.url, "api_key": model.key}}
     file.write_text(tomli_w.dumps(config))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from aiohttp import web
+from ports import free_port
 
 from trunkline.bot.testing.server import LoopbackServer, until
 
@@ -88,8 +89,7 @@ class Prometheus(LoopbackServer):
 async def test_the_prometheus_server_answers_over_http_across_a_restart(stack, connect, call):
     command = program("prometheus-mcp-server")
     prometheus = await stack.enter_async_context(Prometheus())
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     env = os.environ | {
         "PROMETHEUS_URL": prometheus.url,
         "PROMETHEUS_MCP_SERVER_TRANSPORT": "http",

@@ -1,12 +1,12 @@
 """What compose.yaml asks of the bot, without Docker."""
 
 import asyncio
-import socket
 import sys
 import tomllib
 from pathlib import Path
 
 import yaml
+from ports import free_port
 
 ROOT = Path(__file__).parents[3]
 
@@ -16,8 +16,7 @@ async def test_the_health_check_follows_the_bot_and_its_store(rig, telegram, red
     tables = tomllib.loads((ROOT / "deploy/config/config.toml").read_text())
     host, _, port = tables["http"]["listen"].partition(":")
     assert (host, port) == ("0.0.0.0", bot["ports"][0].rpartition(":")[2])
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        free = str(probe.getsockname()[1])
+    free = str(free_port())
     _, _, *arguments = (each.replace(port, free) for each in bot["healthcheck"]["test"])
 
     async def is_healthy():

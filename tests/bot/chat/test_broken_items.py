@@ -2,12 +2,12 @@
 
 import asyncio
 import json
-import socket
 import sys
 from dataclasses import replace
 
 import aiohttp
 import pytest
+from ports import free_port
 
 from trunkline.bot.app.assembly import load_config
 from trunkline.bot.store.open import open_store
@@ -92,8 +92,7 @@ async def stored(rig, store):
 async def test_an_adapters_bug_fails_one_message_while_a_slow_turn_runs(
     rig, store, buggy, model, who, text
 ):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     await rig.start(http={"listen": address})
     model.script(Reply("slow", delay=3600))
     buggy.said.put_nowait(("bob", "slow"))

@@ -1,8 +1,7 @@
 """Discord's own controls, with a whole bot behind them."""
 
-import socket
-
 import aiohttp
+from ports import free_port
 
 
 async def test_commands_are_completed_and_those_that_only_show_answer_privately(rig, discord):
@@ -23,8 +22,7 @@ async def test_commands_are_completed_and_those_that_only_show_answer_privately(
 async def test_a_forum_takes_peoples_questions_and_a_hooks_posts(rig, discord, model):
     server = discord.server
     forum = server.channel(forum=True)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     hook = {"to": f"discord:{forum.channel}", "secret": "the-hooks-secret"}
     await rig.start(http={"listen": address}, hooks={"alerts": hook})
     model.default = lambda _: "Looked."

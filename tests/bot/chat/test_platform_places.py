@@ -1,9 +1,8 @@
 """Places and messages that Slack and Discord treat specially, with a whole bot behind them."""
 
-import socket
-
 import aiohttp
 import pytest
+from ports import free_port
 
 from trunkline.adapters import Upload
 from trunkline.bot.testing import Call, LoopbackDiscord, LoopbackSlack, Reply, until
@@ -25,8 +24,7 @@ async def team(request, rig):
 
 @pytest.fixture
 def address():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+    return f"127.0.0.1:{free_port()}"
 
 
 async def test_a_hook_reaches_a_person_who_can_then_ask_about_it(rig, team, model, address):

@@ -3,7 +3,6 @@
 import copy
 import json
 import shutil
-import socket
 import sqlite3
 import sys
 from contextlib import closing
@@ -12,6 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 import tomli_w
+from ports import free_port
 
 from trunkline.bot.services.sessions import SUMMARIES
 from trunkline.bot.store.open import open_store
@@ -314,8 +314,7 @@ async def test_a_replay_does_not_take_an_unknown_role_for_a_change(rig, slack, m
 
 
 async def test_a_hooks_call_is_judged_as_the_hook_in_its_channel(rig, slack, model, replay):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     to = f"slack:{slack.channel.channel}"
     hook = {"to": to, "secret": "the-hooks-secret", "prompt": "Look."}
     await rig.start(http={"listen": address}, hooks={"alerts": hook})

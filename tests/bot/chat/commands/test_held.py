@@ -1,10 +1,10 @@
 """Commands and messages that a rule holds back until people approve them."""
 
 import asyncio
-import socket
 
 import httpx
 import pytest
+from ports import free_port
 
 from trunkline.bot.testing import until
 
@@ -130,8 +130,7 @@ async def test_the_operator_approves_their_own_command_in_the_terminal(rig):
 
 
 async def test_a_caller_of_the_api_finds_the_outcome_under_its_key(rig, slack):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     await rig.start(
         http={"listen": address, "write_token": "token-that-writes"},
         approvals={"to": f"slack:{slack.channel.channel}"},

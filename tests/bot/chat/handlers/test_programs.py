@@ -1,10 +1,10 @@
 """Hooks and timers start their handlers, each as a person of its own."""
 
-import socket
 from datetime import datetime
 
 import httpx
 import pytest
+from ports import free_port
 from pydantic import BaseModel
 
 from trunkline.bindings import ConfigError
@@ -32,8 +32,7 @@ def configured(tmp_path):
 
 
 async def test_a_hook_starts_its_handler_once_and_no_turn(rig, team, model, caplog):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     hook = {"to": f"{team.name}:{team.channel.channel}", "secret": SECRET, "prompt": "Look."}
     bot = Bot(rig.configure(http={"listen": address}, hooks={"builds": hook}))
 

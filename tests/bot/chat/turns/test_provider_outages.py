@@ -1,10 +1,10 @@
 """A chat waits out a provider that is overloaded, and a program is told at once."""
 
 import asyncio
-import socket
 
 import httpx
 import pytest
+from ports import free_port
 
 from trunkline.bot.testing import Call, Failure, Reply, until
 
@@ -91,8 +91,7 @@ async def test_what_a_short_wait_cannot_cure_fails_at_once(rig, slack, model, fa
 
 
 async def test_a_hook_waits(rig, discord, model):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     hook = {"to": f"discord:{discord.channel.channel}", "secret": "the-hooks-secret"}
     await rig.start(http={"listen": address}, hooks={"alerts": hook})
     model.script(*[DOWN] * 3, "Looked into it.")

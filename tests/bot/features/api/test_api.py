@@ -3,11 +3,11 @@
 import asyncio
 import io
 import json
-import socket
 from contextlib import AsyncExitStack
 
 import aiohttp
 import pytest
+from ports import free_port
 
 from trunkline.bot.testing import Call, Failure, Reply, until
 
@@ -54,8 +54,7 @@ class Api:
 
 @pytest.fixture
 async def api(rig):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     async with aiohttp.ClientSession(f"http://{address}/api/") as client:
         yield Api(rig, client, address)
 

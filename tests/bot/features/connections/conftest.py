@@ -15,6 +15,7 @@ from mcp.server.auth import provider as auth
 from mcp.server.auth.middleware.auth_context import get_access_token
 from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions, RevocationOptions
 from mcp.shared.auth import OAuthToken
+from ports import free_port
 from starlette.responses import RedirectResponse, Response
 
 from trunkline.bot.testing import Call, Reply, until
@@ -144,8 +145,7 @@ class Scene:
 
     def __init__(self, rig, desk, stack):
         self.rig, self.desk, self._stack = rig, desk, stack
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        address = f"127.0.0.1:{free_port()}"
         self.url = f"http://{address}"
         rig.model.default = lambda request: f"Result: {request.messages[-1].text}"
         rig.write("agents/assistant.md", "---\ntools: [mcp, task]\n---\nHelp.")

@@ -1,17 +1,12 @@
 """A bot with a hook, and something that posts to it."""
 
 import json
-import socket
 
 import httpx
 import pytest
+from ports import free_port
 
 from trunkline.bot.testing import until
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 class Sender:

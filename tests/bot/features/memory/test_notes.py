@@ -2,9 +2,9 @@
 
 import asyncio
 import re
-import socket
 
 import httpx
+from ports import free_port
 
 from trunkline.bot.app.assembly import build_bot, load_config
 from trunkline.bot.operations.submitting import operator
@@ -87,8 +87,7 @@ async def test_a_note_is_one_short_line_and_a_chat_has_fifty(rig, telegram, mode
 
 async def test_a_hooks_turn_reads_the_notes_and_writes_nothing(rig, telegram, model):
     team, chat = telegram, telegram.channel
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        listen = f"127.0.0.1:{probe.getsockname()[1]}"
+    listen = f"127.0.0.1:{free_port()}"
     hook = {"to": f"telegram:{chat.channel}", "secret": "the-hooks-secret", "format": "json"}
     await rig.start(http={"listen": listen}, hooks={"ci": {**hook, "prompt": "Look."}})
     await remember(team, model, team.member, chat, {"note": PLUM})

@@ -1,13 +1,13 @@
 """A bot's probes, and a collector that holds each body to OTLP's own schema."""
 
 import asyncio
-import socket
 
 import aiohttp
 import pytest
 from aiohttp import web
 from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from ports import free_port
 from prometheus_client.parser import text_string_to_metric_families
 
 from trunkline.bot.testing.server import LoopbackServer
@@ -16,8 +16,7 @@ from trunkline.bot.testing.server import LoopbackServer
 class Port:
     def __init__(self, client):
         self._client = client
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.address = f"127.0.0.1:{probe.getsockname()[1]}"
+        self.address = f"127.0.0.1:{free_port()}"
 
     async def get(self, path, **headers):
         async with self._client.get(f"http://{self.address}{path}", headers=headers) as response:

@@ -1,11 +1,11 @@
 """Rules in a whole bot: what people and the model see, by every way in."""
 
-import socket
 import sys
 from datetime import UTC, datetime, timedelta
 
 import aiohttp
 import pytest
+from ports import free_port
 
 from trunkline.bindings.errors import ConfigError
 from trunkline.bot.testing import Call, Fault, Reply, until
@@ -238,8 +238,7 @@ async def test_subagents_are_bound_and_their_refusals_are_shown(rig, slack, mode
 
 
 async def test_the_api_cannot_pose_as_being_in_a_place(rig, slack, model):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     await rig.start(
         http={"listen": address, "write_token": "token-that-writes"},
         hooks={"alerts": {"secret": "the-hooks-own-secret", "to": at(slack), "prompt": "go"}},
