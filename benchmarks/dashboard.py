@@ -30,7 +30,10 @@ from trunkline.bot.testing import LoopbackSlack, ScriptedModel
 
 TOKEN = "a-token-for-the-benchmark"
 LONG = "slack:C0:t:0@1"
-PAGES = ["/?days=30", "/sessions", "/sessions?all=1", f"/session?id={LONG}", "/bindings", "/audit"]
+PAGES = [
+    *("/?days=30", "/sessions", "/sessions?channel=slack:C7", "/sessions?q=pool"),
+    *(f"/session?id={LONG}", "/bindings", "/audit", "/audit?person=slack:U7"),
+]
 
 
 def session(number, count):

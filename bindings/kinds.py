@@ -27,6 +27,8 @@ class Binding:
     """The person who set it, or None if the config did."""
     listed: bool = False
     """Whether the config listed the value then. If so, it is stale once that entry is removed."""
+    set_at: float | None = None
+    """When it was last set or locked, in Unix time. None for the config's and for older ones."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

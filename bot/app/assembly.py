@@ -218,6 +218,7 @@ def build_bot(
             services.access.triggers.append(feature.trigger)
         services.documents.readers.update(feature.readers)
         services.sessions.labels.update(feature.session_labels)
+        services.sessions.finder = feature.find_sessions or services.sessions.finder
         if feature.on_result:
             services.sessions.on_result.append(feature.on_result)
     shared.add_tools("", [*WORKSPACE_TOOLS, *web_tools(config.tables.web)])

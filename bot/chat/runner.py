@@ -40,7 +40,7 @@ from trunkline.bot.engine.work import (
 )
 from trunkline.bot.errors import BadCommand, Conflict, Refused
 from trunkline.bot.services.approvals import expire
-from trunkline.bot.services.audit import audited
+from trunkline.bot.services.audit import audited, refused
 from trunkline.bot.services.commands import Command, CommandCall, Said
 from trunkline.bot.services.events import InSession, TurnTaken
 from trunkline.bot.services.rules.rulebook import NeedsApproval, command_deed
@@ -219,7 +219,7 @@ class Runner:
             await job.finish(
                 _STRANGERS.absent(origin.person),
                 _STRANGERS.put(origin.person, b""),
-                audited(origin, "refuse", "They are not a member."),
+                refused(origin, "They are not a member.", self._commands.name_in(work.payload)),
                 *notice,
             )
         except Conflict:
@@ -232,7 +232,7 @@ class Runner:
         if isinstance(payload, Message) and not job.lease.mark:
             job.add(*rewind_cursor(origin, payload))
         if isinstance(error, Refused):
-            job.add(audited(origin, "refuse", str(error)))
+            job.add(refused(origin, str(error), self._commands.name_in(payload)))
         elif isinstance(payload, CommandLine):
             job.add(*self._commands.audit(origin, payload, f"failed: {error}"))
         task = payload.task if isinstance(payload, Resume) else payload
@@ -336,6 +336,11 @@ class _Commands:
             raise Refused(ruling.refusal)
         if ruling.needs and not origin.is_approved(what, ruling.needs):
             raise NeedsApproval(what, ruling.needs)
+
+    def name_in(self, payload: object) -> str:
+        """Name the command that some work runs, if there is such a command."""
+        command = isinstance(payload, CommandLine) and self._registry.find(payload.name)
+        return command.name if command else ""
 
     def audit(self, origin: Origin, line: CommandLine, outcome: str) -> list[Append]:
         """Give the audit row for a use of a command that needs more than a member."""

@@ -43,16 +43,20 @@ ForAgent = Annotated[
 
 
 @bindings.command("list")
-def list_bindings(config: Config = None, json: Json = False) -> None:
+def list_bindings(
+    channel: Annotated[str, Option(metavar="NAME", help="Only in it: #ops, or an ID.")] = "",
+    config: Config = None,
+    json: Json = False,
+) -> None:
     """List every binding, from the config and from chat."""
     from trunkline.bot.cli.bindings import show_all
 
-    show_all(config, json)
+    show_all(config, channel, json)
 
 
 @bindings.command()
 def explain(at: At, config: Config = None, json: Json = False) -> None:
-    """Show what is in force somewhere, and what it hides."""
+    """Show what is in force somewhere, and what it hides. AT may be a name, such as #ops."""
     from trunkline.bot.cli.bindings import explain_at
 
     explain_at(config, at, json)

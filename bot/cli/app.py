@@ -175,15 +175,23 @@ def usage(
 
 @app.command()
 def audit(
+    person: Annotated[str, Option(metavar="NAME", help="Who did it: a name, or an ID.")] = "",
+    action: Annotated[str, Option(metavar="NAME", help="Such as refuse or bind.")] = "",
+    channel: Annotated[str, Option(metavar="NAME", help="Where: #ops, or an ID.")] = "",
     since: Since = None,
+    until: Annotated[str, Option(metavar="WHEN", help="Like --since. A date is included.")] = "",
     limit: Annotated[int | None, Option(min=1, metavar="N", help="Show at most N rows.")] = None,
     config: Config = None,
     json: Json = False,
 ) -> None:
     """Show changes, decisions and refusals, newest first."""
     from trunkline.bot.cli.reports import show_audit
+    from trunkline.bot.operations.audit import AuditFilter
 
-    show_audit(config, since, limit, json)
+    wanted = AuditFilter(
+        person=person, action=action, channel=channel, since=since or "", until=until
+    )
+    show_audit(config, wanted, limit, json)
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """Runs `trunkline bindings`: lists, explains and changes them."""
 
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -8,16 +9,18 @@ from trunkline.bindings.kinds import AGENT, KINDS
 from trunkline.bot.cli.opening import blocking, bot_of, services_of
 from trunkline.bot.engine.work import Options
 from trunkline.bot.operations.bindings import BindingReport
+from trunkline.bot.operations.naming import NAME_HINT
 from trunkline.bot.operations.printing import one_line, print_json, print_table
 from trunkline.bot.operations.submitting import operator
 from trunkline.bot.services.binding_editor import Change, explain, where
 
 
 @blocking
-async def show_all(file: Path | None, as_json: bool) -> None:
+async def show_all(file: Path | None, channel: str, as_json: bool) -> None:
     async with services_of(file) as services:
-        rows = await BindingReport(services).rows()
-        names = await services.names.of(str(row[key]) for row in rows for key in ("at", "by"))
+        rows = await BindingReport(services).rows(channel)
+    if channel and not rows:
+        print(f"No binding matches. {NAME_HINT}", file=sys.stderr)
     if as_json:
         for row in rows:
             print_json(row)
@@ -26,13 +29,14 @@ async def show_all(file: Path | None, as_json: bool) -> None:
     cells = [
         [
             *(row[column] or "" for column in columns[:-1]),
-            names.get(str(row["by"]), row["by"]),
+            row["by_name"] or row["by"],
+            str(row["set_at"] or "-")[:16].replace("T", " "),
             " ".join(flag for flag in ("locked", "stale") if row[flag]),
-            names.get(str(row["at"]), ""),
+            row["name"] or "",
         ]
         for row in rows
     ]
-    print_table([[*columns, "", ""], *cells])
+    print_table([[*columns, "when", "", ""], *cells])
 
 
 @blocking
@@ -41,7 +45,7 @@ async def explain_at(file: Path | None, at: str, as_json: bool) -> None:
         report = BindingReport(services)
         now = await report.in_force(at)
         if as_json:
-            return print_json(report.explained(now))
+            return print_json(await report.explained(now))
         for kind, resolution in now.resolved.items():
             words = explain(resolution, partial(services.bindings.label, kind))
             print(one_line(f"{kind.name}: {words}"))

@@ -4,14 +4,14 @@ import sys
 from collections.abc import Mapping
 from contextlib import aclosing
 from dataclasses import asdict, astuple, fields, replace
-from datetime import datetime
 from pathlib import Path
 
 from trunkline.adapters.platforms import written_id
 from trunkline.bot.cli.opening import blocking, services_of
+from trunkline.bot.operations.audit import AuditFilter, AuditSearch
+from trunkline.bot.operations.naming import with_id
 from trunkline.bot.operations.printing import one_line, print_csv, print_json, print_table
 from trunkline.bot.operations.usage import Sum, UsageReport, read_since
-from trunkline.bot.services.audit import audit_trail
 from trunkline.bot.services.budgets.money import show
 
 _BAR = 24
@@ -64,19 +64,20 @@ def _print_bars(by: str, rows: list[tuple[str, Sum]], total: Sum) -> None:
 
 @blocking
 async def show_audit(
-    file: Path | None, since: str | None, limit: int | None, as_json: bool
+    file: Path | None, wanted: AuditFilter, limit: int | None, as_json: bool
 ) -> None:
-    async with services_of(file) as services, aclosing(audit_trail(services.store)) as trail:
-        zone, shown = services.config.tables.bot.zone, 0
-        start = read_since(since, zone)
-        async for row in trail:
-            if row.at < start or shown == limit:
-                break
-            shown += 1
-            when = datetime.fromtimestamp(row.at, zone).isoformat(timespec="seconds")
-            if as_json:
-                print_json({**asdict(row), "at": when})
-            else:
-                names = await services.names.of([row.who, row.where])
-                who, where = (_with_name(id, names) for id in (row.who, row.where))
+    each = None
+    async with services_of(file) as services:
+        zone = services.config.tables.bot.zone
+        read_since(wanted.since, zone)  # so that the error names the flag
+        read_since(wanted.until, zone, "--until")
+        async with aclosing(AuditSearch(services).all(wanted, limit)) as rows:
+            async for each in rows:
+                if as_json:
+                    print_json(each.as_json())
+                    continue
+                row, when = each.row, each.at.isoformat(timespec="seconds")
+                who, where = with_id(row.who, each.who_name), with_id(row.where, each.where_name)
                 print(one_line(f"{when} {replace(row, who=who, where=where).describe()}"))
+    if not each and wanted != AuditFilter(since=wanted.since):
+        print(one_line(wanted.why_none()), file=sys.stderr)

@@ -45,6 +45,12 @@ def list_sessions(
         list[str] | None,
         Option("--filter", metavar="FILTER", help='Such as "status = idle". All must hold.'),
     ] = None,
+    search: Annotated[str, Option(metavar="WORDS", help="In its title or its text.")] = "",
+    channel: Annotated[str, Option(metavar="NAME", help="Such as #ops, or an ID.")] = "",
+    person: Annotated[str, Option(metavar="NAME", help="Who wrote in it: a name or an ID.")] = "",
+    order: Annotated[
+        Literal["id", "newest"], Option(case_sensitive=False, help="Which come first.")
+    ] = "id",
     config: Config = None,
     json: Json = False,
 ) -> None:
@@ -54,8 +60,10 @@ def list_sessions(
     value, by =, !=, <, <=, >, >= or like.
     """
     from trunkline.bot.cli import session_reading
+    from trunkline.bot.operations.session_search import Search
 
-    session_reading.show_sessions(config, filters or (), json)
+    wanted = Search(words=search, channel=channel, person=person, newest_first=order == "newest")
+    session_reading.show_sessions(config, wanted, filters or (), json)
 
 
 @session.command()

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from trunkline.adapters.terminal.text import harmless
@@ -11,12 +12,15 @@ from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.filters import read_filter
 from trunkline.bot.operations.log_query import Query
 from trunkline.bot.operations.logs import Line, LogReader, worth_reading
+from trunkline.bot.operations.naming import NAME_HINT
 from trunkline.bot.operations.printing import one_line, print_json, until_pipe_closes
+from trunkline.bot.operations.session_search import Search, SessionSearch
 from trunkline.bot.operations.sessions import Row, SessionReader
 from trunkline.bot.operations.traces import TraceReader
 from trunkline.bot.services.budgets.money import show
 
 _COLUMNS = ("id", "status", "agent", "revision", "model", "tokens", "cost", "updated", "title")
+_LISTED = (*_COLUMNS, "channel")
 _RIGHT = ("revision", "tokens", "cost")
 _ONE_WORD = re.compile(r"[\w.:/@-]{1,60}")
 
@@ -40,22 +44,32 @@ async def show_session(file: Path | None, typed: str, as_json: bool) -> None:
 
 @until_pipe_closes()
 @blocking
-async def show_sessions(file: Path | None, typed: Sequence[str], as_json: bool) -> None:
+async def show_sessions(
+    file: Path | None, wanted: Search, typed: Sequence[str], as_json: bool
+) -> None:
     widths: list[int] = []
     async with services_of(file) as services:
         filters = [read_filter(each, services.config.tables.bot.zone) for each in typed]
-        async for rows in SessionReader(services).pages(filters):
-            if as_json:
-                for row in rows:
-                    print_json(row.as_json())
+        search = SessionSearch(services)
+        for caveat in search.caveats(wanted):
+            print(caveat, file=sys.stderr)
+        async for found, _ in search.batches(replace(wanted, filters=filters)):
+            if as_json or not found:
+                for each in found:
+                    print_json(each.as_json())
                 continue
-            table = [*([] if widths else [_COLUMNS]), *map(_cells, rows)]
+            rows = [(*_cells(each.row), one_line(each.name or "")) for each in found]
+            table = [*([] if widths else [_LISTED]), *rows]
             # Later pages are not known yet, so a column may widen on the way down.
             needed = [max(map(len, column)) for column in zip(*table, strict=True)]
             widths = list(map(max, needed, widths or needed))
             _print(_aligned(cells, widths) for cells in table)
     if not widths and not as_json:
-        print("No session matches." if filters else "There are no sessions.", file=sys.stderr)
+        hint = f" {NAME_HINT}" if wanted.channel or wanted.person else ""
+        narrowed = filters or hint or wanted.words
+        print(
+            f"No session matches.{hint}" if narrowed else "There are no sessions.", file=sys.stderr
+        )
 
 
 @until_pipe_closes()
@@ -128,7 +142,7 @@ def _cells(row: Row) -> tuple[str, ...]:
 def _aligned(cells: Sequence[str], widths: Sequence[int]) -> str:
     return "  ".join(
         cell.rjust(width) if name in _RIGHT else cell.ljust(width)
-        for name, cell, width in zip(_COLUMNS, cells, widths, strict=True)
+        for name, cell, width in zip(_LISTED, cells, widths, strict=True)
     )
 
 

@@ -1,6 +1,6 @@
 """Finds sessions, and says how they stand and which replies were lost. It never reads a log."""
 
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
 from decimal import Decimal
@@ -161,16 +161,6 @@ class SessionReader:
     async def ids(self, prefix: str, after: str = "", limit: int = _PAGE) -> list[str]:
         """List the first IDs that start with `prefix`, in order."""
         return list(await self._summaries(prefix, after, limit))
-
-    async def pages(
-        self, filters: Sequence[Callable[[Row], bool]] = (), after: str = ""
-    ) -> AsyncGenerator[list[Row]]:
-        """Yield the rows that pass every filter, in the order of their IDs. No page is empty."""
-        while summaries := await self._summaries("", after, _PAGE):
-            rows = await self._rows(summaries)
-            after = rows[-1].id
-            if passed := [row for row in rows if all(passes(row) for passes in filters)]:
-                yield passed
 
     async def rows(self, ids: Sequence[str]) -> list[Row]:
         """Describe those of these sessions that exist, in the same order."""

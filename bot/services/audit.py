@@ -1,8 +1,9 @@
 """Keeps the audit trail. Each row is committed together with the change that it records."""
 
+import re
 import time
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 from trunkline.agents.log.codec import Codec
 from trunkline.bot.engine.work import Origin
@@ -11,6 +12,40 @@ from trunkline.bot.store.writes import Append
 
 _LOG = "audit"
 _PAGE = 200
+
+ACTIONS = {
+    "access": "changed the access of {subject}{change}",
+    "allow": "was allowed {subject}",
+    "approval": "took the approval of {subject}{change}",
+    "ask": "had to ask to spend more: {subject}",
+    "bind": "changed the binding {subject}{change}",
+    "budget": "changed the budget {subject}{change}",
+    "cancel": "cancelled {subject}",
+    "command": "used the command {subject}",
+    "connect": "tried to connect {subject}",
+    "copy": "made a copy of the {subject}{change}",
+    "create": "created the session {subject}",
+    "delete": "deleted the session {subject}",
+    "disconnect": "disconnected {subject}{change}",
+    "forget": "had me forget {subject}",
+    "handler": "started the handler {subject}",
+    "interrupt": "interrupted {subject}",
+    "note": "changed the note {subject}{change}",
+    "overspend": "allowed an overspend of {subject}",
+    "post": "had me post to {subject}",
+    "question": "took the question {subject}{change}",
+    "queue": "queued {subject}",
+    "refuse": "was refused: {subject}",
+    "resume": "resumed {subject}",
+    "revert": "reverted {subject}{change}",
+    "schedule": "changed the schedule {subject}{change}",
+    "shell": "used the shell: {subject}",
+    "simulate-crash": "simulated a crash of {subject}",
+    "update": "updated {subject}{change}",
+    "workflow": "took the workflow {subject}{change}",
+}
+"""How a sentence tells each action. One that is not here is told by its name."""
+_DECIDED = ("approved", "denied", "answered", "cancelled")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -22,6 +57,19 @@ class AuditRow:
     subject: str = ""
     before: str | None = None
     after: str | None = None
+    command: str = ""
+    """The name of the command that was refused."""
+
+    def sentence(self) -> str:
+        """Tell the row in a sentence, on one line."""
+        told = ACTIONS.get(self.action, "did {action}: {subject}{change}")
+        if self.before == "waiting" and self.after in _DECIDED:
+            told = "{after} {subject}"
+        elif self.action == "approval" and self.after == "waiting" and not self.before:
+            told = "asked for approval of {subject}"
+        change = f" from {self.before or 'none'} to {self.after or 'none'}"
+        deed = told.format(**asdict(self), change=change if self.before or self.after else "")
+        return " ".join(f"{self.who} in {self.where} {deed.rstrip().removesuffix('.')}.".split())
 
     def describe(self) -> str:
         """Put the row on one line, so that no value can pose as another row."""
@@ -50,11 +98,31 @@ def audited(
     return Append(_LOG, _ROW.encode(row))
 
 
-async def audit_trail(logs: Logs, skip: int = 0) -> AsyncGenerator[AuditRow, None]:
+def refused(origin: Origin, reason: str, command: str = "") -> Append:
+    """Make the write that records a refusal, and the command that met it, if any did.
+
+    Its arguments are left out, since they may be anybody's words.
+    """
+    if command and not re.search(rf"/{re.escape(command)}(?![\w-])", reason):
+        reason = f"/{command}: {reason}"
+    who, where = origin.person, origin.conversation
+    row = AuditRow(who=who, where=where, action="refuse", subject=reason[:500], command=command)
+    return Append(_LOG, _ROW.encode(row))
+
+
+async def audit_trail(logs: Logs) -> AsyncGenerator[AuditRow, None]:
     """Read the rows, newest first."""
-    end = await logs.length(_LOG) - skip
+    async for _, row in numbered_rows(logs):
+        yield row
+
+
+async def numbered_rows(logs: Logs, before: int = 0) -> AsyncGenerator[tuple[int, AuditRow], None]:
+    """Read all rows, or those before a number, newest first. The oldest is number 1."""
+    length = await logs.length(_LOG)
+    end = min(length, before - 1) if before else length
     while end > 0:
         start = max(end - _PAGE + 1, 1)
-        for row in reversed(await logs.read(_LOG, start, end - start + 1)):
-            yield _ROW.decode(row)
+        page = await logs.read(_LOG, start, end - start + 1)
+        for number, row in reversed(list(enumerate(page, start))):
+            yield number, _ROW.decode(row)
         end = start - 1

@@ -1,6 +1,7 @@
 """Sets, clears and locks bindings, by one set of rules for chat and the command line."""
 
 import asyncio
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -198,6 +199,7 @@ def _planned(
     summary: str,
 ) -> Planned:
     writes: list[Write] = []
+    updates = {slot: new and replace(new, set_at=time.time()) for slot, new in updates.items()}
     for slot, new in updates.items():
         old = before.stored.get(slot)
         read = Stored(BINDINGS, slot, old, records.get(BINDINGS.key(slot)))

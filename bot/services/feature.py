@@ -27,6 +27,7 @@ from trunkline.bot.services.access import Program
 from trunkline.bot.services.commands import Command
 from trunkline.bot.services.documents import Reader
 from trunkline.bot.services.events import Listener
+from trunkline.bot.services.sessions import Finder
 from trunkline.bot.store.record import Record
 from trunkline.bot.store.writes import Write
 
@@ -86,6 +87,8 @@ class Feature:
     """Gets every event of `services/events.py` while this process serves turns."""
     session_labels: Mapping[str, Record[str]] = field(default_factory=dict)
     """Records that are shown beside a session wherever it is listed, by their label."""
+    find_sessions: Finder | None = None
+    """Lets every list of sessions be searched by what was said, and by whom."""
     histories: Callable[[SessionId | None], Iterable[Path]] | None = None
     """Lists the files that keep what an operator typed in a session, or with None in any.
     `session delete` and `store forget` remove them."""

@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -22,6 +22,12 @@ _CACHE_BYTES = 32 * 2**20
 _STATE_BYTES = 2000
 
 SessionStatus = Literal["idle", "running", "suspended", "interrupted", "failed"]
+
+Finder = Callable[[str, Collection[str]], Awaitable[set[str]]]
+"""Finds the sessions with a message that has all these words, and is by one of these people.
+
+The words may be in its answer. No words, or no people, is no condition.
+"""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -138,6 +144,8 @@ class Sessions:
         self.store = store
         self.labels: dict[str, Record[str]] = {}
         """The records that features show beside a session, by label."""
+        self.finder: Finder | None = None
+        """Set by the feature that indexes what was said, if there is one."""
         self.on_result: list[Callable[[Origin, Result], Sequence[Write]]] = []
         """Each gives a feature's writes to commit with a result."""
         self._folds: OrderedDict[str, Fold] = OrderedDict()

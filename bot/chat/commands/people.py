@@ -10,6 +10,8 @@ from trunkline.adapters.platforms import parse_person, platform_info, written_id
 from trunkline.bindings.delivery import person_id
 from trunkline.bindings.errors import Unavailable
 from trunkline.bot.engine.job import STOP
+from trunkline.bot.engine.posts import plain, with_names
+from trunkline.bot.engine.private import is_read_by_others, privately
 from trunkline.bot.engine.work import Origin, Work
 from trunkline.bot.errors import BadCommand, Refused
 from trunkline.bot.services.access import GRANTS, WITH_ARTICLE, Grant
@@ -195,11 +197,16 @@ class AccessCommands:
         async with aclosing(audit_trail(self._store)) as trail:
             async for row in trail:
                 when = f"{datetime.fromtimestamp(row.at, zone):%Y-%m-%d %H:%M}"
-                lines.append(f"{when} {row.describe()}")
+                lines.append(f"{when} {row.sentence()}")
                 if len(lines) == int(typed):
                     break
         text = "\n".join(reversed(lines)) or "The audit trail is empty."
-        return Said(text, names=self._names.ids_in(text))
+        origin, ids = call.origin, self._names.ids_in(text)
+        if not is_read_by_others(origin, platform := self._platforms.get(origin.adapter)):
+            return Said(text, names=ids)
+        key = f"{call.job.lease.item.key}/audit"
+        call.job.add(*privately(origin, platform, key, with_names(plain(text), ids)))
+        return Said("Others can read this, so I am sending you the audit trail in a direct chat.")
 
 
 def _as_id(adapter: str, allowed: str) -> str:

@@ -1,44 +1,37 @@
-"""Reads the list of sessions."""
+"""Reads the list of sessions, newest first."""
 
-from trunkline.adapters.platforms import spell_id
-from trunkline.bindings.delivery import SessionId
 from trunkline.bot.features.dashboard.parameters import Parameters
-from trunkline.bot.operations.sessions import Row, SessionReader
-from trunkline.bot.operations.web_access import DirectChats
-from trunkline.bot.services.budgets.ledger import newest_calls
+from trunkline.bot.operations.naming import NAME_HINT
+from trunkline.bot.operations.session_search import Search, SessionSearch
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.sessions import top_of
 
 _ROWS = 50
-_RECENT_CALLS = 1000
+_SECONDS = 5
+"""How long a page goes on looking for sessions that its viewer may see."""
 
 
 class SessionList:
     def __init__(self, services: Services) -> None:
-        self._store = services.store
-        self._adapters = services.config.adapters
-        self._direct_chats = DirectChats(services.config)
-        self._sessions = SessionReader(services)
+        self._search = SessionSearch(services)
 
     async def page(self, asked: Parameters) -> dict[str, object]:
-        prefix = spell_id(asked.key("q"), self._adapters)
-        after, more = asked.key("after"), ""
-        recent = not (prefix or after or asked.text("all"))
-        if recent:
-            rows = await self._recent()
-        else:
-            ids = await self._sessions.ids(prefix, after, _ROWS + 1)
-            rows = await self._sessions.rows(ids[:_ROWS])
-            more = ids[_ROWS - 1] if len(ids) > _ROWS else ""
-        shown = [self._shown(row) for row in rows]
-        return {"rows": shown, "recent": recent, "prefix": prefix, "more": more}
-
-    async def _recent(self) -> list[Row]:
-        """Find the active sessions at the ledger's end, since summaries are in the order of IDs."""
-        calls = await newest_calls(self._store, _RECENT_CALLS)
-        ids = list(dict.fromkeys(str(top_of(SessionId.parse(call.session))) for call in calls))
-        rows = await self._sessions.rows(ids[:_ROWS])
-        return sorted(rows, key=lambda row: row.updated, reverse=True)
-
-    def _shown(self, row: Row) -> tuple[Row, bool]:
-        return self._direct_chats.without_title(row), self._direct_chats.hides(row.id)
+        typed = {name: asked.text(name) for name in ("q", "channel", "person", "all")}
+        search = Search(
+            words=typed["q"],
+            channel=typed["channel"],
+            person=typed["person"],
+            newest_first=True,
+            subagents=bool(typed["all"]),
+        )
+        after = asked.key("after")
+        found, more = await self._search.page(search, asked.viewer.sight, after, _ROWS, _SECONDS)
+        return {
+            "found": found,
+            "typed": typed,
+            "searching": bool(search.words or search.channel or search.person),
+            "after": after,
+            "more": more,
+            "cut_short": bool(more) and len(found) < _ROWS,
+            "caveats": self._search.caveats(search),
+            "hint": NAME_HINT if search.channel or search.person else "",
+        }

@@ -63,6 +63,7 @@ class Chats:
         self._index = Index(config.data_dir / FOLDER / f"chats-1-{name}.db")
         self._syncing = asyncio.Lock()
         self._scan_seconds = 0.0
+        self._is_whole = False
         self._noted: set[str] = set()
         """The sessions that this process has changed since it last looked."""
 
@@ -71,10 +72,7 @@ class Chats:
             self._noted.add(event.session)
 
     async def search(self, query: str, tags: Collection[str] | None, limit: int) -> list[Exchange]:
-        if self._scan_seconds < _QUICK_SECONDS or not await self.is_built():
-            await self.sync()
-        noted, self._noted = self._noted, set()
-        await self._take_in(await self._stamps(noted))
+        await self._catch_up()
         for _ in range(_ATTEMPTS):
             hits = await self._index.search(query, tags, limit)
             now = await self._stamps({hit.source for hit in hits})
@@ -83,6 +81,23 @@ class Chats:
                 break
             await self._take_in(stale)
         return [_exchange(hit) for hit in hits if hit.source not in stale]
+
+    async def sessions_with(self, words: str, people: Collection[str]) -> set[str]:
+        """Find every session with an exchange that has all the words, and is of these people."""
+        await self._catch_up()
+        found = await self._index.sources_with(words, "person", people)
+        current = f"{await ERASURES.get(self._store) or 0} "
+        if not all(stamp.startswith(current) for stamp in found.values()):
+            await self.sync()
+            found = await self._index.sources_with(words, "person", people)
+        return set(found)
+
+    async def _catch_up(self) -> None:
+        # A sync that is under way may be the first, which has made the file and not yet filled it.
+        if self._scan_seconds < _QUICK_SECONDS or not (self._is_whole and await self.is_built()):
+            await self.sync()
+        noted, self._noted = self._noted, set()
+        await self._take_in(await self._stamps(noted))
 
     async def is_built(self) -> bool:
         return await asyncio.to_thread(self._index.file.exists)
@@ -104,12 +119,14 @@ class Chats:
             self._scan_seconds = time.monotonic() - began
             changed = {id: stamp for id, stamp in found.items() if known.get(id) != stamp}
             await self._take_in(changed | dict.fromkeys(known.keys() - found.keys(), ""))
+            self._is_whole = True
 
     async def compact(self) -> None:
         if await self.is_built():
             await self._index.compact()
 
     async def remove(self) -> None:
+        self._is_whole = False
         await self._index.remove()
 
     async def _stamps(self, sessions: Collection[str]) -> dict[str, str]:

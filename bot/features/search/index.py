@@ -105,6 +105,24 @@ class Index:
 
         return await self._run(search) if terms_of(query) and (tags is None or tags) else []
 
+    async def sources_with(self, query: str, key: str, values: Collection[str]) -> dict[str, str]:
+        """Give the stamp of each source with a part that has every word, and one of these values.
+
+        No query, or no values, is no condition.
+        """
+        terms, tests, given = terms_of(query), ["1"], []
+        if query:
+            tests.append("parts.id IN (SELECT rowid FROM words WHERE words MATCH ?)")
+            given.append("body: (" + " AND ".join(f'"{term}"' for term in terms) + ")")
+        if values:
+            tests.append("json_extract(about, ?) IN (SELECT value FROM json_each(?))")
+            given += [f"$.{key}", json.dumps(list(values))]
+        tables = "parts JOIN sources ON sources.id = source"
+        select = f"SELECT source, stamp FROM {tables} WHERE {' AND '.join(tests)}"
+        if query and not terms:
+            return {}
+        return await self._run(lambda db: dict(db.execute(select, given)))
+
     async def parts_of(self, source: str) -> list[Hit]:
         return await self._run(
             lambda db: _hits(db, "", "WHERE source = ? ORDER BY parts.id", source)

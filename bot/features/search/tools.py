@@ -53,6 +53,7 @@ def feature(services: Services) -> Feature:
         running=lambda: alongside(_keep_up(chats)),
         chores=[chats.compact],
         on_removal=chats.remove,
+        find_sessions=chats.sessions_with,
     )
     if not shelves:
         return found

@@ -122,13 +122,6 @@ async def calls_from(logs: Logs, index: int) -> AsyncIterator[Call]:
         yield _CALL.decode(entry)
 
 
-async def newest_calls(store: Store, limit: int) -> list[Call]:
-    """List up to `limit` calls under way, and then as many settled ones, newest first."""
-    under_way = [each.value.call async for each in RESERVATIONS.scan(store) if each.value]
-    settled = await store.read(_CALLS, max(await store.length(_CALLS) - limit, 0) + 1, limit)
-    return [*under_way[:limit], *map(_CALL.decode, reversed(settled))]
-
-
 async def start_of(logs: Logs, since: float) -> int:
     """Find, by halving, an index before which every call is older than `since`."""
     low, high = 1, await logs.length(_CALLS) + 1

@@ -338,7 +338,8 @@ async def test_a_subagent_that_waited_ends_with_its_parents_call(rig, slack, mod
 
     async def statuses():
         async with open_services(load_config(rig.configure())) as services:
-            return [row.status async for page in SessionReader(services).pages() for row in page]
+            reader = SessionReader(services)
+            return [row.status for row in await reader.rows(await reader.ids(""))]
 
     async with asyncio.timeout(15):
         while (await statuses())[0] != "idle":  # noqa: ASYNC110

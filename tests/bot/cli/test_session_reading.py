@@ -74,7 +74,8 @@ async def test_get_shows_what_is_queued_and_pending_while_the_bot_runs(rig, mode
     await slack.tell(slack.owner, chat, "second")
     await until(lambda: len(model.requests) == 2)
     await slack.tell(slack.owner, chat, "third")
-    ((row,),) = [page async for page in SessionReader(services).pages()]
+    reader = SessionReader(services)
+    (row,) = await reader.rows(await reader.ids(""))
 
     shown = (await rig.cli("session", "get", row.id.partition("@")[0], "--json")).json
     assert (shown["status"], shown["model"]) == ("running", "acme/large")
@@ -102,7 +103,7 @@ async def test_control_characters_never_reach_the_terminal(rig, services):
 
 async def test_a_reader_that_stops_early_ends_the_command_quietly(rig, services):
     await crowd(services, (f"job-{n}@1" for n in range(3000)))
-    assert sum([len(page) async for page in SessionReader(services).pages()]) == 3000
+    assert len(await SessionReader(services).ids("", limit=5000)) == 3000
     pipe = asyncio.subprocess.PIPE
     head = await asyncio.create_subprocess_exec("head", "-2", stdin=pipe, stdout=pipe)
     into = head.stdin.get_extra_info("pipe")

@@ -8,6 +8,7 @@ from trunkline.bot.chat.inbound.admission import queue_up
 from trunkline.bot.engine.work import Message, Origin, Work
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.filters import read_filter
+from trunkline.bot.operations.session_search import Search, SessionSearch
 from trunkline.bot.operations.sessions import SessionReader
 from trunkline.bot.services.sessions import PAUSED, RESTARTS
 from trunkline.bot.store.writes import Add, Put
@@ -16,8 +17,9 @@ DECEMBER_1 = 1796126400  # at noon, UTC
 
 
 async def rows(services, *filters):
-    pages = SessionReader(services).pages([read_filter(each, UTC) for each in filters])
-    return {row.id: row async for page in pages for row in page}
+    search = Search(filters=[read_filter(each, UTC) for each in filters])
+    batches = SessionSearch(services).batches(search)
+    return {each.row.id: each.row async for found, _ in batches for each in found}
 
 
 async def test_an_id_means_a_session_or_its_conversations_current_one(services, lay):

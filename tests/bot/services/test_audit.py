@@ -35,10 +35,22 @@ async def test_each_change_decision_and_refusal_has_a_row(rig, telegram, model):
         (visitor, direct, "refuse", None, None),
         (admin, here, "approval", "waiting", "approved"),
     ]
-    lines = (await team.ask(team.owner, chat, "/audit 4", "approved")).text.splitlines()
+    assert (rows[2]["command"], rows[2]["subject"][:20]) == ("model", "/model: The model is")
+    lines = (await team.ask(team.owner, team.direct(team.owner), "/audit 4", "approved")).text
+    lines = lines.splitlines()
     assert len(lines) == 4
     assert f" {team.called(team.owner)} in " in lines[0]
-    assert lines[0].endswith(f": access {team.called(team.member)}: none -> blocked")
+    assert lines[0].endswith(f"the access of {team.called(team.member)} from none to blocked.")
+    assert " approved write " in lines[3]
+
+
+async def test_where_others_would_read_the_trail_it_goes_to_a_direct_chat(rig, discord):
+    await rig.start()
+    await discord.ask(discord.owner, discord.channel, "!budget bot 5", "is now")
+    await discord.ask(discord.owner, discord.channel, "!audit", "Others can read this")
+    await discord.server.shown("changed the budget", discord.direct(discord.owner))
+    in_public = [post.text for post in discord.server.posted if post.chat == discord.channel]
+    assert "changed the budget" not in "".join(in_public)
 
 
 async def test_a_change_whose_row_cannot_be_stored_is_not_made(rig, telegram, model, caplog):
@@ -56,11 +68,11 @@ async def test_a_change_whose_row_cannot_be_stored_is_not_made(rig, telegram, mo
 
 async def test_the_trail_is_shown_privately_where_the_platform_can(rig, slack, discord):
     await rig.start()
-    for team, rows in ((slack, "empty"), (discord, "command: /audit 5 (done)")):
+    for team, rows in ((slack, "empty"), (discord, "used the command /audit 5 (done).")):
         shown = await team.after(team.server.command(team.owner, team.channel, "/audit 5"), rows)
         assert shown.private_to == team.owner.id
     assert (
-        await slack.ask(slack.owner, slack.channel, "!audit", "command: /audit")
+        await slack.ask(slack.owner, slack.channel, "!audit", "used the command /audit")
     ).private_to == slack.owner.id
 
 
@@ -80,7 +92,7 @@ async def test_a_shell_changes_the_bindings_of_a_running_bot(rig, slack, model):
     await rig.cli("bindings", "clear", at, "model")
     await slack.ask(slack.member, slack.channel, "hello", "hello")
     assert model.requests[-1].model == "large"
-    row = f"in shell: bind #{slack.channel.channel} model: acme/small (locked) -> none"
+    row = f"the binding #{slack.channel.channel} model from acme/small (locked) to none."
     await slack.ask(slack.owner, slack.direct(slack.owner), "/audit", row)
 
 

@@ -58,7 +58,7 @@ COMMANDS = [
     ("/answer yes", "member", "is waiting"),
     ("/access", "owner", "owner, by the config"),
     ("/access block {colleague}", "owner", "is now blocked"),
-    ("/audit", "owner", "-> blocked"),
+    ("/audit", "owner", "to blocked"),
 ]
 
 PATCH = "*** Begin Patch\n*** Add File: patched.txt\n+hi\n*** End Patch"

@@ -72,7 +72,7 @@ async def test_one_card_covers_every_spent_limit_and_only_an_owner_allows(
     await decide(card, "approve", "Only an owner", slack.admin)
     await decide(card, "approve", "More.")
     await say("!budget", "$0.00 left of $0.45")
-    await say("!audit", "overspend: $0.30 for @member", slack.owner)
+    await say("!audit", "overspend of $0.30 for @member", slack.owner)
     await say("three", CARD)
     assert len(model.requests) == 2
 

@@ -25,7 +25,7 @@ async def test_limits_for_the_bot_and_a_channel_survive_a_restart_and_are_audite
 
     await slack.ask(slack.member, slack.channel, "hi", "This channel's daily budget stopped me")
     await slack.ask(slack.member, slack.other_channel, "hi", "You said")
-    trail = await ask("/audit", "budget bot_day: off -> $20.50", slack.owner)
+    trail = await ask("/audit", "budget bot_day from off to $20.50", slack.owner)
     assert "This channel's daily budget stopped me" in trail
 
 

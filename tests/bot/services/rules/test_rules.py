@@ -89,7 +89,7 @@ async def test_a_tool_is_for_one_group_in_one_channel(rig, team, model):
     assert refusal in model.requests[-1].last
     assert not offered(model)
     assert ran(rig) == ["prod"]
-    await team.ask(team.owner, team.direct(team.owner), "!audit", "refuse: Rule 1")
+    await team.ask(team.owner, team.direct(team.owner), "!audit", "was refused: Rule 1")
 
 
 @pytest.mark.parametrize("scope", ["thread", "user", "channel"])
@@ -145,7 +145,7 @@ async def test_an_allow_spares_the_approval_but_lifts_no_role(rig, slack, model)
     await rig.start(rules=rules, permissions={"restart": "ask"})
     calls(model)
     await slack.ask(slack.admin, slack.channel, "go", "Over.")
-    await slack.ask(slack.owner, slack.channel, "!audit", "allow: restart, by rule 1")
+    await slack.ask(slack.owner, slack.channel, "!audit", "was allowed restart, by rule 1")
     await slack.ask(slack.member, slack.direct(slack.member), "!agent build", "Only an admin")
     calls(model)
     await slack.ask(slack.member, slack.channel, "go", "Approval")
