@@ -179,7 +179,7 @@ def audit(
     action: Annotated[str, Option(metavar="NAME", help="Such as refuse or bind.")] = "",
     channel: Annotated[str, Option(metavar="NAME", help="Where: #ops, or an ID.")] = "",
     since: Since = None,
-    until: Annotated[str, Option(metavar="WHEN", help="Like --since. A date is included.")] = "",
+    until: Annotated[str, Option(metavar="WHEN", help="Only what came before then.")] = "",
     limit: Annotated[int | None, Option(min=1, metavar="N", help="Show at most N rows.")] = None,
     config: Config = None,
     json: Json = False,

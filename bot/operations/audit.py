@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 
@@ -26,7 +26,6 @@ _WORDLESS = (
 )
 """The actions whose rows hold only IDs and settings. Another's may quote what was typed."""
 _SESSION = re.compile(r"(?<!\S)[^\s@]+@[0-9]+(?:/[0-9]+)*(?!\S)")
-_DAY = re.compile(r"today|yesterday|[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,7 +37,7 @@ class AuditFilter:
     channel: str = ""
     since: str = ""
     until: str = ""
-    """A date includes its whole day."""
+    """What begins then is left out."""
 
     def why_none(self) -> str:
         """Say that no row was found, and what may have been mistyped."""
@@ -89,11 +88,13 @@ class AuditSearch:
             async for number, row in trail:
                 if row.at < since:
                     break
-                if looked == _MOST_READ or (passes(row) and len(rows) == limit):
+                is_wanted = passes(row)
+                if looked == _MOST_READ or (is_wanted and len(rows) == limit):
                     more = number + 1
                     break
                 looked += 1
-                rows += [(number, row)] if passes(row) else []
+                if is_wanted:
+                    rows.append((number, row))
         return await self._shown(rows, sees), more
 
     async def all(self, wanted: AuditFilter, limit: int | None) -> AsyncGenerator[Shown]:
@@ -106,7 +107,8 @@ class AuditSearch:
                 yield each
 
     async def _test(self, wanted: AuditFilter) -> tuple[float, Callable[[AuditRow], bool]]:
-        since, until = read_since(wanted.since, self._zone, "since"), self._end(wanted.until)
+        since = read_since(wanted.since, self._zone, "since")
+        until = read_since(wanted.until, self._zone, "until") or math.inf
         people, action = await self._directory.people(wanted.person), tidy(wanted.action).lower()
         is_there = within(places := await self._directory.places(wanted.channel))
 
@@ -120,15 +122,6 @@ class AuditSearch:
             )
 
         return since, passes
-
-    def _end(self, typed: str) -> float:
-        end = read_since(typed, self._zone, "until") or math.inf
-        if not _DAY.fullmatch(typed.strip().lower()):
-            return end
-        with suppress(ValueError, OverflowError):  # the calendar's first and last days
-            day = datetime.fromtimestamp(end, self._zone)
-            end = day.replace(hour=23, minute=59, second=59).timestamp() + 1
-        return end
 
     async def _shown(self, rows: Sequence[tuple[int, AuditRow]], sees: Sees) -> list[Shown]:
         names = await self._names.of(id for _, row in rows for id in (row.who, row.where))

@@ -44,7 +44,7 @@ class BindingReport:
 
     async def slots(self, after: str, among: Collection[str] = ()) -> AsyncGenerator[str]:
         """Yield the slots that have a binding, in order: all, or those in these channels."""
-        is_there, start = within(among), commonprefix(list(among))
+        is_there, start = within(among), commonprefix(list(among))  # noqa: RUF071 (IDs, not paths)
         while True:
             page = await self._store.scan(BINDINGS.key(start), after and BINDINGS.key(after))
             stored = [key.removeprefix(BINDINGS.prefix) for key in page]

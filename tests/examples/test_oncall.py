@@ -133,8 +133,9 @@ async def test_an_incident_from_the_alert_to_the_bill(tmp_path, monkeypatch, kub
             await slack.say(owner, thread, "/cost", mention=True)
             await slack.shown("The hook alerts today: $0.0", thread)
             await slack.say(owner, slack.direct(owner), "/audit")
-            trail = await slack.shown("for hook:alerts: waiting -> approved")
-            assert "@sre in " in trail.text.splitlines()[-1]
+            trail = await slack.shown("for hook:alerts.")
+            last = trail.text.splitlines()[-1]
+            assert ("@sre in " in last, " approved " in last) == (True, True)
 
             ran = kubectl()
             for chat in (slack.direct(owner), await slack.thread(slack.channel())):

@@ -138,6 +138,7 @@ async def test_every_command_by_every_role(rig, team, model):
 
     for role in ROLES:
         person, thread = getattr(team, role), await team.thread(team.server.channel())
+        team.direct(person)  # where /audit goes, if others would read it
         if team.name == "telegram":  # each of its channels is a group that must be allowed
             thread = await team.thread(team.other_channel if role == "owner" else team.channel)
         for line, least, reply in COMMANDS:

@@ -82,7 +82,7 @@ async def test_the_audit_trail_is_filtered_and_leads_to_sessions(rig, slack, rea
     for query, wanted in [
         ({"action": " Refuse"}, ["own", "disk", "pool"]),
         ({"person": "ann lee"}, ["own", "pool"]),
-        ({"action": "refuse", "channel": "#dev", "since": "1h", "until": "today"}, ["disk"]),
+        ({"action": "refuse", "channel": "#dev", "since": "1h", "until": "2999-01-01"}, ["disk"]),
         ({"until": "yesterday"}, []),
     ]:
         ids = [story[name] for name in wanted]

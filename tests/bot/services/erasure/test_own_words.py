@@ -80,7 +80,7 @@ async def test_forget_leaves_a_persons_words_nowhere_and_the_rest_alone(rig, db,
         await team.ask(member, where, "still there?", "still there?")
         assert "plum" not in str(model.requests[-1].body)
     assert sum("my pear is well" in text for text in heard(model)) == 2
-    await team.ask(team.owner, chat, "/audit", "had me forget ")
+    await team.ask(team.owner, team.direct(team.owner), "/audit", "had me forget ")
 
 
 async def test_forget_cancels_a_waiting_request_and_blanks_its_card(
