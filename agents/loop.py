@@ -4,18 +4,24 @@ An ordinary step, carrying on after a crash and resuming after an approval are a
 """
 
 import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from trunkline.agents import calls, endings, steps
 from trunkline.agents.events import Idle
 from trunkline.agents.log.entries import Responded, Status, TurnEnded
+from trunkline.agents.log.fold import OpenCall
 from trunkline.agents.messages import AssistantMessage
 from trunkline.agents.meter import LimitReached
 from trunkline.agents.models.errors import ModelError
 from trunkline.agents.toolbox import tools_for
+from trunkline.agents.tools.tool import Tool
 from trunkline.agents.turn import Turn
 
+RunCalls = Callable[[Turn, Sequence[OpenCall], Mapping[str, Tool]], Awaitable[None]]
+"""Records what comes of some calls. It is the loop's only way to a tool, a guard or a person."""
 
-async def advance(turn: Turn) -> TurnEnded:
+
+async def advance(turn: Turn, run_calls: RunCalls = calls.run) -> TurnEnded:
     """Work until the turn ends or suspends. The caller flushes the log, with its own writes.
 
     A turn that has `patience` may raise `Outage` instead.
@@ -23,7 +29,7 @@ async def advance(turn: Turn) -> TurnEnded:
     seconds = turn.toolkit.turn_seconds
     try:
         async with asyncio.timeout(seconds) as deadline:
-            await _work(turn)
+            await _work(turn, run_calls)
     except (ModelError, LimitReached) as error:
         stop(turn, "failed", str(error))
     except TimeoutError:
@@ -36,11 +42,11 @@ async def advance(turn: Turn) -> TurnEnded:
     return turn.state.ended
 
 
-async def _work(turn: Turn) -> None:
+async def _work(turn: Turn, run_calls: RunCalls) -> None:
     tools, state = tools_for(turn), turn.state
     while state.running:
         if ready := calls.ready(state, tools):
-            await calls.run(turn, ready, tools)
+            await run_calls(turn, ready, tools)
         elif state.midway:
             turn.record(TurnEnded(status="suspended"))
         elif ending := endings.next_entry(state, turn.goal, turn.agent.max_steps):

@@ -51,6 +51,8 @@ class Program:
     quotes_outsiders: bool = False
     """Whether people with no role have a say in its prompts. It then has only those tools of the
     group `team` that its table names."""
+    tools: tuple[str, ...] | None = None
+    """What its table narrows its agent's tools to."""
 
 
 def role_of(

@@ -73,7 +73,7 @@ class Definitions:
         try:
             for (kind, name), (path, *_) in self._scan().items():
                 if kind == "agent":
-                    self.agents[name], self._warnings[name] = self._parse(path, read_text(path))
+                    self.agents[name], self._warnings[name] = self.parse(path, read_text(path))
         except ConfigError:
             if strictly:
                 raise
@@ -113,7 +113,7 @@ class Definitions:
         if text is None:
             count = await _REVISIONS.get(self._store, f"agent/{name}/count") or 0
             raise BadCommand(f"The agent {name} has revisions 1 to {count}, and no {number}.")
-        agent, _ = self._parse(Path(f"revision {number}", f"{name}.md"), text)
+        agent, _ = self.parse(Path(f"revision {number}", f"{name}.md"), text)
         return replace(agent, revision=number)
 
     def _scan(self) -> dict[tuple[str, str], _Stamp]:
@@ -153,7 +153,7 @@ class Definitions:
             self.skills[name] = parse_skill(name, path, text)
             await retry_conflicts(partial(self._number, file, text))
         else:
-            agent, self._warnings[name] = self._parse(path, text)
+            agent, self._warnings[name] = self.parse(path, text)
             if self._warnings[name]:
                 logger.warning("%s", self._warnings[name])
             revision = await retry_conflicts(partial(self._number, file, text))
@@ -168,7 +168,8 @@ class Definitions:
                 return True
         return False
 
-    def _parse(self, path: Path, text: str) -> tuple[Agent, str]:
+    def parse(self, path: Path, text: str) -> tuple[Agent, str]:
+        """Read and check an agent, without installing it. A warning may come with it."""
         agent, warning = read_agent(path, text, self._installed)
         self._check(agent, path)
         return agent, warning

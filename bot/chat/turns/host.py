@@ -159,7 +159,7 @@ class Hosts:
             goal = Goal(schema=options.schema, check=check, until_exit=options.until_exit)
             goal.may_be_empty = options.may_be_empty
             goal.nudges = 0 if options.quiet else goal.nudges
-        toolkit, referee = await self._toolkit_for(job, origin), None
+        toolkit, referee = await self.toolkit_for(job, origin), None
         if errand:  # it posts nothing but cards
             toolkit = replace(toolkit, tools={**toolkit.tools, "files": ()})
         if self._rules:
@@ -245,7 +245,8 @@ class Hosts:
         meter = BudgetMeter(self._budgets, job, origin, session)
         return self._new_host(job, origin, meter, workplace)
 
-    async def _toolkit_for(self, job: Job, origin: Origin) -> Toolkit:
+    async def toolkit_for(self, job: Job, origin: Origin) -> Toolkit:
+        """Narrow the bot's tools to those that some work can have, before any rule is asked."""
         toolkit = self._toolkit
         if self._mcp:
             toolkit = replace(toolkit, tools={**toolkit.tools, "mcp": await self._mcp.tools()})

@@ -37,6 +37,7 @@ def feature(services: Services) -> Feature:
                 to=hook.to,
                 budget=hook.budget,
                 quotes_outsiders=True,
+                tools=hook.tools,
             )
             for name, hook in hooks.items()
         ],

@@ -1,12 +1,17 @@
 """Reads the sessions' logs for the tool calls that were judged, and the verdict that each got."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, replace
 
+from trunkline.adapters.messages import Place
+from trunkline.adapters.platforms import platform_info
 from trunkline.agents.log import entries as e
 from trunkline.agents.messages import ToolCall
 from trunkline.agents.tools.tool import Verdict
-from trunkline.bindings.delivery import SessionId
+from trunkline.bindings.delivery import DeliveryId, SessionId
+from trunkline.bot.config.load import TERMINAL, Config
+from trunkline.bot.engine.work import Origin
+from trunkline.bot.services.access import Program
 from trunkline.bot.services.erasure.sweep import ERASED
 from trunkline.bot.services.sessions import SUMMARIES, top_of
 from trunkline.bot.store.protocol import Store, all_entries
@@ -76,7 +81,7 @@ class PastCalls:
                 continue
             match entry:
                 case e.Prompted():
-                    turn = _turn_of(entry, parent)
+                    turn = turn_of(entry, parent)
                 case e.Responded(message=message):
                     for number, call in enumerate(message.calls):
                         is_erased = message.text == ERASED or ERASED in call.arguments
@@ -116,11 +121,42 @@ class PastCalls:
             )
 
 
-def _turn_of(prompt: e.Prompted, parent: PastTurn | None) -> PastTurn:
+def turn_of(prompt: e.Prompted, parent: PastTurn | None = None) -> PastTurn:
     if parent:
         return replace(parent, agents=(*parent.agents, prompt.agent))
     shared = bool(prompt.speaker)
     return PastTurn(person=prompt.person, agents=(prompt.agent,), where=prompt.where, shared=shared)
+
+
+def origin_of(
+    session: str, turn: PastTurn, config: Config, programs: Mapping[str, Program]
+) -> Origin:
+    """Work out who started a past turn, and where."""
+    here = SessionId.parse(session).delivery
+    if turn.where and turn.where.conversation:  # a workflow's agent acts where that began
+        here = DeliveryId.parse(turn.where.conversation)
+    adapter = turn.person.partition(":")[0]
+    origin = Origin(
+        conversation=str(here), person=turn.person, key="", operator=adapter == TERMINAL
+    )
+    if where := turn.where:
+        place = Place(
+            channel=where.channel,
+            thread=where.thread,
+            direct=where.direct,
+            group=where.group,
+            former=here.channel if here.channel != where.channel else None,
+        )
+        return replace(origin, adapter=here.adapter, place=place) if where.channel else origin
+    # The first release logged no place, so the session's ID has to tell.
+    program = programs.get(turn.person)
+    if adapter != here.adapter and not (program and program.to):
+        return origin
+    settings = config.adapters.get(here.adapter)
+    may_be_direct = platform_info(settings.platform if settings else "").may_be_direct(here)
+    direct = origin.operator or (may_be_direct and not turn.shared)
+    place = Place(channel=here.channel, thread=here.thread, direct=direct)
+    return replace(origin, adapter=here.adapter, place=place)
 
 
 def _own_approval(asked: e.Asked, session: str) -> e.Ask | None:

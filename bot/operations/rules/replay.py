@@ -2,20 +2,17 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from trunkline.adapters.messages import Place
-from trunkline.adapters.platforms import platform_info
 from trunkline.agents.arguments import read_call
 from trunkline.agents.log.entries import Need
 from trunkline.agents.models.protocol import JsonObject
 from trunkline.agents.tools.tool import ToolError, Verdict
-from trunkline.bindings.delivery import DeliveryId, SessionId
-from trunkline.bot.config.load import TERMINAL, Config
+from trunkline.bot.config.load import Config
 from trunkline.bot.engine.redaction import read_arguments
 from trunkline.bot.engine.work import Origin
-from trunkline.bot.operations.rules.past import PastCall, PastCalls
+from trunkline.bot.operations.rules.past import PastCall, PastCalls, origin_of
 from trunkline.bot.operations.rules.trial import Outcome, Trial
 from trunkline.bot.services.approvals.needs import needs_in_force
 from trunkline.bot.services.rules.judging import judge
@@ -62,7 +59,8 @@ class Replay:
                 yield change
 
     async def _change(self, call: PastCall) -> Change | None:
-        trial, turn, origin = self._trial, call.turn, self._origin(call)
+        trial, turn = self._trial, call.turn
+        origin = origin_of(call.session, turn, self._current, self._programs)
         written = read_arguments(call.arguments)
         tool = await trial.tool(call.tool, written if isinstance(written, dict) else {})
         if not tool:
@@ -110,33 +108,6 @@ class Replay:
             if all(each.verdict == "deny" for each in outcome.rulings):
                 return outcome
         return await self._trial.judge(origin, deed)
-
-    def _origin(self, call: PastCall) -> Origin:
-        turn, here = call.turn, SessionId.parse(call.session).delivery
-        if turn.where and turn.where.conversation:  # a workflow's agent acts where that began
-            here = DeliveryId.parse(turn.where.conversation)
-        adapter = turn.person.partition(":")[0]
-        origin = Origin(
-            conversation=str(here), person=turn.person, key="", operator=adapter == TERMINAL
-        )
-        if where := turn.where:
-            place = Place(
-                channel=where.channel,
-                thread=where.thread,
-                direct=where.direct,
-                group=where.group,
-                former=here.channel if here.channel != where.channel else None,
-            )
-            return replace(origin, adapter=here.adapter, place=place) if where.channel else origin
-        # The first release logged no place, so the session's ID has to tell.
-        program = self._programs.get(turn.person)
-        if adapter != here.adapter and not (program and program.to):
-            return origin
-        settings = self._current.adapters.get(here.adapter)
-        may_be_direct = platform_info(settings.platform if settings else "").may_be_direct(here)
-        direct = origin.operator or (may_be_direct and not turn.shared)
-        place = Place(channel=here.channel, thread=here.thread, direct=direct)
-        return replace(origin, adapter=here.adapter, place=place)
 
 
 def _approvers(config: Config, tool: str, of_rules: Sequence[Need]) -> set[tuple[str, int]]:

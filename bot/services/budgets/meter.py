@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -97,6 +97,8 @@ class BudgetMeter:
         self._has_settled = False
         self.asking: Asking | None = None
         """Set for a turn that may wait for an owner to allow more."""
+        self.held_to: Collection[str] | None = None
+        """Set to name the only limits that may stop it. Its calls still count in every account."""
         self.refusal = ""
         """Why it last refused a call."""
 
@@ -164,6 +166,9 @@ class BudgetMeter:
             if not snapshot.unknown or time.monotonic() > until:
                 break
             await backoff.wait()
+        if self.held_to is not None:
+            for balance in snapshot.balances:
+                balance.limit = balance.limit if balance.account.name in self.held_to else None
         if self.asking:
             snapshot.balances = self.asking.with_extras(snapshot.balances, snapshot.found)
         return snapshot, Price.of(model.name, input_tokens, rates, snapshot.found)
