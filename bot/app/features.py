@@ -16,6 +16,7 @@ FEATURES: tuple[str, ...] = (
     "connections",
     "usage",
     "shell",
+    "replay",
     "monitoring",
     "api",
     "dashboard",

@@ -38,6 +38,7 @@ SIGNS = {
     "connections": {"/connect", "/disconnect"},
     "usage": {"/usage"},
     "shell": {"trunkline shell"},
+    "replay": {"trunkline replay"},
     "monitoring": {"route /healthz", "route /readyz", "route /metrics"},
     "api": {"route /api/usage"},
     "dashboard": {"route /sessions"},
