@@ -196,6 +196,26 @@ class Decided(_Entry):
     """None if nobody decided in time."""
     approvers: tuple[str, ...] = ()
     """All who agreed, in order. The first release stored only `person`."""
+    outcome: str = ""
+    """What became of the request, where a bot closed it. Read it as `verb`."""
+
+    @property
+    def verb(self) -> str:
+        """Say what became of the request, such as `denied`, `cancelled` or `expired`.
+
+        Without an `outcome`, as in an older log, the words that the bot stored have to tell.
+        """
+        if self.outcome or self.approved:
+            return self.outcome or ("answered" if self.text else "approved")
+        if self.text == "It was stopped.":
+            return "cancelled"
+        if self.person is not None:
+            return "denied"
+        return "undelivered" if self.text == "They could not be reached." else "expired"
+
+    @property
+    def deciders(self) -> tuple[str, ...]:
+        return self.approvers or ((self.person,) if self.person else ())
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

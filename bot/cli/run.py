@@ -268,7 +268,8 @@ class Outcome:
                 self._result = event
             return
         if isinstance(event, Decided) and not event.approved:
-            self._warnings.append(f"A waiting call was denied. {event.text}".strip())
+            was = "expired" if event.verb == "expired" else f"was {event.verb}"
+            self._warnings.append(f"A waiting call {was}. {event.text}".strip())
         if self.form == "events":
             with self._stopping_if_unread():
                 print_json({"kind": event.kind, "session": session, **asdict(event)})

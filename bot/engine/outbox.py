@@ -21,6 +21,7 @@ from trunkline.bot.engine.posts import (
     Attempt,
     Receipt,
     digest,
+    note_delivery,
 )
 from trunkline.bot.engine.redaction import Redactor
 from trunkline.bot.engine.sending import NoRoom, Sending
@@ -68,6 +69,8 @@ class Outbox:
             except Exception as error:
                 await self._failed(job, addressed, error, sending)
             else:
+                if (answers := addressed.post.answers) and answers.refusal and not stray:
+                    job.add(await note_delivery(job, answers, arrived=True))
                 await job.finish()
         except (asyncio.CancelledError, LeaseLost):
             if sending:
@@ -143,6 +146,10 @@ class Outbox:
         is_reaction = addressed.parent and addressed.parent.emoji
         if addressed.post.final and not (addressed.stray or is_reaction):
             kept = replace(addressed, failure=self._redact(reason))
+            if answers := kept.post.answers:
+                answers = replace(answers, refusal=kept.failure or "It was refused.")
+                kept.post = replace(kept.post, answers=answers)
+                job.add(await note_delivery(job, answers, arrived=False))
             job.add(UNDELIVERED_POSTS.put(item.key, kept))
         await job.finish()
 

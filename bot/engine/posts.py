@@ -11,6 +11,7 @@ from trunkline.adapters.markdown import escape
 from trunkline.adapters.messages import Button, Outgoing, Place, Task
 from trunkline.agents.log.codec import Codec
 from trunkline.bot.engine.work import WEEK, Origin
+from trunkline.bot.store.protocol import Lookup
 from trunkline.bot.store.record import SWEEP, Erase, Record, Stored
 from trunkline.bot.store.writes import Enqueue, Item, PutBlob, Write
 
@@ -39,6 +40,17 @@ Blob = tuple[str, str, str]
 """A file's name, and the log and the name under which its bytes wait in the store."""
 
 
+@dataclass(frozen=True, slots=True)
+class TurnRef:
+    """Names the turn that a post answers, so that its session can show if it never arrived."""
+
+    session: str
+    ended: float
+    """The time of the turn's `TurnEnded`. An index could mean another turn after a deletion."""
+    refusal: str = ""
+    """Why the post was given up, if it has been."""
+
+
 @dataclass(slots=True, kw_only=True)
 class Post:
     """Describes a reply. A later post with the same key replaces it, by edits if it was sent."""
@@ -60,6 +72,7 @@ class Post:
     footer: str = ""
     title: str = ""
     tasks: tuple[Task, ...] = ()
+    answers: TurnRef | None = None
 
     @property
     def every_blob(self) -> tuple[Blob, ...]:
@@ -171,6 +184,16 @@ RECEIPTS = Record("receipt/", Receipt, ttl=WEEK, erase=SWEEP)
 CONTESTED_POSTS = Record("contested/", Addressed, ttl=86400, erase=_THEIRS)
 """The newest form of each post that an earlier attempt's call may still overwrite."""
 UNDELIVERED_POSTS = Record("undelivered/", Addressed, ttl=WEEK, erase=_THEIRS)
+UNSENT = Record("unsent/", list[TurnRef], erase=SWEEP, per_session=True)
+"""Each session's answers that were given up and have not arrived since. It has no expiry."""
+
+
+async def note_delivery(store: Lookup, answers: TurnRef, *, arrived: bool) -> Write:
+    """Make the write that adds an answer to `UNSENT`, or takes it out."""
+    before = await UNSENT.get(store, answers.session) or []
+    unsent = [each for each in before if each.ended != answers.ended]
+    unsent += [] if arrived else [answers]
+    return UNSENT.put(answers.session, unsent) if unsent else UNSENT.drop(answers.session)
 
 
 def plain(text: str) -> Post:

@@ -14,8 +14,9 @@ from pydantic import JsonValue
 from pydantic_core import from_json
 
 from trunkline.adapters.terminal.text import harmless
-from trunkline.agents.log.entries import ENTRY, Entry
+from trunkline.agents.log.entries import ENTRY, Decided, Entry
 from trunkline.bindings.delivery import SessionId
+from trunkline.bot.engine.posts import UNSENT
 from trunkline.bot.engine.redaction import conceal_all
 from trunkline.bot.operations.live import LiveFeed
 from trunkline.bot.operations.log_query import Query
@@ -60,14 +61,20 @@ class LogReader:
         query: Query | None = None,
     ) -> AsyncGenerator[list[Line]]:
         """Yield the matching entries up to `end`, or to the log's end. No page is empty."""
+        refusals = await self.refusals(session)
 
         def select(first: int, page: Sequence[bytes]) -> list[Line]:
-            lines = (self._line(index, stored) for index, stored in enumerate(page, first))
+            lines = (self._line(n, stored, refusals) for n, stored in enumerate(page, first))
             return [line for line in lines if not query or query.matches(line.as_json())]
 
         async for first, page in stored_pages(self._store, str(session), start, end):
             if lines := await asyncio.to_thread(select, first, page):
                 yield lines
+
+    async def refusals(self, session: SessionId) -> dict[float, str]:
+        """Say why each answer that never arrived was given up, by the time of its turn's end."""
+        unsent = await UNSENT.get(self._store, str(session)) or ()
+        return {each.ended: each.refusal for each in unsent}
 
     async def markdown(self, session: SessionId) -> AsyncGenerator[str]:
         """Yield a transcript in pieces, to be joined as they are. What was reverted is left out."""
@@ -85,9 +92,13 @@ class LogReader:
         await feed.start((await self._sessions.fold(session)).state, after)
         return feed
 
-    def _line(self, index: int, stored: bytes) -> Line:
+    def _line(self, index: int, stored: bytes, refusals: Mapping[float, str]) -> Line:
         fields = from_json(stored)
         kind, at = fields.pop("kind"), fields.pop("at")
+        if kind == "decision" and isinstance(entry := ENTRY.decode(stored), Decided):
+            fields["outcome"] = entry.verb
+        if kind == "turn-end" and at in refusals:
+            fields["undelivered"] = refusals[at]
         earlier = fields.get("kept") or fields.get("history") or ()
         for message in (fields.get("message"), *earlier):
             if isinstance(message, dict):
@@ -172,6 +183,11 @@ def _blocks(line: Line, session: str) -> Iterator[str]:
         case "task-start":
             child = f"{session}/{fields['child']}"
             yield f"*The subagent {_code(fields['agent'])} works in {_code(child)}.*"
+        case "decision":
+            people = fields.get("approvers") or filter(None, [fields.get("person")])
+            by = " and ".join(map(_code, people))
+            yield f"*{fields['outcome'].capitalize()}{by and f' by {by}'}, {when}.*"
+            yield from _verbatim(fields["text"])
         case "compaction":
             yield "**Summary of the above, for the model**"
             yield from _verbatim(fields["summary"])
@@ -187,6 +203,9 @@ def _blocks(line: Line, session: str) -> Iterator[str]:
             if fields["status"] != "completed":
                 yield f"**Turn {fields['status']}**"
                 yield from _verbatim(fields["reason"])
+            if "undelivered" in fields:
+                yield "**The reply was not delivered**"
+                yield from _verbatim(fields["undelivered"])
         case kind if kind not in _UNSAID:
             if details := [f"{path}: {text}" for path, text in worth_reading(dict(fields))]:
                 yield f"**{kind.replace('-', ' ').capitalize()}**"

@@ -145,7 +145,7 @@ def people_affected(entries: Sequence[e.Entry], to: int) -> set[str]:
     """Find everyone whose turn, summary, waiting call or task a revert to `to` would end."""
     now, counted = _fold(entries), {index for index in standing(entries) if index > to}
     people = {ask.person for ask in now.asks}
-    for index, (entry, person) in enumerate(zip(entries, _whose_turns(entries), strict=True), 1):
+    for index, (entry, person) in enumerate(zip(entries, whose_turns(entries), strict=True), 1):
         match entry:
             case e.TaskStarted() if entry.child in now.background:
                 people.add(person)
@@ -156,7 +156,7 @@ def people_affected(entries: Sequence[e.Entry], to: int) -> set[str]:
     return people
 
 
-def _whose_turns(entries: Sequence[e.Entry]) -> Iterator[str]:
+def whose_turns(entries: Sequence[e.Entry]) -> Iterator[str]:
     """Yield, for each entry, the person in whose turn it was made.
 
     A decision or a background task's result goes on with the turn that was waiting for it.

@@ -50,6 +50,7 @@ def environment(table: BotTable, redact: Redact) -> Environment:
         count=_count,
         duration=_duration,
         relative=_relative,
+        exact=_exact,
         moment=partial(_moment, table.zone),
         arguments=_arguments,
         markdown=partial(_markdown, _parser(), clipped),
@@ -76,6 +77,8 @@ def _markdown(parser: MarkdownIt, clipped: Callable[[str], str], text: str) -> M
     tokens = parser.parse(text)
     for token in tokens:
         token.attrs.pop("style", None)  # a table's alignment, which our own policy forbids
+        if token.type == "table_open":
+            token.attrs["tabindex"] = "0"  # it may scroll
         if token.type == "fence":
             token.info = ""  # it would become a class
     return Markup(parser.renderer.render(tokens, parser.options, {}))
@@ -103,11 +106,19 @@ def _count(number: int) -> str:
 
 
 def _duration(seconds: float) -> str:
+    if seconds >= 120:
+        size, unit = next(span for span in _SPANS if seconds >= 2 * span[0])
+        return f"{seconds / size:,.0f} {unit}"
     return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:,.1f} s"
 
 
 def _moment(zone: tzinfo, at: float | datetime) -> datetime:
     return at if isinstance(at, datetime) else datetime.fromtimestamp(at, zone)
+
+
+def _exact(at: datetime) -> str:
+    year = "" if at.year == datetime.now(at.tzinfo).year else f" {at.year}"
+    return f"{at.day} {at:%b}{year}, {at:%H:%M %Z}"
 
 
 def _relative(at: datetime) -> str:

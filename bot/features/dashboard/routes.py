@@ -15,6 +15,7 @@ from trunkline.bindings.errors import TrunklineError, Unavailable
 from trunkline.bot.config.tables import HttpSettings
 from trunkline.bot.features.dashboard.audit import Audit
 from trunkline.bot.features.dashboard.bindings import BindingTree
+from trunkline.bot.features.dashboard.opening import Opener
 from trunkline.bot.features.dashboard.parameters import Parameters
 from trunkline.bot.features.dashboard.rendering import environment
 from trunkline.bot.features.dashboard.sessions import SessionList
@@ -57,6 +58,7 @@ class Dashboard:
             "/": ("spend", Spend(services).page),
             "/sessions": ("sessions", SessionList(services).page),
             "/session": ("session", SessionPage(services).page),
+            "/open": ("problem", Opener(services).page),
             "/bindings": ("bindings", BindingTree(services).page),
             "/waiting": ("waiting", Waiting(services).page),
             "/audit": ("audit", Audit(services).page),

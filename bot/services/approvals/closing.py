@@ -45,7 +45,7 @@ def close(
     shown: str = "",
 ) -> list[Write]:
     """Close a request. The `outcome` is kept for latecomers, and the cards say it or `shown`."""
-    ask, shown = request.ask, shown or outcome
+    ask, shown, decided = request.ask, shown or outcome, replace(decided, outcome=verb)
     writes: list[Write] = [
         *request.as_stored().drop(),
         SETTLED.put(ask.id, outcome),

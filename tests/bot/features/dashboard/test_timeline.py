@@ -23,14 +23,17 @@ async def test_a_timeline_joins_calls_to_their_results_and_decisions(slack, mode
     )
     card = await slack.ask(slack.member, thread, "Mend db1", "wants to run")
     (waiting,) = texts(await reader.page("/waiting"), "#requests li")
-    assert waiting.startswith("assistant wants to run restart expires in 59 min host db1")
+    assert (
+        waiting.startswith("assistant wants to run restart expires in 59 min")
+        and "host db1" in waiting
+    )
     assert texts(await reader.page("/sessions"), "td b, td .badge") == ["Mend db1", "suspended"]
 
     await slack.after(slack.server.click(slack.admin, card, "Approve"), "long")
     await slack.ask(slack.member, thread, "Again", "refused")
     page = await reader.page("/session", id=id)
     assert texts(page, ".tool > summary b") == ["look", "nonesuch", "explore", "restart"]
-    approved = f"approved by {slack.id(slack.admin)}"
+    approved = f"approved by {slack.admin.name} {slack.id(slack.admin)}"
     assert texts(page, "summary .badge") == ["done", "failed", "done", approved, "done"]
     assert texts(page, ".inside pre")[0] == "seen-db1"
     assert texts(page, ".inside .bubble, .inside .prose") == ["Find the runbook", "There is none."]
