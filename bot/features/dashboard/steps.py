@@ -75,14 +75,14 @@ class Deliveries:
 
 
 def is_enough(entries: Sequence[e.Entry], first: int, start: int) -> bool:
-    """Say whether entries from the index `first` on hold all that those from `start` refer to."""
+    """Say whether entries from the index `first` on hold all that those from `start` refer to.
+
+    They must reach back to the message that began the turn, so a workflow's log is read whole.
+    """
     needed, asked = start, dict[str, int]()
     for index, entry in enumerate(entries, first):
-        match entry:
-            case e.CallStarted() | e.CallFinished():
-                return False  # a workflow's calls do not say where they began
-            case e.Asked():
-                asked |= {ask.id: _made_at(entry.call) or index for ask in entry.asks}
+        if isinstance(entry, e.Asked):
+            asked |= {ask.id: _made_at(entry.call) or index for ask in entry.asks}
         match entry if index >= start else None:
             case e.ToolStarted(call=ref) | e.ToolFinished(call=ref) | e.TaskStarted(call=ref):
                 needed = min(needed, _made_at(ref))
@@ -264,12 +264,12 @@ class _Layout:
                 self._time(step)
 
     def _follow_workflow(self, entry: e.CallStarted | e.CallFinished) -> None:
-        if entry.type == "receipt" and isinstance(entry, e.CallFinished):
-            if post := next((each for each in self._posts if each.about == entry.name), None):
-                self._posts.remove(post)
-                if entry.status != "done":
-                    post.state, post.words = "not delivered", replace(post.words, text=entry.text)
-                return
+        post = next((each for each in self._posts if each.about == entry.name), None)
+        if post and entry.type == "receipt" and isinstance(entry, e.CallFinished):
+            self._posts.remove(post)
+            if entry.status != "done":
+                post.state, post.words = "not delivered", replace(post.words, text=entry.text)
+            return
         if not (step := self._steps.get(entry.call)):
             name = _WORKFLOW_CALLS.get(entry.type, entry.type)
             step = self._add("call", name, Words(arguments=entry.arguments), entry.call)

@@ -12,12 +12,14 @@ from trunkline.bindings.delivery import SessionId
 from trunkline.bot.engine.posts import ADDRESSED
 from trunkline.bot.engine.redaction import conceal_json
 from trunkline.bot.engine.work import workflow_of
+from trunkline.bot.errors import BadCommand
 from trunkline.bot.features.dashboard.parameters import Parameters
 from trunkline.bot.features.dashboard.steps import Deliveries, Step, Words, is_enough, lay_out
 from trunkline.bot.features.dashboard.viewer import Viewer
 from trunkline.bot.operations.logs import LogReader, stored_pages
 from trunkline.bot.operations.sessions import NoSuchSession, SessionReader
 from trunkline.bot.services.services import Services
+from trunkline.bot.services.sessions import top_of
 
 _ROWS = 50
 _ENTRIES = 120
@@ -51,13 +53,18 @@ async def find_in_sight(sessions: SessionReader, asked: Parameters) -> tuple[Ses
 
 @dataclass(frozen=True, slots=True)
 class _Screen:
-    """Takes out of a step what one viewer may not read, though they may see its session."""
+    """Takes out of a step what one viewer may not read, though they may see its session.
+
+    Of someone else's turn, a member reads what the chat was shown. Whoever oversees the bot reads
+    the rest too, except what is one person's own.
+    """
 
     viewer: Viewer
     hidden: bool
     personal_tools: tuple[str, ...]
     """How the names begin of the tools that run on a person's own connection."""
-    workflow: e.WorkflowStarted | None
+    is_errand: bool
+    """Whether a handler asked for it, whose reply may have been private."""
 
     def apply(self, step: Step, *, in_subagent: bool) -> Step:
         words = self._words(step, in_subagent)
@@ -68,22 +75,16 @@ class _Screen:
         person, words = self.viewer.person, step.words
         if self.hidden:
             return Words()
-        if person is None:
+        if person in (None, step.person):
             return words
-        is_own = step.person == person
-        if self.workflow:  # its log does not say which replies were private
-            is_here = step.about in ("", person, self.workflow.conversation)
-            return words if self.workflow.person == person and is_here else Words()
-        if is_own:
-            return words
-        if step.audience == "operator":
+        if step.audience == "operator" or self.is_errand:
             return Words()
-        is_personal = step.type == "call" and step.name.startswith(self.personal_tools)
-        if self.viewer.oversees and not is_personal:
+        tool = (step.name or words.unknown_tool) if step.type == "call" else ""
+        if self.viewer.oversees and not tool.startswith(self.personal_tools):
             return words
         if step.audience == "chat" and not in_subagent:
             return replace(words, aside="")
-        if step.decisions or step.state == "waiting":  # they were on its card
+        if (step.decisions or step.state == "waiting") and not step.child:  # it had a card
             return Words(arguments=words.arguments, reasons=words.reasons)
         return Words()
 
@@ -96,14 +97,13 @@ class SessionPage:
         self._logs = LogReader(services)
         servers = services.config.tables.mcp.items()
         personal = (name for name, server in servers if server.oauth == "person")
+        # A long name is cut short, and ends in a hash.
         self._personal_tools = tuple(wire_names(name, [""], ())[""][:50] for name in personal)
 
     async def page(self, asked: Parameters) -> dict[str, object]:
         viewer = asked.viewer
         session, hidden = await find_in_sight(self._sessions, asked)
-        if workflow := await self._workflow(session):
-            hidden = hidden or await viewer.sight(workflow.conversation) != "words"
-        screen = _Screen(viewer, hidden, self._personal_tools, workflow)
+        screen = _Screen(viewer, hidden, self._personal_tools, bool(top_of(session).path))
         details = await self._sessions.details(session)
         row = replace(details.row, title="") if hidden else details.row
         length = await self._store.length(row.id)
@@ -122,7 +122,7 @@ class SessionPage:
             "hidden": hidden,
             "parent": row.id.rpartition("/")[0],
             "conversation": session.conversation,
-            "workflow": workflow,
+            "workflow": await self._workflow(session),
             "timeline": timeline,
             "subagents": subagents,
             "later": min(end + _ENTRIES, length) if end < length else None,
@@ -173,7 +173,10 @@ class SessionPage:
     async def _read(self, session: str, first: int, last: int | None) -> list[e.Entry]:
         entries: list[e.Entry] = []
         async for _, page in stored_pages(self._store, session, first, last):
-            entries += await asyncio.to_thread(list, map(e.ENTRY.decode, page))
+            try:
+                entries += await asyncio.to_thread(list, map(e.ENTRY.decode, page))
+            except ValueError:  # its text would quote what is stored
+                raise BadCommand(f"This version cannot read an entry of {session}.") from None
         return entries
 
     async def _deliveries(self, session: SessionId) -> Deliveries:
@@ -195,6 +198,6 @@ class SessionPage:
 
 
 def _shows_draft(timeline: Timeline, screen: _Screen) -> bool:
-    """Say whether the viewer could read the newest message, and so the answer that it is getting."""
+    """Say whether the viewer may read the newest message, and so the answer that it gets."""
     messages = [step for step in timeline.steps if step.type == "message"]
     return not messages[-1].withheld if messages else screen.viewer.person is None

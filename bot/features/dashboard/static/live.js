@@ -4,6 +4,8 @@
 "use strict";
 
 const PAUSE_AFTER_MOVE = 800; // milliseconds for which a button that has moved takes no click
+// What a form acts on. Its seal and its press may differ at each fetch.
+const SUBJECT = "input[type=hidden]:not([name=seal], [name=press]), button";
 const moved = new WeakMap();
 
 // Says what a node stands for. Only nodes that stand for the same thing are made into each other,
@@ -11,7 +13,7 @@ const moved = new WeakMap();
 function identity(node) {
   if (node.nodeType !== Node.ELEMENT_NODE) return node.nodeName;
   const part = (each, ...names) => names.map((name) => each.getAttribute(name));
-  let marks = part(node, "name", "href", "formaction");
+  let marks = part(node, "name", "formaction");
   if (node.id) marks = [node.id];
   else if (node.matches("button")) marks.push(node.value, node.textContent);
   else if (node.matches("form")) marks = [...part(node, "action"), ...subject(node)];
@@ -22,7 +24,7 @@ function identity(node) {
 
 function subject(node) {
   if (!node.matches("form")) return [node.querySelector("a")?.getAttribute("href")];
-  return [...node.querySelectorAll("input[type=hidden], button")].map((each) => each.value);
+  return [...node.querySelectorAll(SUBJECT)].map((each) => each.value);
 }
 
 function morph(old, fresh) {

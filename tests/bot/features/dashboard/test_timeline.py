@@ -23,10 +23,8 @@ async def test_a_timeline_joins_calls_to_their_results_and_decisions(slack, mode
     )
     card = await slack.ask(slack.member, thread, "Mend db1", "wants to run")
     (waiting,) = texts(await reader.page("/waiting"), "#requests li")
-    assert (
-        waiting.startswith("assistant wants to run restart expires in 59 min")
-        and "host db1" in waiting
-    )
+    assert waiting.startswith("assistant wants to run restart expires in 59 min")
+    assert "host db1" in waiting
     assert texts(await reader.page("/sessions"), "td b, td .badge") == ["Mend db1", "suspended"]
 
     await slack.after(slack.server.click(slack.admin, card, "Approve"), "long")

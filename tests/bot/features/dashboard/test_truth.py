@@ -127,7 +127,7 @@ async def test_a_decision_reads_the_same_pages_away_from_its_call(slack, reader,
     for query in ({"end": 10}, {}):
         page = await reader.page("/session", id=LONG, **query)
         assert texts(page, "summary :is(b, .badge)") == ["restart", reads, "not run"]
-    logged = (await reader.client.get(f"/api/v1/sessions/{LONG}/log?after=305")).json()
+    logged = (await reader.client.get(f"/api/sessions/{LONG}/log?after=305")).json()
     assert logged["entries"][0]["outcome"] == reads.split()[0]
 
 
@@ -162,7 +162,7 @@ async def test_a_refused_reply_is_not_delivered_until_it_is_sent_again(rig, slac
         answers = (await reader.page("/session", id=id)).select(".answer")
         assert ["not delivered" in each.text for each in answers] == [False, False, True, False]
 
-        await rig.cli("session", "delete", id, "--yes")
+        await rig.cli("session", "delete", id)
         assert await UNSENT.get(store, f"{id}@1") is None
 
 
