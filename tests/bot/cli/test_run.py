@@ -211,7 +211,7 @@ def test_yes_is_too_late_for_a_call_that_has_expired(trunkline, served, config, 
         time.sleep(0.5)
         done = trunkline("run", "--session", "job", "--yes")
     assert done.json["text"] == "I gave up."
-    assert "denied" in done.json["warnings"][0]
+    assert "expired" in done.json["warnings"][0]
     assert not (here / "a.txt").exists()
 
 
