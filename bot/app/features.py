@@ -15,6 +15,7 @@ FEATURES: tuple[str, ...] = (
     "voice",
     "connections",
     "usage",
+    "undelivered",
     "shell",
     "monitoring",
     "api",

@@ -199,6 +199,8 @@ class Runner:
         origin, payload = work.origin, work.payload
         if await self._answers.is_invited(origin, payload):
             return await self._serve_or_hold(job, work)
+        if isinstance(payload, CommandLine) and payload.away:
+            raise Refused("You do not have access to this bot in that chat.")
         if not (isinstance(payload, Message) and await self._on_stranger(job, origin, payload)):
             await self._turn_away(job, work)
 
@@ -244,7 +246,8 @@ class Runner:
         session = getattr(payload, "session", None) or ""
         job.add(*self._sessions.store_result(origin, session, result))
         aside = isinstance(payload, CommandLine | Refusal)  # a turn's replaces its preview
-        await job.finish(*reply(origin, job.lease.item.key, post, aside=aside))
+        is_away = isinstance(payload, CommandLine) and payload.away
+        await job.finish(*([] if is_away else reply(origin, job.lease.item.key, post, aside=aside)))
         self._events.emit(InSession(origin.conversation, result))
 
     def _worded(self, work: Work, refusal: str) -> Post:
@@ -306,7 +309,9 @@ class _Commands:
             await self._pass_rules(origin, command, line.arguments)
         session = None if line.outside else await self._sessions.current(origin.conversation)
         position = Position(origin.delivery, session)
-        call = CommandCall(self._access, job, origin, line.arguments, position, line.name)
+        call = CommandCall(
+            self._access, job, origin, line.arguments, position, line.name, line.turn
+        )
         said = await command.run(call)
         said = Said(said) if isinstance(said, str) else said
         if isinstance(said, Post):
@@ -319,6 +324,8 @@ class _Commands:
         if not post.text:  # a card shows its outcome, or it has moved to a lane of its own
             return await job.finish()
         job.add(*self.audit(origin, line, "done"))
+        if line.away and line.private:
+            return await job.finish()
         post = replace(post, private=line.private)
         await job.finish(*reply(origin, job.lease.item.key, post, aside=True))
 

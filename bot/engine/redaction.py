@@ -1,6 +1,7 @@
 """Keeps configured secrets out of logs, replies and what models read."""
 
 import json
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from urllib.parse import quote, unquote, urlsplit
 
@@ -13,6 +14,9 @@ from trunkline.bot.config.live_secrets import LiveSecrets
 Redact = Callable[[str], str]
 SHORTEST = 8
 """A shorter value, such as the key "none" of a local server, is an ordinary word too."""
+SIGN_IN = "/sign-in?key="
+"""What comes before the key of a sign-in link. A person may quote one, or a tool read it."""
+_SIGN_IN_KEY = re.compile(rf"(?<={re.escape(SIGN_IN)})[0-9a-f]{{48}}")
 _TELLING = 4
 """Fewer of a secret's first characters than this begin many an ordinary word."""
 
@@ -80,6 +84,10 @@ class Redactor:
         self._secrets = sorted(forms, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
+        return self.but_links(_SIGN_IN_KEY.sub("[redacted]", text) if SIGN_IN in text else text)
+
+    def but_links(self, text: str) -> str:
+        """Redact all but sign-in links, for the post that brings one to its person."""
         # A copy, since a thread may log while a key is added.
         fetched = [key for keys in self._changing for key in tuple(keys) if len(key) >= SHORTEST]
         encoded = [quote(key, safe="") for key in fetched if "%" in text]

@@ -223,7 +223,8 @@ class Sending:
 
     async def _parts(self) -> list[str]:
         post = self.addressed.post
-        text = self.redact(post.text) if post.final else self.redact.unfinished(post.text)
+        redact = self.redact.but_links if self.addressed.instead else self.redact
+        text = redact(post.text) if post.final else self.redact.unfinished(post.text)
         if self._may_stream:
             text = await asyncio.to_thread(settled, text)
         if post.private or self.platform.adapter.traits.live:  # everybody would see a file

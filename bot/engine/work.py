@@ -152,6 +152,10 @@ class CommandLine:
     """Whether it came through the platform's menu or a button."""
     outside: bool = False
     """Whether it was typed in a channel where only threads are conversations."""
+    away: bool = False
+    """Whether its sender is not in the chat, and collects a refusal or a private reply."""
+    turn: str = ""
+    """The origin's key of the one turn that a `/stop` is for, if it is not for whatever runs."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

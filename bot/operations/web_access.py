@@ -1,9 +1,9 @@
-"""Decides what a request over HTTP may do, by its token, and which chats it may not read."""
+"""Reads and compares the secret of a request over HTTP, and says which chats it may not read."""
 
 import hashlib
 import hmac
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from pydantic import SecretStr
 
@@ -11,23 +11,12 @@ from trunkline.adapters.platforms import platform_info
 from trunkline.bindings.delivery import DeliveryId, SessionId, with_escapes
 from trunkline.bindings.settings import Settings
 from trunkline.bot.config.load import Config
-from trunkline.bot.config.tables import HttpSettings, Table
+from trunkline.bot.config.tables import Table
 
 if TYPE_CHECKING:
     from aiohttp import web
 
     from trunkline.bot.operations.sessions import Row
-
-Right = Literal["read", "write"]
-"""Whoever may write may also read."""
-
-
-def right_of(http: HttpSettings | None, presented: str) -> Right | None:
-    """Say what a token allows. With no token in `[http]`, nobody may do anything."""
-    if not http:
-        return None
-    reads, writes = is_secret(http.token, presented), is_secret(http.write_token, presented)
-    return "write" if writes else "read" if reads else None
 
 
 def bearer(request: "web.BaseRequest") -> str:

@@ -46,6 +46,8 @@ class CommandCall:
     """It has no session if the command was given outside any conversation."""
     name: str
     """The one of the command's names that was typed."""
+    turn: str = ""
+    """See `CommandLine.turn`."""
 
     @property
     def words(self) -> list[str]:

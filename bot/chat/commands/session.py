@@ -162,6 +162,8 @@ class SessionCommands:
         return await call.signed("Started a new conversation, without what was said before.")
 
     async def _stop(self, call: CommandCall) -> str:
+        if call.turn:
+            return await self._stop_turn(call)
         if stopped := await self._workflows.stop_named(call):
             return await call.signed(stopped)
         is_outside = not call.position.key("session")
@@ -176,6 +178,29 @@ class SessionCommands:
         if lines := [*(["Stopping."] if is_halted else []), *own]:
             return await call.signed("\n".join(lines))
         return f"Nothing is running. {hint}".strip()
+
+    async def _stop_turn(self, call: CommandCall) -> str:
+        """Stop one turn, or void what it waits for. If it has ended, leave any later one alone."""
+        job, conversation = call.job, call.origin.conversation
+        numbers = [
+            each.number
+            for each in await self._store.queued(conversation)
+            if each.item.queue == "turn" and _is_lane_of(conversation, each.item.lane)
+            if Work.decode(each.item.body).origin.key == call.turn
+        ]
+        if numbers and not job.lease.mark:  # first, so that it opens no request after they are read
+            await job.commit(Signal(conversation, STOP, min(numbers) + 1), Mark(str(True)))
+        requests = [
+            each
+            for each in await self._approvals.waiting()
+            if (each.origin.conversation, each.origin.key) == (conversation, call.turn)
+            if not workflow_of(each.session)
+        ]
+        if not (requests or job.lease.mark):
+            raise BadCommand("That turn is no longer running, so I stopped nothing.")
+        for request in requests:
+            job.add(*cancel(request, call.origin))
+        return await call.signed("Stopping.")
 
     async def _halt(self, call: CommandCall, *also: Write) -> bool:
         """Stop what runs, and void what waits for a decision. Say whether there was either.

@@ -12,8 +12,9 @@ TABLES = (DIRECT_CHATS,)
 def feature(services: Services) -> Feature:
     def add_routes(app: WebApp) -> None:
         from trunkline.bot.features.api.routes import Api
+        from trunkline.bot.operations.tokens import Tokens
 
-        app.add_subapp("/api", Api(services).application())
+        app.add_subapp("/api", Api(services, Tokens.of(app, services.config)).application())
 
     http = services.config.tables.http
     person = Program(id=API_PERSON, role=http.role if http else "member", table="http")

@@ -40,8 +40,9 @@ from trunkline.bot.operations.submitting import (
     result_json,
     unfinished,
 )
+from trunkline.bot.operations.tokens import Tokens, TooManyGuesses
 from trunkline.bot.operations.usage import UsageReport, read_since
-from trunkline.bot.operations.web_access import DirectChats, bearer, right_of
+from trunkline.bot.operations.web_access import DirectChats, bearer
 from trunkline.bot.services.services import Services
 
 T = TypeVar("T")
@@ -77,8 +78,8 @@ class _HttpFailure(Exception):
 class Api:
     """Lists the addresses, checks tokens, and answers with sessions, logs, bindings and usage."""
 
-    def __init__(self, services: Services) -> None:
-        self._http = services.config.tables.http
+    def __init__(self, services: Services, tokens: Tokens) -> None:
+        self._tokens = tokens
         self._zone = services.config.tables.bot.zone
         self._redact = services.redact
         self._outages = OutageLog()
@@ -111,7 +112,10 @@ class Api:
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        right = right_of(self._http, bearer(request))
+        try:
+            right = await self._tokens.right_of(request, bearer(request))
+        except TooManyGuesses as error:
+            return _failure(429, str(error))
         if not right:
             fix = "Send http.token or http.write_token as Authorization: Bearer TOKEN."
             return _failure(401, fix)

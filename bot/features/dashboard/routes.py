@@ -1,39 +1,48 @@
-"""Lists the dashboard's addresses, signs a browser in, and renders each page from its template."""
+"""Lists the dashboard's addresses, checks who asks for each, and renders its template."""
 
 import asyncio
-import hmac
 import logging
-import time
+import secrets
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from pathlib import Path
-from urllib.parse import parse_qsl
 
 from aiohttp import web
 
 from trunkline.bindings.errors import TrunklineError, Unavailable
-from trunkline.bot.config.tables import HttpSettings
+from trunkline.bot.chat.inbound.admission import TooFast
+from trunkline.bot.errors import Refused
+from trunkline.bot.features.dashboard.actions import Actions, Gone
 from trunkline.bot.features.dashboard.audit import Audit
 from trunkline.bot.features.dashboard.bindings import BindingTree
 from trunkline.bot.features.dashboard.parameters import Parameters
+from trunkline.bot.features.dashboard.places import Places
 from trunkline.bot.features.dashboard.rendering import environment
 from trunkline.bot.features.dashboard.sessions import SessionList
+from trunkline.bot.features.dashboard.signing_in import DeadLink, SigningIn
 from trunkline.bot.features.dashboard.spend import Spend
 from trunkline.bot.features.dashboard.timeline import SessionPage
-from trunkline.bot.features.dashboard.viewer import Viewer
+from trunkline.bot.features.dashboard.viewer import Viewer, Viewers
 from trunkline.bot.features.dashboard.waiting import Waiting
 from trunkline.bot.operations.sessions import NoSuchSession
-from trunkline.bot.operations.web_access import DirectChats, bearer, right_of
+from trunkline.bot.operations.tokens import Tokens, TooManyGuesses
 from trunkline.bot.services.services import Services
 
 logger = logging.getLogger(__name__)
 
 Page = Callable[[Parameters], Awaitable[Mapping[str, object]]]
 """Reads what its template shows."""
+Handler = Callable[[web.Request], Awaitable[web.Response]]
 
-_MAX_FORM = 16_384
-_COOKIE = "trunkline_pass"
-_COOKIE_SECONDS = 12 * 3600
+_STATUSES = {
+    Refused: 403,
+    NoSuchSession: 404,
+    Gone: 410,
+    DeadLink: 410,
+    TooFast: 429,
+    TooManyGuesses: 429,
+    Unavailable: 503,
+}
 _STATIC = Path(__file__).with_name("static")
 _HEADERS = {
     "Content-Security-Policy": (
@@ -47,12 +56,12 @@ _HEADERS = {
 
 
 class Dashboard:
-    def __init__(self, services: Services) -> None:
-        self._http = http = services.config.tables.http
-        self._cookie = _LoginCookie(http)
+    def __init__(self, services: Services, tokens: Tokens) -> None:
+        places = Places(services)
+        self._actions = Actions(services, places)
+        self._signing_in = SigningIn(services, tokens, Viewers(services, places))
         self._names = services.names
         self._templates = environment(services.config.tables.bot, services.redact)
-        self._direct_chats = DirectChats(services.config)
         self._pages: dict[str, tuple[str, Page]] = {
             "/": ("spend", Spend(services).page),
             "/sessions": ("sessions", SessionList(services).page),
@@ -60,45 +69,98 @@ class Dashboard:
             "/bindings": ("bindings", BindingTree(services).page),
             "/waiting": ("waiting", Waiting(services).page),
             "/audit": ("audit", Audit(services).page),
+            "/outcome": ("outcome", self._actions.page),
         }
 
     def routes(self) -> list[web.AbstractRouteDef]:
         """List the pages side by side. They link relatively, so a proxy may serve them anywhere."""
+        pages = {path: partial(self._show, *page) for path, page in self._pages.items()}
+        gets: dict[str, Handler] = {**pages, "/sign-in": self._offer_link}
+        posts: dict[str, Handler] = {
+            **dict.fromkeys(pages, self._take_token),
+            "/sign-in": self._take_link,
+            "/sign-out": self._sign_out,
+            "/act": self._act,
+        }
         return [
-            *(web.get(path, partial(self._show, *page)) for path, page in self._pages.items()),
-            *(web.post(path, self._sign_in) for path in self._pages),
-            web.post("/sign-out", _sign_out),
+            *(web.get(path, partial(self._answer, each)) for path, each in gets.items()),
+            *(web.post(path, partial(self._answer, each)) for path, each in posts.items()),
             *(web.get(f"/static/{f.name}", partial(_send, f)) for f in _STATIC.glob("*.*")),
         ]
 
-    async def _show(self, name: str, page: Page, request: web.Request) -> web.Response:
-        if not (right_of(self._http, bearer(request)) or self._cookie.is_valid(request)):
-            return await self._ask_for_token(wrong=False)
+    async def _answer(self, handler: Handler, request: web.Request) -> web.Response:
         try:
-            viewer = Viewer(self._direct_chats)
-            values = await page(Parameters(request.query, viewer))
-            return await self._render(name, {**values, "viewer": viewer})
-        except Unavailable as error:
-            logger.warning("The dashboard cannot be shown. %s", error)
-            status, problem = 503, str(error)
+            return await handler(request)
         except TrunklineError as error:
-            status, problem = 404 if isinstance(error, NoSuchSession) else 400, str(error)
-        return await self._render("problem", {"problem": problem, "status": status}, status)
+            return await self._problem(request, error, None)
 
-    async def _sign_in(self, request: web.Request) -> web.Response:
+    async def _show(self, name: str, page: Page, request: web.Request) -> web.Response:
+        if not (viewer := await self._signing_in.viewer(request)):
+            return await self._ask_to_sign_in(wrong=False)
+        if name == "spend" and name in viewer.closed:
+            return _redirect("./sessions")
+        asked = Parameters(request.query, viewer)
+        try:
+            if name in viewer.closed:
+                raise Refused("Your role, or a rule of this bot, keeps this page from you.")
+            # This is read first, so that Stop never names a later turn than the page shows.
+            stoppable = await self._actions.stoppable(asked) if name == "session" else None
+            values = {**await page(asked), "viewer": viewer, "stoppable": stoppable}
+        except TrunklineError as error:
+            return await self._problem(request, error, viewer)
+        forms = {"seal": self._signing_in.seal(request), "press": secrets.token_hex(8)}
+        return await self._render(name, {**values, **forms})
+
+    async def _act(self, request: web.Request) -> web.Response:
+        form = await self._signing_in.form(request)
+        if not (viewer := await self._signing_in.viewer(request)):
+            raise Refused("You are not signed in, so nothing was done.")
+        try:
+            self._signing_in.check_seal(request, form)
+            return _redirect(f"./outcome?key={await self._actions.press(viewer, form)}")
+        except TrunklineError as error:
+            return await self._problem(request, error, viewer)
+
+    async def _take_token(self, request: web.Request) -> web.Response:
         """Take the form, which posts to the page asked for: there is no return address to forge."""
-        form = (await request.read())[:_MAX_FORM].decode(errors="replace")
-        token = dict(parse_qsl(form)).get("token", "").strip()
-        if not right_of(self._http, token):
-            return await self._ask_for_token(wrong=True)
+        token = (await self._signing_in.form(request)).get("token", "")
         response = _redirect(f".{request.rel_url}")
-        self._cookie.issue(token, request, response)
+        is_right = await self._signing_in.by_token(request, token, response)
+        return response if is_right else await self._ask_to_sign_in(wrong=True)
+
+    async def _offer_link(self, request: web.Request) -> web.Response:
+        """Show a link's button. Platforms fetch a link for its preview, and press nothing."""
+        _, origin = await self._signing_in.look_at(request.query.get("key", ""))
+        return await self._render("sign-in", {"invited": origin, "viewer": None})
+
+    async def _take_link(self, request: web.Request) -> web.Response:
+        await self._signing_in.form(request)
+        response = _redirect("./")
+        await self._signing_in.by_link(request, request.query.get("key", ""), response)
         return response
 
-    async def _ask_for_token(self, *, wrong: bool) -> web.Response:
-        has_token = bool(self._cookie.tokens)
-        response = await self._render("sign-in", {"wrong": wrong, "has_token": has_token}, 401)
+    async def _sign_out(self, request: web.Request) -> web.Response:
+        await self._signing_in.form(request)
+        response = _redirect("./")
+        await self._signing_in.sign_out(request, response)
+        return response
+
+    async def _ask_to_sign_in(self, *, wrong: bool) -> web.Response:
+        values = {**self._signing_in.ways, "wrong": wrong, "viewer": None}
+        response = await self._render("sign-in", values, 401)
         response.headers["WWW-Authenticate"] = "Bearer"
+        return response
+
+    async def _problem(
+        self, request: web.Request, error: TrunklineError, viewer: Viewer | None
+    ) -> web.Response:
+        status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 400)
+        if status == 503:
+            logger.warning("The dashboard cannot be shown. %s", error)
+        values = {"problem": str(error), "status": status, "posted": request.method == "POST"}
+        response = await self._render("problem", {**values, "viewer": viewer}, status)
+        if status == 429:
+            response.headers["Retry-After"] = "60"
         return response
 
     async def _render(
@@ -124,47 +186,6 @@ class Dashboard:
             content_type="text/html",
             charset="utf-8",
         )
-
-
-class _LoginCookie:
-    """Gives a browser an expiry signed with its token, which any replica can check.
-
-    The token itself is never in the cookie, so a cookie that leaks opens no API.
-    """
-
-    def __init__(self, http: HttpSettings | None) -> None:
-        configured = (http.token, http.write_token) if http else ()
-        self.tokens = [each.get_secret_value() for each in configured if each]
-
-    def issue(self, token: str, request: web.Request, response: web.Response) -> None:
-        response.set_cookie(
-            _COOKIE,
-            _signed(token, str(int(time.time()) + _COOKIE_SECONDS)),
-            max_age=_COOKIE_SECONDS,
-            httponly=True,
-            samesite="Lax",  # so that a link in a chat works; no page changes anything
-            secure=request.headers.get("Origin", "").startswith("https:"),  # behind a proxy too
-        )
-
-    def is_valid(self, request: web.Request) -> bool:
-        cookie = request.cookies.get(_COOKIE, "")
-        expiry = cookie.partition(".")[0]
-        return (
-            cookie.isascii()
-            and any(hmac.compare_digest(cookie, _signed(token, expiry)) for token in self.tokens)
-            and time.time() < int(expiry)
-        )
-
-
-def _signed(token: str, expiry: str) -> str:
-    signature = hmac.digest(token.encode(), f"dashboard until {expiry}".encode(), "sha256")
-    return f"{expiry}.{signature.hex()}"
-
-
-async def _sign_out(_: web.Request) -> web.Response:
-    response = _redirect("./")
-    response.del_cookie(_COOKIE)
-    return response
 
 
 async def _send(file: Path, _: web.Request) -> web.FileResponse:

@@ -1,23 +1,138 @@
 """Says who is looking at a page, and what they may see."""
 
+from dataclasses import replace
 from typing import Literal
 
+from trunkline.adapters.messages import Place
+from trunkline.agents.log.entries import ENTRY, WorkflowStarted
+from trunkline.bindings.delivery import DeliveryId, SessionId, with_escapes
+from trunkline.bindings.errors import BindingError, Unavailable
+from trunkline.bot.engine.work import Origin, workflow_of
+from trunkline.bot.features.dashboard.places import Footing, Places, user_of
 from trunkline.bot.operations.web_access import DirectChats
+from trunkline.bot.services.rules.rulebook import command_deed
+from trunkline.bot.services.services import Services
+from trunkline.bot.store.protocol import Logs
 
 Sight = Literal["nothing", "outline", "words"]
 """An outline is who, when, which model and tools, and what it cost, with nothing that was said."""
+
+_SHOWN_BY = {"spend": "usage", "bindings": "bindings", "audit": "audit"}
+"""The command that shows the same as each page. A rule against the one closes the other."""
 
 
 class Viewer:
     """Stands for the reader of one request: a person who signed in, or whoever has the token."""
 
-    def __init__(self, direct_chats: DirectChats) -> None:
-        self.person: str | None = None
+    def __init__(
+        self, direct_chats: DirectChats, places: Places, logs: Logs, origin: Origin | None = None
+    ) -> None:
+        self.origin = origin
+        """The person, in the place where they asked for their link."""
+        self.person = origin.person if origin else None
         """None for the shared token."""
-        self.oversees = True
+        self.oversees = not origin
         """Whether they may see the whole bot's spend and bindings, and the audit trail."""
+        self.is_owner = False
+        """Whether they own the bot on their own adapter, if not on all."""
+        self.closed: set[str] = set()
+        """The pages that they may not open."""
+        self.is_unsure = False
+        """Whether something was hidden only because their platform did not answer."""
+        self.reads_direct_chats = direct_chats.are_shown and not origin
+        """Whether they read everybody's."""
         self._direct_chats = direct_chats
+        self._places = places
+        self._logs = logs
 
     async def sight(self, id: str) -> Sight:
         """Say how much they may see of a channel, a conversation or a session."""
-        return "outline" if self._direct_chats.hides(id) else "words"
+        try:
+            is_session = "@" in with_escapes(id)
+            delivery = SessionId.parse(id).delivery if is_session else DeliveryId.parse(id)
+        except BindingError:  # such as an audit row's place, which may be no chat at all
+            return "outline" if self.oversees else "nothing"
+        if not (workflow := workflow_of(f"{delivery}@1")):
+            return await self.sight_of(delivery)
+        if not (started_in := await self._started_in(workflow)):
+            return "outline" if self.oversees else "nothing"
+        sight = await self.sight_of(started_in)
+        # Its log has what people answered it in private.
+        return "outline" if self.person and sight == "words" else sight
+
+    async def sight_of(self, chat: DeliveryId) -> Sight:
+        if not self.origin:
+            return "outline" if self._direct_chats.hides(str(chat)) else "words"
+        footing = await self._footing(chat)
+        if footing == "in" or (footing == "could read" and self.is_owner):
+            return "words"
+        return "outline" if self.owns(chat.adapter) else "nothing"
+
+    async def is_in(self, chat: DeliveryId) -> bool:
+        """Say whether they could type a command there."""
+        return await self._footing(chat) == "in"
+
+    def owns(self, adapter: str) -> bool:
+        is_theirs = self.origin is not None and self.origin.adapter == adapter
+        return self.oversees or (self.is_owner and is_theirs)
+
+    async def _footing(self, chat: DeliveryId) -> Footing:
+        if not self.origin or self.is_unsure:  # a page waits for one failure, not for one a row
+            return "out"
+        footing = await self._places.footing(self.origin, chat)
+        self.is_unsure |= footing == "unknown"
+        return footing
+
+    async def _started_in(self, workflow: str) -> DeliveryId | None:
+        for stored in await self._logs.read(workflow, 2, 1):
+            if isinstance(entry := ENTRY.decode(stored), WorkflowStarted):
+                return DeliveryId.parse(entry.conversation)
+        return None
+
+
+class Viewers:
+    """Makes the viewer of each request."""
+
+    def __init__(self, services: Services, places: Places) -> None:
+        self._access = services.access
+        self._commands = services.commands
+        self._direct_chats = DirectChats(services.config)
+        self._places = places
+        self._platforms = services.platforms
+        self._rules = services.rules
+        self._store = services.store
+
+    def of_token(self) -> Viewer:
+        return Viewer(self._direct_chats, self._places, self._store)
+
+    async def of_person(self, origin: Origin) -> Viewer | None:
+        """Look up a person's present rights. None if they could not get a link now."""
+        if not (origin.place and origin.adapter in self._platforms):
+            return None
+        presence = await self._places.presence(origin, origin.place)
+        if presence != "in":  # so they have no role that only that place gives
+            alone = Place(channel=user_of(origin), user=user_of(origin), direct=True)
+            origin = replace(origin, conversation=origin.person, place=alone)
+            if await self._places.presence(origin, alone) == "out":
+                return None
+        role = await self._access.role(origin)
+        if not role and presence == "unknown":
+            raise Unavailable(f"{origin.adapter} does not say whether you still have access.")
+        if not role or await self._verdict(origin, "dashboard") == "deny":
+            return None
+        viewer = Viewer(self._direct_chats, self._places, self._store, origin)
+        viewer.is_owner = role == "owner"
+        viewer.oversees = viewer.is_owner and self._access.counts_for(origin, None)
+        viewer.closed = set() if viewer.oversees else {"bindings", "audit"}
+        for page, command in _SHOWN_BY.items():
+            if await self._verdict(origin, command) != "allow":
+                viewer.closed.add(page)
+        return viewer
+
+    async def _verdict(self, origin: Origin, name: str) -> str:
+        """Judge a built-in command with no arguments, by the rules alone."""
+        command = self._commands.find(name)
+        if not (self._rules and command) or name in self._commands.replaced:
+            return "allow"
+        ruling = await self._rules.judge(origin, command_deed(command, ""))
+        return "deny" if ruling.refusal else "ask" if ruling.needs else "allow"

@@ -37,10 +37,11 @@ SIGNS = {
     "voice": set(),
     "connections": {"/connect", "/disconnect"},
     "usage": {"/usage"},
+    "undelivered": {"/undelivered"},
     "shell": {"trunkline shell"},
     "monitoring": {"route /healthz", "route /readyz", "route /metrics"},
     "api": {"route /api/usage"},
-    "dashboard": {"route /sessions"},
+    "dashboard": {"route /sessions", "/dashboard"},
 }
 """What a user can see of each feature."""
 EVERY_SIGN = set().union(*SIGNS.values())

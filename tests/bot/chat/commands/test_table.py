@@ -25,6 +25,8 @@ COMMANDS = [
     ("/disconnect github", "member", "There is nothing to connect"),
     ("/cost", "member", "This conversation"),
     ("/usage", "member", "spent $0.00"),
+    ("/undelivered", "member", "no undelivered reply"),
+    ("/dashboard", "member", "http.public_url"),
     ("/bindings", "member", "The agent here is"),
     ("/budget", "member", "no limit"),
     ("/budget bot 100", "owner", "is now $100"),
