@@ -1,9 +1,11 @@
 """Reads the dashboard over HTTP, and makes what its tests share."""
 
 import asyncio
+import re
 import time
 from decimal import Decimal
 
+import httpx
 from bs4 import BeautifulSoup
 
 from trunkline.agents.messages import Usage
@@ -31,6 +33,39 @@ class Reader:
     def __init__(self, rig, client):
         self.rig = rig
         self.client = client
+        self.others = []
+
+    async def sign_in(self, team, person, chat=None):
+        """Give a reader whose browser has used this person's `/dashboard` link."""
+        browser = self.browser()
+        response = await browser.client.post(await link_for(team, person, chat))
+        assert response.status_code == 303, response.text
+        return browser
+
+    def browser(self):
+        """Give a reader with no token and no cookie."""
+        client = httpx.AsyncClient(base_url=self.client.base_url, verify=False, timeout=20)
+        self.others.append(client)
+        return Reader(self.rig, client)
+
+    async def form(self, path, button, **query):
+        """Wait for a button, and give what its form would send."""
+        await self.once(path, "form.action button", button, **query)
+        forms = (await self.page(path, **query)).select("form.action")
+        form = next(each for each in forms if button in each.button.text)
+        return {each["name"]: each.get("value", "") for each in form.select("input")}
+
+    async def send(self, form, **typed):
+        """Send a form, and give the text of the page that says how it came out."""
+        response = await self.client.post("/act", data=form | typed, follow_redirects=True)
+        async with asyncio.timeout(20):
+            while "Not answered yet" in response.text:
+                await asyncio.sleep(0.03)
+                response = await self.client.get(response.url)
+        return texts(BeautifulSoup(response.text, "html.parser"), "main")[0]
+
+    async def press(self, path, button, **query):
+        return await self.send(await self.form(path, button, **query))
 
     async def start(self, **tables):
         await self.rig.start(**tables)
@@ -67,6 +102,11 @@ class Reader:
         self.rig.configure(store={"url": f"sqlite:///{self.rig.folder}/store.db"})
         async with SqliteStore(self.rig.folder / "store.db") as store:
             await store.commit(writes)
+
+
+async def link_for(team, person, chat=None):
+    sent = await team.ask(person, chat or team.direct(person), "!dashboard", "Open the dashboard")
+    return re.search(r"http\S+?key=[0-9a-f]+", sent.text)[0]
 
 
 def texts(page, selector):

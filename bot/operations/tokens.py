@@ -53,7 +53,9 @@ class Tokens:
     @staticmethod
     def of(app: web.Application, config: Config) -> "Tokens":
         """Give the one that all the routes of a port share."""
-        return app.setdefault(_SHARED, Tokens(config))
+        if _SHARED not in app:
+            app[_SHARED] = Tokens(config)
+        return app[_SHARED]
 
     async def right_of(self, request: web.BaseRequest, presented: str) -> Right | None:
         """Say what a token allows. With no token in `[http]`, nobody may do anything.

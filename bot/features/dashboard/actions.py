@@ -105,7 +105,8 @@ class Actions:
         return None
 
     async def _queue(self, viewer: Viewer, me: Origin, form: Mapping[str, str], key: str) -> None:
-        action, id, turn, ask, session = form.get("action"), form.get("id", ""), "", "", ""
+        action, id = form.get("action", ""), form.get("id", "")
+        name = turn = ask = session = ""
         match action:
             case "approve" | "deny":
                 name, words, ask = action, id, id
@@ -144,7 +145,9 @@ class Actions:
             raise Gone
         if origin := await self._at_first(me, [*request.places, request.origin]):
             return origin
-        raise Refused("That request can be decided only by someone who is where its card is.")
+        refusal = "That request can be decided only by someone who is where its card is."
+        await self._store.commit([audited(me, "refuse", f"{id}: {refusal}")])
+        raise Refused(refusal)
 
     async def _at_turn(self, me: Origin, session: str, key: str) -> Origin:
         id = SessionId.parse(session)
@@ -180,7 +183,7 @@ class Actions:
         return replace(me, conversation=str(own), place=replace(place, former=former))
 
     async def _turns(self, session: SessionId) -> list[Origin]:
-        """List the origins of a session's turns that run, and then of those that wait for people."""
+        """List the origins of a session's turns: those that run, then those that wait."""
         conversation = session.conversation
         if session != SessionId(session.delivery, await self._sessions.current(conversation)):
             return []

@@ -52,7 +52,7 @@ LINKS = Record("dashboard-link/", Pass, erase=_THEIRS, ttl=_LINK_SECONDS)
 """Each link that has not been used, by a digest of its key."""
 PASSES = Record("dashboard-pass/", Pass, erase=_THEIRS, ttl=PASS_SECONDS)
 """Each browser that is signed in, by a digest of its cookie."""
-ACTS = Record("dashboard-act/", Act, erase=Erase[Act](remove=_drop_if_theirs), ttl=86400)
+ACTS: Record[Act] = Record("dashboard-act/", Act, erase=Erase(remove=_drop_if_theirs), ttl=86400)
 """By a digest of the person and the form that they sent."""
 
 

@@ -18,8 +18,10 @@ from trunkline.bot.services.services import Services
 
 logger = logging.getLogger(__name__)
 
-Footing = Literal["in", "could read", "out", "unknown"]
-"""How a person stands to a place. It is unknown while the platform does not answer."""
+Footing = Literal["in", "could read", "could write", "out", "unknown"]
+"""How a person stands to a place. Someone may be able to read it without having joined, or to
+write there without seeing its past. It is unknown while the platform does not answer."""
+PRESENT = ("in", "could write")
 
 _KEPT_SECONDS = 30
 _UNKNOWN_SECONDS = 5
@@ -46,6 +48,13 @@ class Places:
         id = id if id.user == user_of(who) else replace(id, user=None)
         return await self._ask(who, id, lambda adapter: _footing(adapter, user_of(who), id))
 
+    def mixes_private_threads(self, conversation: DeliveryId) -> bool:
+        """Say whether it is a channel's one conversation, which its private threads go into too."""
+        platform = self._platforms.get(conversation.adapter)
+        if not platform or conversation.thread or conversation.user:
+            return False
+        return platform.scope == "channel" and platform.adapter.traits.private_threads
+
     async def presence(self, who: Origin, place: Place) -> Footing:
         """Say whether the person could still write in a place where they once did."""
 
@@ -64,7 +73,7 @@ class Places:
         await platform.until_connected()
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                if await _footing(platform.adapter, user, id) != "in":
+                if await _footing(platform.adapter, user, id) not in PRESENT:
                     return None
                 there = await platform.adapter.describe(Place(channel=id.channel, thread=id.thread))
         except (Rejected, Misconfigured) as error:
@@ -121,6 +130,6 @@ async def _footing(adapter: Adapter, user: str, id: DeliveryId) -> Footing:
         own = await adapter.describe(Place(channel=user, user=user, direct=True))
         return "in" if own.place.channel == there.place.channel else "out"
     if not await adapter.may(user, "read", there.place):
-        return "out"
+        return "could write" if await adapter.may(user, "post", there.place) else "out"
     is_in = there.kind == "private" or await adapter.is_present(there.place, user)
     return "in" if is_in else "could read"

@@ -155,9 +155,11 @@ class Dashboard:
         self, request: web.Request, error: TrunklineError, viewer: Viewer | None
     ) -> web.Response:
         status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 400)
+        problem = str(error)
         if status == 503:
             logger.warning("The dashboard cannot be shown. %s", error)
-        values = {"problem": str(error), "status": status, "posted": request.method == "POST"}
+            problem = problem if viewer else "Its store, or your chat platform, does not answer."
+        values = {"problem": problem, "status": status, "posted": request.method == "POST"}
         response = await self._render("problem", {**values, "viewer": viewer}, status)
         if status == 429:
             response.headers["Retry-After"] = "60"

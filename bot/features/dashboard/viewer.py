@@ -8,7 +8,7 @@ from trunkline.agents.log.entries import ENTRY, WorkflowStarted
 from trunkline.bindings.delivery import DeliveryId, SessionId, with_escapes
 from trunkline.bindings.errors import BindingError, Unavailable
 from trunkline.bot.engine.work import Origin, workflow_of
-from trunkline.bot.features.dashboard.places import Footing, Places, user_of
+from trunkline.bot.features.dashboard.places import PRESENT, Footing, Places, user_of
 from trunkline.bot.operations.web_access import DirectChats
 from trunkline.bot.services.rules.rulebook import command_deed
 from trunkline.bot.services.services import Services
@@ -52,13 +52,13 @@ class Viewer:
             delivery = SessionId.parse(id).delivery if is_session else DeliveryId.parse(id)
         except BindingError:  # such as an audit row's place, which may be no chat at all
             return "outline" if self.oversees else "nothing"
-        if not (workflow := workflow_of(f"{delivery}@1")):
-            return await self.sight_of(delivery)
-        if not (started_in := await self._started_in(workflow)):
+        workflow = workflow_of(f"{delivery}@1")
+        if not (chat := await self._started_in(workflow) if workflow else delivery):
             return "outline" if self.oversees else "nothing"
-        sight = await self.sight_of(started_in)
-        # Its log has what people answered it in private.
-        return "outline" if self.person and sight == "words" else sight
+        sight = await self.sight_of(chat)
+        # A workflow's log has what people answered it in private.
+        is_mixed = workflow or self._places.mixes_private_threads(chat)
+        return "outline" if self.person and is_mixed and sight == "words" else sight
 
     async def sight_of(self, chat: DeliveryId) -> Sight:
         if not self.origin:
@@ -66,11 +66,11 @@ class Viewer:
         footing = await self._footing(chat)
         if footing == "in" or (footing == "could read" and self.is_owner):
             return "words"
-        return "outline" if self.owns(chat.adapter) else "nothing"
+        return "outline" if footing in PRESENT or self.owns(chat.adapter) else "nothing"
 
     async def is_in(self, chat: DeliveryId) -> bool:
         """Say whether they could type a command there."""
-        return await self._footing(chat) == "in"
+        return await self._footing(chat) in PRESENT
 
     def owns(self, adapter: str) -> bool:
         is_theirs = self.origin is not None and self.origin.adapter == adapter

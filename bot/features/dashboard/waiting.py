@@ -69,7 +69,7 @@ class Waiting:
 
     def _asked(self, request: ApprovalRequest) -> str:
         ask = request.ask
-        if request.held or (request.is_by_code and ask.type == "approval"):
+        if request.held:
             return self._redact(ask.question)
         if ask.type != "approval":
             return "\n".join([ask.question, *(f"• {option}" for option in ask.options)])

@@ -10,9 +10,12 @@ from playwright.async_api import async_playwright, expect
 @pytest.fixture
 async def reader(rig, address):
     rig.write("ops.py", PLUGIN)
-    rig.configure(http={"listen": address, "token": TOKEN}, bot={"plugins": ["ops.py"]})
+    http = {"listen": address, "token": TOKEN, "public_url": f"http://{address}"}
+    rig.configure(http=http, bot={"plugins": ["ops.py"]})
     async with httpx.AsyncClient(base_url=f"http://{address}", verify=False, timeout=20) as client:
-        yield Reader(rig, client)
+        yield (reader := Reader(rig, client))
+        for other in reader.others:
+            await other.aclose()
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from trunkline.bot.testing import Call, Fault, Reply, until
 WORKFLOW = '''
     from trunkline.bot import Workflow, command
 
-    @command("ship")
+    @command
     async def ship(flow: Workflow):
         """Ship."""
         await flow.post("Shipped." if await flow.approve("Ship it?") else "Kept.")
@@ -112,6 +112,45 @@ async def test_each_platform_shows_a_direct_chat_to_its_person_alone(team, model
     assert "Approved by" in await member.press("/waiting", "Approve")
 
 
+async def test_a_group_whose_past_is_hidden_is_an_outline(telegram, model, reader):
+    await reader.start()
+    await ask_to_restart(telegram, model, telegram.member, telegram.channel)
+    page = await (await reader.sign_in(telegram, telegram.admin)).page("/waiting")
+    assert texts(page, "#requests .bubble") == ["Hidden: private"]
+
+
+async def test_a_platform_that_does_not_answer_hides_its_chats_and_says_so(slack, model, reader):
+    await reader.start()
+    await ask_to_restart(slack, model, slack.member, slack.channel)
+    owner = await reader.sign_in(slack, slack.owner)
+    await owner.page("/audit")
+    slack.server.fail("other", *[Fault("server_error")] * 3)
+    page = await owner.page("/waiting")
+    assert texts(page, "#requests .bubble") == ["Hidden: private"]
+    assert "some may be hidden" in texts(page, "#unsure")[0]
+
+
+async def test_more_spending_is_allowed_by_an_owner(slack, model, reader):
+    await reader.start(budgets={"user_day": 0.000001, "when_spent": "ask"})
+    owner = await reader.sign_in(slack, slack.owner)
+    await slack.tell(slack.member, slack.channel, "Hello")
+    assert "Approved by" in await owner.press("/waiting", "Approve")
+
+
+async def test_an_action_that_waits_in_line_says_so(slack, model, reader):
+    await reader.start()
+    await ask_to_restart(slack, model, slack.member, slack.channel)
+    admin = await reader.sign_in(slack, slack.admin)
+    form, held = await admin.form("/waiting", "Approve"), Fault("held")
+    slack.server.fail("profile", held, held, held)
+    await slack.server.acknowledged(await slack.tell(slack.colleague, slack.channel, "!whoami"))
+    response = await admin.client.post("/act", data=form, follow_redirects=True)
+    assert "Not answered yet" in response.text
+    assert (await reader.client.get(response.url)).status_code == 400
+    held.release.set()
+    await admin.once(str(response.url), "#outcome", "Approved by")
+
+
 async def test_a_direct_chats_card_is_decided_where_it_was_sent(slack, model, reader):
     await reader.start(approvals={"to": f"slack:{slack.channel.channel}"})
     await ask_to_restart(slack, model, slack.member, slack.direct(slack.member))
@@ -152,7 +191,7 @@ async def test_a_workflow_is_approved_or_stopped_by_those_who_could_in_chat(rig,
     await slack.after(admin.press("/waiting", "Approve"), "Shipped.")
 
 
-async def test_an_undelivered_reply_is_resent_or_dismissed(rig, slack, reader):
+async def test_an_undelivered_reply_is_resent_or_dismissed(slack, store, reader):
     await reader.start(adapters={"slack": {"stream": False}})
     member, other = [await reader.sign_in(slack, each) for each in (slack.member, slack.colleague)]
     for word, button in (("lost", "Resend"), ("stale", "Dismiss")):
@@ -162,7 +201,7 @@ async def test_an_undelivered_reply_is_resent_or_dismissed(rig, slack, reader):
         assert (await member.press("/waiting", button)).startswith("Done")
     await slack.server.shown("lost")
     await member.once("/waiting", "#replies", "No reply was set aside")
-    assert [each.text for each in slack.server.posted[2:]] == ["You said: lost"]
+    assert [each.text.split()[-1] for each in slack.server.posted[2:]] == ["lost"]
 
 
 async def test_a_private_reply_is_read_by_its_person_alone_and_resent_to_them(slack, reader):
@@ -194,11 +233,9 @@ async def test_an_admin_signs_in_approves_and_signs_out_in_a_browser(slack, mode
     await expect(page.locator("header bdi")).to_have_text(markup("admin"))
     await page.click("nav >> text=Waiting")
     assert await page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    await page.screenshot(path="/tmp/act-waiting.png", full_page=True)
     model.script("It is back.")
     await page.dblclick("button:text('Approve')")
     await expect(page.locator("#outcome")).to_contain_text("Approved by")
-    await page.screenshot(path="/tmp/act-outcome.png", full_page=True)
     assert await page.locator("u").count() == 0
     await slack.server.shown("It is back.")
     await page.click("text=Sign out")

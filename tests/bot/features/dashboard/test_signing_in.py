@@ -1,8 +1,11 @@
 """Who gets into the dashboard."""
 
+import asyncio
+import logging
 import time
 
-from dashboard import PAGES, TOKEN
+import pytest
+from dashboard import PAGES, TOKEN, link_for, texts
 
 
 async def test_a_token_buys_a_cookie_that_is_not_the_token_and_dies_with_it(rig, slack, reader):
@@ -26,18 +29,23 @@ async def test_a_token_buys_a_cookie_that_is_not_the_token_and_dies_with_it(rig,
     assert response.headers["Cache-Control"] == "no-store"
 
     ((name, cookie),) = client.cookies.items()
-    await client.post("/sign-out")
-    assert (await client.get("/")).status_code == 401
 
     async def status(cookie):
         return (await client.get("/", headers={"Cookie": f"{name}={cookie}".encode()})).status_code
 
     assert [await status(each) for each in (f"9{cookie}", cookie[:-1], "é", ".")] == [401] * 4
     assert await status(cookie) == 200
-    secure = await client.post("/", data={"token": TOKEN}, headers={"Origin": "https://bot.test"})
+    await client.post("/sign-out")
+    assert ((await client.get("/")).status_code, await status(cookie)) == (401, 401)
+
+    proxied = {"Origin": "https://bot.test", "Sec-Fetch-Site": "same-origin"}
+    secure = await client.post("/", data={"token": TOKEN}, headers=proxied)
     assert "Secure" in secure.headers["Set-Cookie"]
 
-    await rig.start(http={"token": None})
+    cookie = secure.cookies[name]
+    await rig.start()
+    assert await status(cookie) == 200
+    await rig.start(http={"token": None, "public_url": None})
     assert await status(cookie) == 401
     assert "is closed" in (await client.post("/", data={"token": ""})).text
 
@@ -55,7 +63,7 @@ async def test_a_cookie_expires(rig, slack, reader, monkeypatch):
 async def test_a_link_is_private_outlasts_previews_and_a_restart_and_works_once(
     rig, team, reader, caplog
 ):
-    caplog.set_level(logging.INFO)
+    caplog.set_level(logging.DEBUG, "trunkline")
     team.direct(team.member)
     await rig.start(http={"token": None})
     link = await link_for(team, team.member, team.channel)
@@ -106,7 +114,7 @@ async def test_a_person_is_out_as_soon_as_they_lose_access(rig, slack, reader, e
     spare = await link_for(slack, slack.visitor)
     await visitor.page("/waiting")
     if end == "forget":
-        assert (await rig.cli("store", "forget", who, "--yes")).code == 0
+        assert (await rig.cli("store", "forget", who)).code == 0
     else:
         await slack.ask(slack.owner, boss, f"!access {end} {who}", "visitor")
     assert (await visitor.client.get("/waiting")).status_code == 401
