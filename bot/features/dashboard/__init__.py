@@ -1,6 +1,6 @@
 """Serves the dashboard: pages that show spend, sessions, bindings, what waits, and the audit."""
 
-from trunkline.bot.features.dashboard.passes import ACTS, LINKS, PASSES, link_command
+from trunkline.bot.features.dashboard.passes import ACTS, LINKS, PASSES, LinkCommand
 from trunkline.bot.operations.web_access import DIRECT_CHATS
 from trunkline.bot.services.feature import Feature, WebApp
 from trunkline.bot.services.services import Services
@@ -16,5 +16,5 @@ def feature(services: Services) -> Feature:
         app.add_routes(Dashboard(services, Tokens.of(app, services.config)).routes())
 
     return Feature(
-        commands=[link_command(services)], records=[LINKS, PASSES, ACTS], routes=add_routes
+        commands=[LinkCommand(services).command], records=[LINKS, PASSES, ACTS], routes=add_routes
     )

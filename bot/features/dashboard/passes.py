@@ -60,11 +60,23 @@ def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-def link_command(services: Services) -> Command:
-    http, platforms, clock = services.config.tables.http, services.platforms, services.clock
+class LinkCommand:
+    def __init__(self, services: Services) -> None:
+        self._http = services.config.tables.http
+        self._platforms = services.platforms
+        self._clock = services.clock
+        self.command = Command(
+            name="dashboard",
+            description="Get a private link to the dashboard",
+            run=self._send,
+            secret=True,
+            group="About you and me",
+            details="It shows the channels that you are in and our direct chat, and lets you "
+            "approve or stop what waits there. The link works once, for 5 minutes.",
+        )
 
-    async def send_link(call: CommandCall) -> str:
-        origin, key = call.origin, secrets.token_hex(24)
+    async def _send(self, call: CommandCall) -> str:
+        origin, http, key = call.origin, self._http, secrets.token_hex(24)
         if not (http and http.public_url):
             raise BadCommand(
                 "I have no address to link to. An owner can set http.public_url in the config."
@@ -76,9 +88,8 @@ def link_command(services: Services) -> Command:
             "This link signs a browser in as you, so do not pass it on. "
             "It works once, for 5 minutes."
         )
-        call.job.add(
-            *privately(origin, platforms.get(origin.adapter), f"{origin.key}/link", Post(text=text))
-        )
+        platform = self._platforms.get(origin.adapter)
+        call.job.add(*privately(origin, platform, f"{origin.key}/link", Post(text=text)))
         place = origin.place
         assert place
         who = Origin(
@@ -89,17 +100,8 @@ def link_command(services: Services) -> Command:
             place=replace(place, ticket=None, message=None),
             name=await call.access.name(origin),
         )
-        call.job.add(LINKS.put(digest(key), Pass(origin=who, expires=clock() + _LINK_SECONDS)))
+        link = Pass(origin=who, expires=self._clock() + _LINK_SECONDS)
+        call.job.add(LINKS.put(digest(key), link))
         if place.direct:
             return ""
         return "I am sending you a link, here or in our direct chat, that nobody else can see."
-
-    return Command(
-        name="dashboard",
-        description="Get a private link to the dashboard",
-        run=send_link,
-        secret=True,
-        group="About you and me",
-        details="It shows the channels that you are in and our direct chat, and lets you approve "
-        "or stop what waits there. The link works once, for 5 minutes.",
-    )

@@ -138,17 +138,28 @@ async def test_more_spending_is_allowed_by_an_owner(slack, model, reader):
 
 
 async def test_an_action_that_waits_in_line_says_so(slack, model, reader):
-    await reader.start()
+    await reader.start(groups={"sre": [f"slack:{slack.server.user_group('sre', slack.member)}"]})
     await ask_to_restart(slack, model, slack.member, slack.channel)
     admin = await reader.sign_in(slack, slack.admin)
     form, held = await admin.form("/waiting", "Approve"), Fault("held")
-    slack.server.fail("profile", held, held, held)
-    await slack.server.acknowledged(await slack.tell(slack.colleague, slack.channel, "!whoami"))
+    slack.server.fail("groups", held)  # so that /whoami holds up the channel's commands
+    await slack.tell(slack.colleague, slack.channel, "!whoami")
+    await held.reached.wait()
     response = await admin.client.post("/act", data=form, follow_redirects=True)
     assert "Not answered yet" in response.text
     assert (await reader.client.get(response.url)).status_code == 400
     held.release.set()
     await admin.once(str(response.url), "#outcome", "Approved by")
+
+
+async def test_a_private_thread_is_a_channel_of_its_own(discord, model, reader):
+    await reader.start()
+    thread = await discord.server.private_thread(discord.channel)
+    discord.server.remove(discord.colleague, thread)
+    await ask_to_restart(discord, model, discord.member, thread)
+    for person, seen in ((discord.member, ["host db1"]), (discord.colleague, [])):
+        page = await (await reader.sign_in(discord, person)).page("/waiting")
+        assert texts(page, "#requests .bubble") == seen
 
 
 async def test_a_direct_chats_card_is_decided_where_it_was_sent(slack, model, reader):
