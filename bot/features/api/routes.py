@@ -27,8 +27,9 @@ from trunkline.bot.operations.log_query import Query
 from trunkline.bot.operations.logs import LogReader
 from trunkline.bot.operations.session_search import Search, SessionSearch
 from trunkline.bot.operations.sessions import NoSuchSession, SessionReader
+from trunkline.bot.operations.tokens import Tokens, TooManyGuesses
 from trunkline.bot.operations.usage import UsageReport, read_since
-from trunkline.bot.operations.web_access import DirectChats, bearer, right_of
+from trunkline.bot.operations.web_access import DirectChats, bearer
 from trunkline.bot.services.services import Services
 
 _SESSION = "/sessions/{id:[^/]+(?:/[0-9]+)*}"
@@ -38,8 +39,8 @@ _STATUSES = {NoSuchSession: 404, Refused: 403, QueueFull: 429, TooFast: 429}
 class Api:
     """Lists the addresses, checks tokens, and answers with sessions, logs, bindings and usage."""
 
-    def __init__(self, services: Services) -> None:
-        self._http = services.config.tables.http
+    def __init__(self, services: Services, tokens: Tokens) -> None:
+        self._tokens = tokens
         self._zone = services.config.tables.bot.zone
         self._redact = services.redact
         self._outages = OutageLog()
@@ -75,7 +76,10 @@ class Api:
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        right = right_of(self._http, bearer(request))
+        try:
+            right = await self._tokens.right_of(request, bearer(request))
+        except TooManyGuesses as error:
+            return failure(429, str(error))
         if not right:
             fix = "Send http.token or http.write_token as Authorization: Bearer TOKEN."
             return failure(401, fix)

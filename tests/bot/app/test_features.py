@@ -37,11 +37,12 @@ SIGNS = {
     "voice": set(),
     "connections": {"/connect", "/disconnect"},
     "usage": {"/usage"},
+    "undelivered": {"/undelivered"},
     "shell": {"trunkline shell"},
     "replay": {"trunkline replay"},
     "monitoring": {"route /healthz", "route /readyz", "route /metrics"},
     "api": {"route /api/usage"},
-    "dashboard": {"route /sessions"},
+    "dashboard": {"route /sessions", "/dashboard"},
 }
 """What a user can see of each feature."""
 EVERY_SIGN = set().union(*SIGNS.values())
