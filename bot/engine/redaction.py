@@ -16,7 +16,9 @@ SHORTEST = 8
 """A shorter value, such as the key "none" of a local server, is an ordinary word too."""
 SIGN_IN = "/sign-in?key="
 """What comes before the key of a sign-in link. A person may quote one, or a tool read it."""
-_SIGN_IN_KEY = re.compile(rf"(?<={re.escape(SIGN_IN)})[0-9a-f]{{48}}")
+CONNECT = "/connect/"
+"""The same, for a link that connects an account."""
+_LINK_KEY = re.compile(rf"({re.escape(SIGN_IN)}|{CONNECT})[0-9a-f]{{48}}")
 _TELLING = 4
 """Fewer of a secret's first characters than this begin many an ordinary word."""
 
@@ -84,7 +86,8 @@ class Redactor:
         self._secrets = sorted(forms, key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
-        return self.but_links(_SIGN_IN_KEY.sub("[redacted]", text) if SIGN_IN in text else text)
+        has_link = SIGN_IN in text or CONNECT in text
+        return self.but_links(_LINK_KEY.sub(r"\1[redacted]", text) if has_link else text)
 
     def but_links(self, text: str) -> str:
         """Redact all but sign-in links, for the post that brings one to its person."""

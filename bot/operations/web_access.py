@@ -2,21 +2,21 @@
 
 import hashlib
 import hmac
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pydantic import SecretStr
 
 from trunkline.adapters.platforms import platform_info
+from trunkline.agents.log.entries import ENTRY, WorkflowStarted
 from trunkline.bindings.delivery import DeliveryId, SessionId, with_escapes
 from trunkline.bindings.settings import Settings
 from trunkline.bot.config.load import Config
 from trunkline.bot.config.tables import Table
+from trunkline.bot.engine.work import workflow_of
+from trunkline.bot.store.protocol import Logs
 
 if TYPE_CHECKING:
     from aiohttp import web
-
-    from trunkline.bot.operations.sessions import Row
 
 
 def bearer(request: "web.BaseRequest") -> str:
@@ -48,22 +48,33 @@ DIRECT_CHATS = Table("dashboard", DirectChatSettings)
 class DirectChats:
     """Keeps what was written in direct chats from readers over HTTP, unless the config shows it."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, logs: Logs) -> None:
+        self._logs = logs
         self.are_shown = DIRECT_CHATS.of(config).show_direct_chats
         self._adapters = config.adapters
 
-    def hides(self, id: str) -> bool:
-        """Say whether this conversation or session is hidden, as it may be part of a direct chat.
+    def hides(self, delivery: DeliveryId) -> bool:
+        """Say whether this conversation is hidden, as it may be part of a direct chat.
 
         The ID alone decides, so that every record of a chat gets the same answer. In doubt, it is.
         """
         if self.are_shown:
             return False
-        is_session = "@" in with_escapes(id)
-        delivery = SessionId.parse(id).delivery if is_session else DeliveryId.parse(id)
         settings = self._adapters.get(delivery.adapter)
         return platform_info(settings.platform if settings else "").may_be_direct(delivery)
 
-    def without_title(self, row: "Row") -> "Row":
-        """Leave out the title of a session that is hidden."""
-        return replace(row, title="") if self.hides(row.id) else row
+    async def sight(self, id: str) -> str:
+        """Say whether a token reads a conversation's or a session's `words`, or its `outline`."""
+        chat = await chat_behind(self._logs, id)
+        return "words" if self.are_shown or (chat and not self.hides(chat)) else "outline"
+
+
+async def chat_behind(logs: Logs, id: str) -> DeliveryId | None:
+    """Find the chat of a conversation or a session. A workflow's is where it was started."""
+    delivery = SessionId.parse(id).delivery if "@" in with_escapes(id) else DeliveryId.parse(id)
+    if not (workflow := workflow_of(f"{delivery}@1")):
+        return delivery
+    for stored in await logs.read(workflow, 2, 1):
+        if isinstance(entry := ENTRY.decode(stored), WorkflowStarted):
+            return DeliveryId.parse(entry.conversation)
+    return None

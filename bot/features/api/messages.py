@@ -61,7 +61,7 @@ class VisibleSessions:
 
     async def named_in(self, request: web.Request, *, must_exist: bool) -> SessionId:
         session = await self.sessions.find(request.match_info["id"], must_exist=must_exist)
-        if self.direct_chats.hides(str(session)):
+        if await self.direct_chats.sight(str(session)) != "words":
             raise Refused(f"{session} is a direct chat. Those need dashboard.show_direct_chats.")
         return session
 
@@ -71,7 +71,9 @@ class VisibleSessions:
         On some platforms its ID looks like any other, and a turn there reads its person's notes.
         """
         ones_own = f"{to.channel_id}:u:"
-        may_be_direct = to.adapter and self.direct_chats.hides(f"{ones_own}anyone")
+        may_be_direct = to.adapter and self.direct_chats.hides(
+            DeliveryId.parse(f"{ones_own}anyone")
+        )
         if may_be_direct and await self.sessions.ids(ones_own, limit=1):
             raise Refused(f"{to} may be a direct chat. Those need dashboard.show_direct_chats.")
 

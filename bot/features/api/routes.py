@@ -44,7 +44,8 @@ class Api:
         self._zone = services.config.tables.bot.zone
         self._redact = services.redact
         self._outages = OutageLog()
-        self._direct_chats = DirectChats(services.config)
+        self._direct_chats = DirectChats(services.config, services.store)
+        self._sight = self._direct_chats.sight
         self._sessions = SessionReader(services)
         self._visible = VisibleSessions(self._sessions, self._direct_chats)
         self._search = SessionSearch(services)
@@ -116,9 +117,6 @@ class Api:
         views, caveats = [each.as_json() for each in found], self._search.caveats(search)
         said = {"caveats": caveats} if caveats else {}
         return answer({"sessions": views, "next": more or None, **said})
-
-    async def _sight(self, id: str) -> str:
-        return "outline" if self._direct_chats.hides(id) else "words"
 
     async def session(self, request: web.Request) -> web.Response:
         accept(request)

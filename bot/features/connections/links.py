@@ -13,6 +13,7 @@ from trunkline.adapters.markdown import escape
 from trunkline.agents.log.codec import Codec
 from trunkline.bot.engine.posts import Post
 from trunkline.bot.engine.private import privately
+from trunkline.bot.engine.redaction import CONNECT
 from trunkline.bot.engine.work import Origin, Work
 from trunkline.bot.errors import BadCommand, Refused
 from trunkline.bot.features.connections.grants import Account, Grants
@@ -86,7 +87,7 @@ class Links:
         token, server = secrets.token_hex(24), account.server
         whose = "the bot's" if account.holder == BOT else "your"
         text = (
-            f"Connect {whose} {escape(server)} account: <{self._grants.public_url}/connect/{token}>"
+            f"Connect {whose} {escape(server)} account: <{self._grants.public_url}{CONNECT}{token}>"
             "\n\nThis link is yours alone, so do not pass it on. It works once, for 10 minutes. "
             f"`/connect {server}` gives a new one."
         )

@@ -4,12 +4,11 @@ from dataclasses import replace
 from typing import Literal
 
 from trunkline.adapters.messages import Place
-from trunkline.agents.log.entries import ENTRY, WorkflowStarted
-from trunkline.bindings.delivery import DeliveryId, SessionId, with_escapes
+from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.errors import BindingError, Unavailable
 from trunkline.bot.engine.work import Origin, workflow_of
 from trunkline.bot.features.dashboard.places import PRESENT, Footing, Places, user_of
-from trunkline.bot.operations.web_access import DirectChats
+from trunkline.bot.operations.web_access import DirectChats, chat_behind
 from trunkline.bot.services.rules.rulebook import command_deed
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.protocol import Logs
@@ -48,21 +47,20 @@ class Viewer:
     async def sight(self, id: str) -> Sight:
         """Say how much they may see of a channel, a conversation or a session."""
         try:
-            is_session = "@" in with_escapes(id)
-            delivery = SessionId.parse(id).delivery if is_session else DeliveryId.parse(id)
+            chat = await chat_behind(self._logs, id)
         except BindingError:  # such as an audit row's place, which may be no chat at all
-            return "outline" if self.oversees else "nothing"
-        workflow = workflow_of(f"{delivery}@1")
-        if not (chat := await self._started_in(workflow) if workflow else delivery):
+            chat = None
+        if not chat:
             return "outline" if self.oversees else "nothing"
         sight = await self.sight_of(chat)
         # A workflow's log has what people answered it in private.
-        is_mixed = workflow or self._places.mixes_private_threads(chat)
+        is_workflow = workflow_of(f"{id.partition('@')[0]}@1")
+        is_mixed = is_workflow or self._places.mixes_private_threads(chat)
         return "outline" if self.person and is_mixed and sight == "words" else sight
 
     async def sight_of(self, chat: DeliveryId) -> Sight:
         if not self.origin:
-            return "outline" if self._direct_chats.hides(str(chat)) else "words"
+            return "outline" if self._direct_chats.hides(chat) else "words"
         footing = await self._footing(chat)
         if footing == "in" or (footing == "could read" and self.is_owner):
             return "words"
@@ -83,12 +81,6 @@ class Viewer:
         self.is_unsure |= footing == "unknown"
         return footing
 
-    async def _started_in(self, workflow: str) -> DeliveryId | None:
-        for stored in await self._logs.read(workflow, 2, 1):
-            if isinstance(entry := ENTRY.decode(stored), WorkflowStarted):
-                return DeliveryId.parse(entry.conversation)
-        return None
-
 
 class Viewers:
     """Makes the viewer of each request."""
@@ -96,7 +88,7 @@ class Viewers:
     def __init__(self, services: Services, places: Places) -> None:
         self._access = services.access
         self._commands = services.commands
-        self._direct_chats = DirectChats(services.config)
+        self._direct_chats = DirectChats(services.config, services.store)
         self._places = places
         self._platforms = services.platforms
         self._rules = services.rules
@@ -123,7 +115,7 @@ class Viewers:
         viewer = Viewer(self._direct_chats, self._places, self._store, origin)
         viewer.is_owner = role == "owner"
         viewer.oversees = viewer.is_owner and self._access.counts_for(origin, None)
-        viewer.closed = set() if viewer.oversees else {"bindings", "audit"}
+        viewer.closed = set() if viewer.oversees else {"audit"}
         for page, command in _SHOWN_BY.items():
             if await self._verdict(origin, command) != "allow":
                 viewer.closed.add(page)

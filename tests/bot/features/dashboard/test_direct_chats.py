@@ -95,3 +95,23 @@ async def test_what_a_hook_sends_to_a_person_is_a_direct_chat(team, model, reade
         await reader.client.post("/hooks/pager", json={"title": "hush-again"})
         await reader.once("/waiting", "#replies", "Hidden")
     assert "hush" not in await reader.everything()
+
+
+async def test_a_workflow_of_a_direct_chat_is_hidden_from_the_api_too(rig, slack, reader):
+    rig.write(
+        "ops.py",
+        '''
+        from trunkline.bot import Workflow, command
+
+        @command
+        async def keep(flow: Workflow, words: str):
+            """Keep."""
+            return "Kept."
+        ''',
+    )
+    await reader.start()
+    await slack.ask(slack.member, slack.direct(slack.member), "!keep private", "Kept.")
+    await slack.ask(slack.member, slack.channel, "!keep public", "Kept.")
+    rows = (await reader.client.get("/api/sessions?order=newest")).json()["sessions"]
+    logs = [await reader.client.get(f"/api/sessions/{row['id']}/log") for row in rows]
+    assert [each.status_code for each in logs] == [200, 403]

@@ -91,3 +91,20 @@ async def test_long_lists_come_in_pages_that_miss_nothing(slack, reader):
             status,
             True,
         )
+
+
+async def test_a_member_finds_only_their_own_places(rig, slack, reader):
+    await reader.start()
+    secret = slack.server.channel(private=True)
+    slack.server.remove(slack.member, secret)
+    for chat in (slack.channel, secret):
+        await slack.ask(slack.admin, chat, "About the merger.", "merger")
+        await slack.ask(slack.admin, chat, "!model fast --channel", "fast")
+    member, mine = await reader.sign_in(slack, slack.member), slack.channel.channel
+    for path in ("/sessions", "/sessions?q=merger", "/bindings"):
+        assert secret.channel in (await reader.client.get(path)).text
+        shown = (await member.client.get(path)).text
+        assert (mine in shown, secret.channel in shown) == (True, False)
+    for place in (f"slack:{secret.channel}", "slack:C999", "#unheard-of"):
+        answer = await member.client.get("/bindings", params={"at": place})
+        assert (answer.status_code, "that you may see" in answer.text) == (404, True)

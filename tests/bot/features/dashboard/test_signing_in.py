@@ -81,7 +81,7 @@ async def test_a_link_is_private_outlasts_previews_and_a_restart_and_works_once(
     assert "has been used" in (await first.client.get(link)).text
     page = await (first if first.client.cookies else second).page("/waiting")
     assert texts(page, "header bdi") == ["member"]
-    assert texts(page, "header nav a") == ["Spend", "Sessions", "Waiting"]
+    assert texts(page, "header nav a") == ["Spend", "Sessions", "Bindings", "Waiting"]
     assert link[-48:] not in caplog.text
 
 
@@ -102,7 +102,8 @@ async def test_a_link_that_is_refused_or_quoted_goes_nowhere_else(rig, telegram,
     chat = telegram.direct(telegram.member)
     link = await link_for(telegram, telegram.member)
     await telegram.ask(telegram.member, chat, f"What is {link}?", "You said")
-    assert link[-48:] not in model.requests[-1].last + await reader.everything()
+    await telegram.ask(telegram.member, chat, f"And /connect/{link[-48:]}?", "And /connect/")
+    assert link[-48:] not in str(model.requests[-1].messages) + await reader.everything()
 
 
 @pytest.mark.parametrize("end", ["revoke", "block", "forget"])
@@ -128,7 +129,7 @@ async def test_roles_and_rules_close_the_pages_whose_commands_they_close(rig, sl
     async def statuses(who):
         return [(await who.client.get(path)).status_code for path in ("/", "/bindings", "/audit")]
 
-    assert (await statuses(admin), await statuses(owner)) == ([200, 403, 403], [200] * 3)
+    assert (await statuses(admin), await statuses(owner)) == ([200, 200, 403], [200] * 3)
     await rig.start(rules=[{"command": each, "verdict": "deny"} for each in ("audit", "usage")])
     assert await statuses(owner) == [303, 200, 403]
     await rig.start(rules=[{"command": "dashboard", "verdict": "deny"}])
