@@ -9,6 +9,15 @@ _VARIATION = re.compile("[\ufe0e\ufe0f\U0001f3fb-\U0001f3ff]")
 _NAME = re.compile(r":?([\w+'-]+)(?:::?skin-tone-[\d-]+)*:?|<a?:(\w+):\d+>")
 """A name as Slack writes it, or a custom emoji as Discord does."""
 
+THUMBS = ("👍", "👎")
+_THUMB_NAMES = {"+1": "👍", "thumbsup": "👍", "-1": "👎", "thumbsdown": "👎"}
+
+
+def thumb(written: str) -> str:
+    """Give 👍 or 👎 if that is the emoji, in any skin tone, and else "". It loads no data."""
+    bare = _bare(written.partition("::")[0])
+    return bare if bare in THUMBS else _THUMB_NAMES.get(bare, "")
+
 
 def plain_emoji(written: str) -> str:
     """Spell an emoji so that it can be compared: "ticket", ":Ticket:" and "🎫" all give "🎫".

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from trunkline.adapters.emoji import plain_emoji, thumb
 from trunkline.adapters.messages import Place
 
 
@@ -21,6 +22,16 @@ class Wants:
     """Whether the bot may call `Adapter.react`."""
     channels: frozenset[str] = frozenset()
     """The channels and groups that handlers name, where `check_wants` should look."""
+    thumbs: bool = False
+    """👍 and 👎, also when they are taken off. A bot that may not hear them must still start."""
+
+
+def wanted_emoji(wants: Wants, written: str, *, removed: bool = False) -> str:
+    """Spell a reaction's emoji as `plain_emoji` does, or give "" if it is not wanted."""
+    if wants.thumbs and (emoji := thumb(written)):
+        return emoji
+    emoji = plain_emoji(written) if wants.reactions and not removed else ""
+    return emoji if emoji in wants.reactions else ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,6 +49,8 @@ class Reaction:
     sender_name: str = ""
     from_bot: bool = False
     """Whether another bot added it. Our own reactions are never passed on."""
+    removed: bool = False
+    """Whether they took it off. That is passed on only for `Wants.thumbs`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

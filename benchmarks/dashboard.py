@@ -1,14 +1,17 @@
 """Times each page of the dashboard over a large store: uv run benchmarks/dashboard.py [SESSIONS]
 
-Each session has a model call in the last 30 days, a binding and an audit row.
+Each session has a model call in the last 30 days, a binding and an audit row. The pages are
+timed in a second process, since the first has had to sum a ledger that was never summed.
 """
 
 import asyncio
+import multiprocessing
 import socket
 import statistics
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from decimal import Decimal
 from pathlib import Path
 
@@ -63,10 +66,9 @@ async def fill(path, count):
             await store.commit([write for n in numbers for write in session(n, count)])
 
 
-async def main(folder, count):
+async def time_pages(folder, pages):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    await fill(folder / "store.db", count)
     async with LoopbackSlack() as slack, ScriptedModel() as model:
         config = {
             "bot": {"model": "acme/small", "data_dir": "data", "workspace": "workspace"},
@@ -78,8 +80,7 @@ async def main(folder, count):
         (folder / "config.toml").write_text(tomli_w.dumps(config))
         client = httpx.AsyncClient(headers={"Authorization": f"Bearer {TOKEN}"}, timeout=120)
         async with Bot(folder / "config.toml"), client:
-            print(f"{'page':30} {'first':>9} {'then':>9} {'size':>7}   (CPU time)")
-            for page in PAGES:
+            for page in pages:
                 times = []
                 for _ in range(6):
                     start = time.process_time()
@@ -89,6 +90,19 @@ async def main(folder, count):
                 print(f"{page:30} {times[0]:6.0f} ms {then:6.0f} ms {len(body) / 1000:4.0f} kB")
 
 
+def run(folder, pages):
+    asyncio.run(time_pages(folder, pages))
+
+
+def main(folder, count):
+    asyncio.run(fill(folder / "store.db", count))
+    print(f"{'page':30} {'first':>9} {'then':>9} {'size':>7}   (CPU time)")
+    for heading, pages in (("With no roll-up yet:", PAGES[:1]), ("After a restart:", PAGES)):
+        print(heading, flush=True)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            fresh.submit(run, folder, pages).result()
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        asyncio.run(main(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 100_000))
+        main(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 100_000)

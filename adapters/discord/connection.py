@@ -73,7 +73,7 @@ async def log_in(client: Client, token: str, wants: Wants) -> None:
         ) from error
     assert client.application
     client.wanted_intents.message_content = may_read_content(client.application)
-    client.wanted_intents.reactions = bool(wants.reactions)
+    client.wanted_intents.reactions = wants.thumbs or bool(wants.reactions)
     client.wanted_intents.members = wants.joins and may_list_members(client.application)
     if wants.joins and not client.wanted_intents.members:
         logger.warning("%s: %s", client.adapter, WITHOUT_MEMBERS)

@@ -8,9 +8,8 @@ import discord
 
 from trunkline.adapters.discord.incoming import place_for, place_in
 from trunkline.adapters.discord.sdk import Client, ReactionChange
-from trunkline.adapters.emoji import plain_emoji
 from trunkline.adapters.errors import Rejected
-from trunkline.adapters.events import Join, Reaction, Wants
+from trunkline.adapters.events import Join, Reaction, Wants, wanted_emoji
 from trunkline.adapters.messages import Place
 
 REMOVALS_REMEMBERED = 10_000
@@ -26,7 +25,7 @@ class Reactions:
 
     def __init__(self, client: Client, wants: Wants) -> None:
         self._client = client
-        self._wanted = wants.reactions
+        self._wants = wants
         self._removals: OrderedDict[tuple[int | str, ...], int] = OrderedDict()
         """Counts by message, by message and emoji, and by message, emoji and person."""
 
@@ -36,10 +35,10 @@ class Reactions:
         ours = isinstance(event, discord.RawReactionActionEvent) and (
             event.user_id == self._client.me.id
         )
-        return not ours and plain_emoji(event.emoji.name) in self._wanted
+        return not ours and bool(wanted_emoji(self._wants, event.emoji.name))
 
     def read(self, event: ReactionChange, channel: Any) -> Reaction | None:
-        """Read an added reaction, or count a removal. `channel` is None in a direct chat."""
+        """Read a reaction, and count a removal. `channel` is None in a direct chat."""
         match event:
             case discord.RawReactionClearEvent():
                 self._count(event.message_id)
@@ -47,11 +46,14 @@ class Reactions:
                 self._count(event.message_id, event.emoji.name)
             case discord.RawReactionActionEvent(event_type="REACTION_REMOVE"):
                 self._count(event.message_id, event.emoji.name, event.user_id)
+                if wanted_emoji(self._wants, event.emoji.name, removed=True):
+                    read = self._reaction(event, channel)
+                    return replace(read, key=f"{read.key}:off", removed=True)
             case _:
-                return self._added(event, channel)
+                return self._reaction(event, channel)
         return None
 
-    def _added(self, event: discord.RawReactionActionEvent, channel: Any) -> Reaction:
+    def _reaction(self, event: discord.RawReactionActionEvent, channel: Any) -> Reaction:
         which = (event.message_id, event.emoji.name, event.user_id)
         removals = sum(self._removals.get(which[:parts], 0) for parts in (1, 2, 3))
         direct = Place(channel=str(event.channel_id), direct=True)
@@ -61,7 +63,7 @@ class Reactions:
             place=replace(place, message=str(event.message_id), user=str(event.user_id)),
             sender=str(event.user_id),
             sender_name=event.member.display_name if event.member else "",
-            emoji=plain_emoji(event.emoji.name),
+            emoji=wanted_emoji(self._wants, event.emoji.name),
             from_bot=bool(event.member and event.member.bot),
         )
 

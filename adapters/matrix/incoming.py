@@ -4,9 +4,8 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from trunkline.adapters.emoji import plain_emoji
 from trunkline.adapters.errors import MessageGone
-from trunkline.adapters.events import Join, Reaction, Wants
+from trunkline.adapters.events import Join, Reaction, Wants, wanted_emoji
 from trunkline.adapters.matrix.buttons import command_for, is_button
 from trunkline.adapters.matrix.channels import place_in
 from trunkline.adapters.matrix.client import Json, text_at
@@ -81,8 +80,8 @@ class Reader:
 
     async def _reaction(self, id: str, event: Event) -> Incoming | Reaction | None:
         key = text_at(event.content, "m.relates_to", "key")
-        emoji = plain_emoji(key) if self.wants.reactions else ""
-        if not (is_button(key) or emoji in self.wants.reactions):
+        emoji = wanted_emoji(self.wants, key)
+        if not (is_button(key) or emoji):
             return None
         name, place = self.room.name_of(event.sender), replace(self._place(event), message=id)
         with suppress(Undecryptable):  # which leaves a reaction to it good
@@ -90,7 +89,7 @@ class Reader:
             place = replace(place, thread=target.thread)
             if target.sender == self.room.me and (command := command_for(key, target)):
                 return native_command(event.id, replace(place, message=None), command, name)
-        if emoji not in self.wants.reactions:
+        if not emoji:
             return None
         return Reaction(
             key=event.id, place=place, sender=event.sender, emoji=emoji, sender_name=name

@@ -105,6 +105,7 @@ class Receiver:
                 await self._store(message)
 
         @app.event(events.REACTION_EVENT)
+        @app.event(events.REMOVAL_EVENT)
         @app.event(events.JOIN_EVENT)
         async def on_event(event: Payload) -> None:
             if read := events.read_event(event, me, wants):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from trunkline.adapters.errors import PlatformError, Rejected
@@ -134,7 +134,7 @@ async def check_up(
 async def check_wants(granted: frozenset[str], channels: "Channels", wants: Wants) -> list[Finding]:
     """Check the scopes that handlers need, and that the bot is in the channels that they name."""
     findings = _lacking(_handler_scopes(wants), granted) if granted else []
-    if events := event_kinds(wants):
+    if events := event_kinds(replace(wants, thumbs=False)):
         detail = (
             f"They need {' and '.join(events)}. Slack does not show which events the app has, so "
             "after adding a handler, paste `trunkline manifest slack` on the App Manifest page."
@@ -157,6 +157,8 @@ async def check_wants(granted: frozenset[str], channels: "Channels", wants: Want
 def _handler_scopes(wants: Wants) -> Iterator[Scope]:
     if wants.reactions:
         yield Scope("reactions:read", "hear reactions")
+    elif wants.thumbs:
+        yield Scope("reactions:read", "take 👍 and 👎 as ratings", vital=False)
     if wants.joins:
         yield Scope("channels:read", "hear who joins a public channel")
         yield Scope("groups:read", "hear who joins a private channel", vital=False)

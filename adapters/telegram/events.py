@@ -15,21 +15,20 @@ from telegram import (
 from telegram.constants import ReactionEmoji
 
 from trunkline.adapters.emoji import custom_name, plain_emoji
-from trunkline.adapters.events import Join, Reaction, Wants
+from trunkline.adapters.events import Join, Reaction, Wants, wanted_emoji
 from trunkline.adapters.telegram.incoming import chat_as_sender, place_in
 
 
 def update_kinds(wants: Wants) -> list[str]:
     """Lists the kinds of update to ask for. Telegram tells a bot of no deletions."""
     usual = [Update.MESSAGE, Update.EDITED_MESSAGE, Update.CALLBACK_QUERY]
-    return [*usual, Update.MESSAGE_REACTION] if wants.reactions else [*usual]
+    return [*usual, Update.MESSAGE_REACTION] if wants.reactions or wants.thumbs else [*usual]
 
 
 def read_events(update: Update, me: User, wants: Wants) -> list[Reaction | Join]:
     """Reads the wanted events of an update. It may add several emoji, or several people."""
-    if update.message_reaction and wants.reactions:
-        added = _reactions(update.message_reaction, me)
-        return [each for each in added if each.emoji in wants.reactions]
+    if update.message_reaction:
+        return list(_reactions(update.message_reaction, me, wants))
     if update.message and wants.joins:
         return list(_joins(update.message, me))
     return []
@@ -47,7 +46,7 @@ def reaction_type(emoji: str) -> ReactionType | None:
     return next(map(ReactionTypeEmoji, allowed), None)
 
 
-def _reactions(change: MessageReactionUpdated, me: User) -> Iterator[Reaction]:
+def _reactions(change: MessageReactionUpdated, me: User, wants: Wants) -> Iterator[Reaction]:
     if change.actor_chat:
         sender, name = chat_as_sender(change.actor_chat, change.chat)
     elif change.user and change.user.id != me.id:
@@ -56,26 +55,29 @@ def _reactions(change: MessageReactionUpdated, me: User) -> Iterator[Reaction]:
         return
     place = replace(place_in(change.chat, sender), message=str(change.message_id))
     when = int(change.date.timestamp())
-    had = set(map(_emoji, change.old_reaction))
-    for emoji in map(_emoji, change.new_reaction):
-        if emoji and emoji not in had:
+    had, has = (list(map(_written, each)) for each in (change.old_reaction, change.new_reaction))
+    for written in (*had, *has):
+        removed = written not in has
+        emoji = wanted_emoji(wants, written, removed=removed)
+        if emoji and (removed or written not in had):
             yield Reaction(
-                key=f"{place.channel}:{place.message}:{sender}:{emoji}:{when}",
+                key=f"{place.channel}:{place.message}:{sender}:{emoji}:{when}" + ":off" * removed,
                 place=place,
                 sender=sender,
                 sender_name=name,
                 emoji=emoji,
+                removed=removed,
                 from_bot=bool(change.user and change.user.is_bot and not change.actor_chat),
             )
 
 
-def _emoji(reaction: ReactionType) -> str | None:
+def _written(reaction: ReactionType) -> str:
     match reaction:
         case ReactionTypeEmoji():
-            return plain_emoji(reaction.emoji)
+            return reaction.emoji
         case ReactionTypeCustomEmoji():
-            return plain_emoji(reaction.custom_emoji_id)
-    return None  # a paid one
+            return reaction.custom_emoji_id
+    return ""  # a paid one
 
 
 def _joins(notice: Message, me: User) -> Iterator[Join]:

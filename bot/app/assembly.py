@@ -220,6 +220,8 @@ def build_bot(
         services.sessions.labels.update(feature.session_labels)
         if feature.on_result:
             services.sessions.on_result.append(feature.on_result)
+        if feature.sources:
+            services.sessions.sources.append(feature.sources)
     shared.add_tools("", [*WORKSPACE_TOOLS, *web_tools(config.tables.web)])
     plugins = load_plugins(config, [*KERNEL_TOOLS, *shared.tool_names], declared)
     shared.add_tools("plugins", plugins.tools)
@@ -230,7 +232,8 @@ def build_bot(
 
     services.commands.add(*BuiltInCommands(services, built.values()).commands)
     runner = HandlerRunner(services, contexts)
-    commands, handlers = DeclaredCommands(services, runner), Handlers(services, plugins, runner)
+    commands = DeclaredCommands(services, runner)
+    handlers = Handlers(services, plugins, runner, built.values())
     for own in plugins.handlers:
         if own.trigger.kind == "command":
             commands.add(own)

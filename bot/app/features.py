@@ -15,6 +15,7 @@ FEATURES: tuple[str, ...] = (
     "voice",
     "connections",
     "usage",
+    "feedback",
     "shell",
     "monitoring",
     "api",

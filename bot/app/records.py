@@ -14,10 +14,11 @@ from trunkline.bot.services import (
     approvals,
     binding_reader,
     definitions,
+    ratings,
     sessions,
     workflows,
 )
-from trunkline.bot.services.budgets import accounts, asking, learned_prices, ledger, tallies
+from trunkline.bot.services.budgets import accounts, asking, learned_prices, ledger, rollup, tallies
 from trunkline.bot.services.erasure import eraser
 from trunkline.bot.store.record import Record
 
@@ -25,7 +26,7 @@ from trunkline.bot.store.record import Record
 def core_records() -> list[Record[Any]]:
     engine = (heartbeat, names, posts, shelves, unreadable)
     services = (access, approvals, binding_reader, definitions, sessions, workflows, eraser)
-    budgets = (accounts, asking, learned_prices, ledger, tallies)
+    budgets = (accounts, asking, learned_prices, ledger, rollup, tallies, ratings)
     chat = (admission, albums, backfill, recent, threads, runner, answer, help, host, turn)
     handlers = (arrivals, runs, timers, state)
     found = (vars(module).values() for module in (*engine, *services, *budgets, *chat, *handlers))

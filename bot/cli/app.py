@@ -157,10 +157,20 @@ def run(
 @app.command()
 def usage(
     by: Annotated[
-        Literal["user", "channel", "model", "agent", "day"],
+        Literal["user", "channel", "model", "agent", "group", "day", "month"],
         Option(case_sensitive=False, help="What to sum by."),
     ] = "day",
-    since: Since = "30d",
+    since: Annotated[
+        str | None,
+        Option(
+            metavar="WHEN",
+            help="A date, `today`, `all`, or an age such as 7d. By default it is 30d, but `all` "
+            "with --until or --by month.",
+        ),
+    ] = None,
+    until: Annotated[
+        str | None, Option(metavar="WHEN", help="Leave out the calls from then on.")
+    ] = None,
     config: Config = None,
     json: Json = False,
     csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
@@ -170,7 +180,8 @@ def usage(
 
     if json and csv:
         raise typer.BadParameter("give only one of --json and --csv.")
-    show_usage(config, by, since, "json" if json else "csv" if csv else "table")
+    since = since or ("all" if until or by == "month" else "30d")
+    show_usage(config, by, since, "json" if json else "csv" if csv else "table", until)
 
 
 @app.command()

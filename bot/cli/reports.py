@@ -1,42 +1,75 @@
 """Runs `trunkline usage` and `trunkline audit`."""
 
 import sys
-from collections.abc import Mapping
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import asdict, astuple, fields, replace
 from datetime import datetime
 from pathlib import Path
 
 from trunkline.adapters.platforms import written_id
-from trunkline.bot.cli.opening import blocking, services_of
+from trunkline.bot.app.assembly import open_bot, platforms_of
+from trunkline.bot.cli.opening import blocking, configure, services_of
+from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.operations.printing import one_line, print_csv, print_json, print_table
-from trunkline.bot.operations.usage import Sum, UsageReport, read_since
+from trunkline.bot.operations.usage import (
+    RATED,
+    UNKNOWN_GROUP,
+    Row,
+    Sum,
+    UsageReport,
+    read_since,
+    read_until,
+)
 from trunkline.bot.services.audit import audit_trail
 from trunkline.bot.services.budgets.money import show
+from trunkline.bot.services.groups import ids_to_ask
+from trunkline.bot.services.services import Services
 
 _BAR = 24
 
 
 @blocking
-async def show_usage(file: Path | None, by: str, since: str | None, form: str) -> None:
-    async with services_of(file) as services:
+async def show_usage(
+    file: Path | None, by: str, since: str | None, form: str, until: str | None = None
+) -> None:
+    async with _asking_platforms(file) if by == "group" else services_of(file) as services:
         store, zone = services.store, services.config.tables.bot.zone
         if not await store.is_served():  # joining ends the leases of a `run` that was killed
             await store.leave(await store.join(1))
-        rows, total = await UsageReport(services).sums(by, read_since(since, zone))
-        names = await services.names.of(id for id, _ in rows if by in ("user", "channel"))
+        period = read_since(since, zone), read_until(until, zone)
+        rows, total = await UsageReport(services).rows(by, *period)
     if form == "json":
-        for id, each in rows:
-            print_json({by: id, **asdict(each), "name": names.get(id)})
+        for row in rows:
+            print_json(row.as_json(by))
     elif form == "csv":
         heading = [by, *(field.name for field in fields(Sum)), "name"]
-        cells = [
-            [id, *("unknown" if it is None else it for it in astuple(each)), names.get(id, "")]
-            for id, each in rows
-        ]
-        print_csv([heading, *cells])
+        heading += ["rated_good", "rated_bad"] if by in RATED else []
+        print_csv([heading, *map(_cells, rows)])
     else:
-        _print_bars(by, [(_with_name(id, names), each) for id, each in rows], total)
+        _print_bars(by, rows, total)
+    if by == "group" and any(row.id == UNKNOWN_GROUP for row in rows):
+        note = f"{UNKNOWN_GROUP} has those whose platform could not say which groups they are in."
+        print(note, file=sys.stderr)
+
+
+@asynccontextmanager
+async def _asking_platforms(file: Path | None) -> AsyncIterator[Services]:
+    """Open the bot, and connect to the platforms whose own groups the config's groups list."""
+    config = configure(file)
+    asked = ids_to_ask(config.tables.groups, (), config.adapters)
+    adapters = {name: each for name, each in config.adapters.items() if name in asked}
+    platforms = platforms_of(replace(config, adapters=adapters))
+    async with (
+        open_bot(config, platforms) as (services, _),
+        alongside(*(each.stay_connected() for each in platforms)),
+    ):
+        yield services
+
+
+def _cells(row: Row) -> list[object]:
+    sums = ("unknown" if each is None else each for each in astuple(row.sum))
+    return [row.id, *sums, row.name or "", *row.rated.values()]
 
 
 def _with_name(id: str, names: Mapping[str, str]) -> str:
@@ -44,16 +77,22 @@ def _with_name(id: str, names: Mapping[str, str]) -> str:
     return f"{names[id]} ({written_id(id)})" if id in names else written_id(id)
 
 
-def _print_bars(by: str, rows: list[tuple[str, Sum]], total: Sum) -> None:
-    most = max((each.known_cost_usd for _, each in rows), default=0) or 1
+def _print_bars(by: str, rows: list[Row], total: Sum) -> None:
+    most = max((row.sum.known_cost_usd for row in rows), default=0) or 1
+    rated = ["good", "bad"] if by in RATED else []
 
-    def line(name: str, each: Sum) -> list[object]:
+    def line(row: Row) -> list[object]:
+        each, name = row.sum, _with_name(row.id, {row.id: row.name} if row.name else {})
         tokens = (f"{count:,}" for count in (each.calls, each.input_tokens, each.output_tokens))
         bar = "" if each is total else "█" * round(each.known_cost_usd / most * _BAR)
-        return [name, *tokens, each.cost, bar]
+        return [name, *tokens, each.cost, *row.rated.values(), bar]
 
-    heading = [by, "calls", "input", "output", "cost", ""]
-    print_table([heading, *(line(*row) for row in rows), line("total", total)], right=(1, 2, 3, 4))
+    counts = {each: sum(row.rated[f"rated_{each}"] for row in rows) for each in rated}
+    heading = [by, "calls", "input", "output", "cost", *rated, ""]
+    lines = map(line, [*rows, Row("total", None, total, counts)])
+    print_table([heading, *lines], right=range(1, len(heading) - 1))
+    if by == "group" and sum(row.sum.calls for row in rows) > total.calls:
+        print("Some calls are in several groups, and count once in the total.", file=sys.stderr)
     if total.estimated_calls:
         note = f"Calls counted at a high estimate, for want of a report: {total.estimated_calls}."
         print(note, file=sys.stderr)

@@ -11,7 +11,7 @@ from trunkline.adapters.markdown import escape
 from trunkline.adapters.messages import Button, Outgoing, Place, Task
 from trunkline.agents.log.codec import Codec
 from trunkline.bot.engine.work import WEEK, Origin
-from trunkline.bot.store.record import SWEEP, Erase, Record, Stored
+from trunkline.bot.store.record import KEEP, SWEEP, Erase, Record, Stored
 from trunkline.bot.store.writes import Enqueue, Item, PutBlob, Write
 
 
@@ -39,6 +39,15 @@ Blob = tuple[str, str, str]
 """A file's name, and the log and the name under which its bytes wait in the store."""
 
 
+@dataclass(frozen=True, slots=True)
+class Answered:
+    """Names the turn that a post answers."""
+
+    session: str
+    ended: float
+    """The time of its `TurnEnded`. An index would also fit a later session with the same ID."""
+
+
 @dataclass(slots=True, kw_only=True)
 class Post:
     """Describes a reply. A later post with the same key replaces it, by edits if it was sent."""
@@ -60,6 +69,7 @@ class Post:
     footer: str = ""
     title: str = ""
     tasks: tuple[Task, ...] = ()
+    answers: Answered | None = None
 
     @property
     def every_blob(self) -> tuple[Blob, ...]:
@@ -171,6 +181,12 @@ RECEIPTS = Record("receipt/", Receipt, ttl=WEEK, erase=SWEEP)
 CONTESTED_POSTS = Record("contested/", Addressed, ttl=86400, erase=_THEIRS)
 """The newest form of each post that an earlier attempt's call may still overwrite."""
 UNDELIVERED_POSTS = Record("undelivered/", Addressed, ttl=WEEK, erase=_THEIRS)
+ANSWERS = Record("answer/", Answered, ttl=90 * 86400, erase=KEEP)
+"""The turn that each message of an answer belongs to, by `message_name`."""
+
+
+def message_name(adapter: str, place: Place, message_id: str) -> str:
+    return f"{adapter}/{place.channel}/{message_id}"
 
 
 def plain(text: str) -> Post:

@@ -17,6 +17,7 @@ from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.mentions import Mentions
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.posts import (
+    ANSWERS,
     CONTESTED_POSTS,
     RECEIPTS,
     Addressed,
@@ -25,6 +26,7 @@ from trunkline.bot.engine.posts import (
     Parent,
     Receipt,
     digest,
+    message_name,
 )
 from trunkline.bot.engine.redaction import Redactor
 from trunkline.bot.store.protocol import Store
@@ -105,6 +107,10 @@ class Sending:
             await self.remove(self.receipt.parts[-1][0])
             self.receipt.streams.pop(self.receipt.parts.pop()[0], None)
             self._save()
+        if answered := self.addressed.post.answers:
+            adapter, place = self.addressed.adapter, self.addressed.place
+            for id, _ in self.receipt.parts:
+                self.job.add(ANSWERS.put(message_name(adapter, place, id), answered))
 
     def doubt(self, message_id: str) -> None:
         """Have the next `converge` edit this message, whatever it was last told to show."""

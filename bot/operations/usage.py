@@ -1,12 +1,12 @@
-"""Sums the ledger of model calls by person, channel, model, agent and day."""
+"""Sums the ledger of model calls by person, channel, model, agent, group, day and month."""
 
-import asyncio
+import math
 import re
 import time
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from datetime import date, datetime, timedelta, tzinfo
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field, replace
+from datetime import date, datetime, tzinfo
 from decimal import Decimal
 
 from trunkline.bindings.errors import nearest
@@ -14,10 +14,14 @@ from trunkline.bot.errors import BadCommand
 from trunkline.bot.services.budgets import ledger
 from trunkline.bot.services.budgets.ledger import Call
 from trunkline.bot.services.budgets.money import show, to_dollars
+from trunkline.bot.services.groups import Groups, Membership
+from trunkline.bot.services.ratings import Rating, ratings_between
 from trunkline.bot.services.services import Services
 
-MAX_DAYS = 30
-"""How far back `UsageReport.daily` goes."""
+RATED = ("agent", "model")
+NO_GROUP = "(no group)"
+UNKNOWN_GROUP = "(unknown)"
+"""For the calls of people whose platform could not say which groups they are in."""
 
 _UNITS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _GROUPS: dict[str, Callable[[Call, date], str]] = {
@@ -26,6 +30,8 @@ _GROUPS: dict[str, Callable[[Call, date], str]] = {
     "model": lambda call, day: call.model,
     "agent": lambda call, day: call.agent,
     "day": lambda call, day: str(day),
+    "month": lambda call, day: f"{day:%Y-%m}",
+    "group": lambda call, day: call.payer,
 }
 
 
@@ -64,50 +70,103 @@ class Sum:
         return f"{show(self.known_cost_usd)} + unknown" if partly else show(self.cost_usd)
 
 
+@dataclass(slots=True)
+class Row:
+    id: str
+    name: str | None
+    """What the person or the channel is called, if that is known."""
+    sum: Sum
+    rated: dict[str, int] = field(default_factory=dict)
+    """For an agent or a model, `rated_good` and `rated_bad`."""
+
+    def as_json(self, by: str) -> dict[str, object]:
+        return {by: self.id, **asdict(self.sum), "name": self.name, **self.rated}
+
+
 class UsageReport:
     def __init__(self, services: Services) -> None:
+        self._groups = services.groups
+        self._names = services.names
         self._store = services.store
         self._zone = services.config.tables.bot.zone
-        self._days = defaultdict[tuple[date, str], dict[str, Sum]](lambda: defaultdict(Sum))
-        """The sums of each day and grouping, such as `model`, by name."""
-        self._next_call = 1
-        self._reading = asyncio.Lock()
 
     async def sums(
-        self, by: str, since: float, *, only: Callable[[Call], bool] = lambda call: True
+        self,
+        by: str,
+        since: float,
+        until: float = math.inf,
+        *,
+        only: Callable[[Call], bool] = lambda call: True,
     ) -> tuple[list[tuple[str, Sum]], Sum]:
-        """Sum the calls since a time. Returns the rows, dearest or earliest first, and a total."""
+        """Sum the calls of a period. Returns the rows, dearest or earliest first, and a total.
+
+        A call can be in several groups, so their rows may add up to more than the total.
+        """
         if by not in _GROUPS:
             raise BadCommand(f"Usage cannot be summed by {by!r}. {nearest(by, _GROUPS)}")
         sums, total = defaultdict[str, Sum](Sum), Sum()
+        groups = PayerGroups(self._groups, seconds=60)
         await ledger.settle_abandoned(self._store)  # a killed `run` may have no `serve` to do it
         async for call in ledger.calls_since(self._store, since):
-            if only(call):
-                sums[_GROUPS[by](call, self._day_of(call))].add(call)
+            if call.at < until and only(call):
+                key = _GROUPS[by](call, datetime.fromtimestamp(call.at, self._zone).date())
+                for each in await groups.of(key) if by == "group" else [key]:
+                    sums[each].add(call)
                 total.add(call)
-        rows = sums.items()
-        return sorted(rows, key=lambda row: (by != "day" and -row[1].known_cost_usd, row[0])), total
+        in_time, rows = by in ("day", "month"), sums.items()
+        return sorted(rows, key=lambda row: (in_time or -row[1].known_cost_usd, row[0])), total
 
-    async def daily(self, by: str, days: Sequence[date]) -> list[dict[str, Sum]]:
-        """Sum each of the last days by channel, user or model.
+    async def rows(self, by: str, since: float, until: float) -> tuple[list[Row], Sum]:
+        """Give the `sums` with their names and, for agents and models, their ratings."""
+        if until <= since:
+            raise BadCommand("The period ends before it begins. Give an earlier `since`.")
+        sums, total = await self.sums(by, since, until)
+        names = await self._names.of(id for id, _ in sums if by in ("user", "channel"))
+        rows = {id: Row(id, names.get(id), each) for id, each in sums}
+        if by in RATED:
+            counts = count_ratings(await ratings_between(self._store, since, until), by)
+            rows |= {id: Row(id, None, Sum()) for id, _ in counts if id not in rows}
+            for id, row in rows.items():
+                row.rated = {f"rated_{each}": counts[id, each] for each in ("good", "bad")}
+        return list(rows.values()), total
 
-        Each call is read from the ledger only once, however often this is asked.
-        """
-        first = datetime.now(self._zone).date() - timedelta(days=MAX_DAYS - 1)
-        midnight = datetime.combine(first, datetime.min.time(), self._zone).timestamp()
-        async with self._reading:
-            self._next_call = max(self._next_call, await ledger.start_of(self._store, midnight))
-            async for call in ledger.calls_from(self._store, self._next_call):
-                self._next_call += 1
-                day = self._day_of(call)
-                for grouping in ("channel", "user", "model"):
-                    self._days[day, grouping][_GROUPS[grouping](call, day)].add(call)
-            for old in [key for key in self._days if key[0] < first]:
-                del self._days[old]
-        return [dict(self._days[day, by]) for day in days]
 
-    def _day_of(self, call: Call) -> date:
-        return datetime.fromtimestamp(call.at, self._zone).date()
+def count_ratings(ratings: Iterable[Rating], by: str) -> Counter[tuple[str, str]]:
+    """Count ratings by agent or model, and verdict."""
+    return Counter((it.agent if by == "agent" else it.model, it.verdict) for it in ratings)
+
+
+class PayerGroups:
+    """Says which groups a call counts for. It spends about `seconds` in all asking platforms."""
+
+    def __init__(self, groups: Groups, seconds: float) -> None:
+        self._groups = groups
+        self._seconds_left = seconds
+        self._members: dict[str, Membership] = {}
+
+    async def of(self, payer: str) -> list[str]:
+        """Go by the `Call.payer` where that says, as budgets did, and else by today's members."""
+        person, *known = payer.split("\t")
+        if person not in self._members:
+            self._members[person] = await self._look_up(person)
+        member, settled = self._members[person], {each[1:] for each in known}
+        groups = [*(each[1:] for each in known if each[0] == "+"), *(member.groups - settled)]
+        return [*groups, UNKNOWN_GROUP] if member.unknown - settled else groups or [NO_GROUP]
+
+    async def _look_up(self, person: str) -> Membership:
+        began, listed = time.monotonic(), self._groups.listed.keys()
+        to_ask = self._groups.to_look_up(person) & listed
+        if to_ask and self._seconds_left > 0:
+            try:
+                return await self._groups.of(person)
+            finally:
+                self._seconds_left -= time.monotonic() - began
+        return replace(await self._groups.of(person, listed - to_ask), unknown=frozenset(to_ask))
+
+
+def read_until(typed: str | None, zone: tzinfo, flag: str = "--until") -> float:
+    """Read the end of a period as a Unix time. What begins then is left out."""
+    return read_since(typed, zone, flag) or math.inf
 
 
 def read_since(typed: str | None, zone: tzinfo, flag: str = "--since", now: float = 0) -> float:

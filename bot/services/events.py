@@ -9,6 +9,7 @@ from trunkline.agents.messages import Usage
 from trunkline.agents.result import Result
 from trunkline.bot.engine.work import Work
 from trunkline.bot.services.budgets.ledger import Call
+from trunkline.bot.services.ratings import Rating
 
 
 @dataclass(slots=True)
@@ -57,7 +58,14 @@ class HandlerFailed:
     error: Exception
 
 
-BotEvent = TurnTaken | InSession | LogStored | CallSettled | HandlerFailed
+@dataclass(slots=True)
+class Rated:
+    """Somebody has rated an answer, or changed their verdict on it."""
+
+    rating: Rating
+
+
+BotEvent = TurnTaken | InSession | LogStored | CallSettled | HandlerFailed | Rated
 Listener = Callable[[BotEvent], None]
 """It is called on a turn's own path, so it must not wait."""
 

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from trunkline.adapters.events import Reaction
 from trunkline.adapters.messages import Finding
 from trunkline.agents.log.fold import State
 from trunkline.agents.result import Result
@@ -27,6 +28,7 @@ from trunkline.bot.services.access import Program
 from trunkline.bot.services.commands import Command
 from trunkline.bot.services.documents import Reader
 from trunkline.bot.services.events import Listener
+from trunkline.bot.services.sessions import SourceReader
 from trunkline.bot.store.record import Record
 from trunkline.bot.store.writes import Write
 
@@ -82,6 +84,10 @@ class Feature:
     """Takes the context of a message that `/retry` sends again, and drops what is out of date."""
     on_result: Callable[[Origin, Result], Sequence[Write]] | None = None
     """Gives writes to commit with the result of a turn or a command."""
+    on_thumb: Callable[[Reaction, Origin], Awaitable[None]] | None = None
+    """Gets each 👍 and 👎 that is put on any message or taken off, before that is acknowledged."""
+    sources: SourceReader | None = None
+    """Names the documents in a result of its tools, of those that the origin may be told of."""
     listener: Listener | None = None
     """Gets every event of `services/events.py` while this process serves turns."""
     session_labels: Mapping[str, Record[str]] = field(default_factory=dict)

@@ -17,7 +17,9 @@ Verdict = Literal["good", "bad"]
 class Rating:
     session: str
     turn: int
-    """The index of the turn's `TurnEnded` in the session's log. The first entry has index 1."""
+    """The index of the turn's `TurnEnded` in the session's log. The first entry has index 1.
+
+    A turn that waited for a decision or a task has several, and this is the newest that it had."""
     person: str
     """Who rated it."""
     verdict: Verdict
@@ -35,7 +37,8 @@ class SessionRatings:
     ratings: tuple[Rating, ...] = ()
 
 
-def _keeping(stored: Stored[SessionRatings], ratings: Sequence[Rating]) -> list[Write]:
+def keeping(stored: Stored[SessionRatings], ratings: Sequence[Rating]) -> list[Write]:
+    """Make the writes that leave a session with these ratings."""
     return stored.put(SessionRatings(tuple(ratings))) if ratings else stored.drop()
 
 
@@ -43,7 +46,7 @@ def _erase(stored: Stored[SessionRatings], person: str) -> tuple[list[Write], in
     ratings = stored.value.ratings if stored.value else ()
     kept = [each for each in ratings if each.person != person]
     gone = len(ratings) - len(kept)
-    return _keeping(stored, kept) if gone else [], gone
+    return keeping(stored, kept) if gone else [], gone
 
 
 RATINGS = Record("ratings/", SessionRatings, erase=Erase(remove=_erase), per_session=True)
@@ -59,13 +62,3 @@ async def ratings_between(store: Records, since: float, until: float = math.inf)
     """List the ratings of the turns that ended from `since` on, and before `until`."""
     found = [each.value async for each in RATINGS.scan(store) if each.value]
     return [each for some in found for each in some.ratings if since <= each.answered_at < until]
-
-
-async def replace_rating(
-    store: Lookup, session: str, turn: int, person: str, rating: Rating | None
-) -> list[Write]:
-    """Make the writes that replace a person's rating of a turn, or with None, take it back."""
-    stored = await RATINGS.read(store, session)
-    ratings = stored.value.ratings if stored.value else ()
-    others = [each for each in ratings if (each.turn, each.person) != (turn, person)]
-    return _keeping(stored, [*others, rating] if rating else others)

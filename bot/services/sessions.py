@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -22,6 +22,7 @@ _CACHE_BYTES = 32 * 2**20
 _STATE_BYTES = 2000
 
 SessionStatus = Literal["idle", "running", "suspended", "interrupted", "failed"]
+SourceReader = Callable[[Origin, e.ToolFinished], Awaitable[list[str]]]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -140,6 +141,8 @@ class Sessions:
         """The records that features show beside a session, by label."""
         self.on_result: list[Callable[[Origin, Result], Sequence[Write]]] = []
         """Each gives a feature's writes to commit with a result."""
+        self.sources: list[SourceReader] = []
+        """Each names the documents in a result of a feature's tools."""
         self._folds: OrderedDict[str, Fold] = OrderedDict()
         self._cached_bytes = 0
 

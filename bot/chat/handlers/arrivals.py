@@ -2,10 +2,11 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from trunkline.adapters.emoji import THUMBS
 from trunkline.adapters.events import Join, Reaction
 from trunkline.adapters.messages import Incoming, PastMessage
 from trunkline.bindings.errors import capital
@@ -21,6 +22,7 @@ from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import Conflict
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.events import HandlerFailed
+from trunkline.bot.services.feature import Feature
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.record import KEEP, Record
 from trunkline.bot.store.writes import Add, Write
@@ -39,7 +41,8 @@ MAX_BOT_RUNS_IN_CHANNEL = 20
 class Arrivals:
     """Stores an inbox item for each handler that an event starts, beside any of the event's own."""
 
-    def __init__(self, services: Services, roster: Roster) -> None:
+    def __init__(self, services: Services, roster: Roster, features: Collection[Feature]) -> None:
+        self.on_thumb = [each.on_thumb for each in features if each.on_thumb]
         self._admission = Admission(services)
         self._events = services.events
         self._platforms = services.platforms
@@ -89,7 +92,7 @@ class Arrivals:
         return bool(matches)
 
     async def notice(self, event: Reaction | Join, origin: Origin) -> None:
-        """Start the handlers of a reaction or a join."""
+        """Start the handlers of a reaction or a join, and pass a thumb on to the features."""
         if isinstance(event, Join):
             cause = Cause(kind="join")
             handlers = [h for h, on in self._on_join if is_at(on, origin) and not event.from_bot]
@@ -98,12 +101,17 @@ class Arrivals:
             if event.from_bot and event.sender not in (allow or ()):
                 return
             fitting = (
-                (handler, on) for handler, on in self._on_reaction if on.emoji == event.emoji
+                (handler, on)
+                for handler, on in self._on_reaction
+                if on.emoji == event.emoji and not event.removed
             )
             handlers = [handler for handler, on in fitting if is_at(on, origin, any_thread=True)]
         origin = replace(origin, key=f"{origin.key}/{cause.kind}", from_bot=event.from_bot)
         for handler in handlers:  # of one function's, only the first is new
             await self._start(origin, handler, cause, None)
+        if isinstance(event, Reaction) and event.emoji in THUMBS:
+            for take in self.on_thumb:
+                await take(event, origin)
 
     async def _search(
         self, text: str, listening: Sequence[tuple[DeclaredHandler, OnMessage]]

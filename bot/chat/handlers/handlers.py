@@ -15,6 +15,7 @@ from trunkline.bot.chat.handlers.runs import Run, Runs, queue_for_hook
 from trunkline.bot.chat.handlers.timers import Tick, Timers
 from trunkline.bot.config.load import TIMER
 from trunkline.bot.engine.work import WorkKind
+from trunkline.bot.services.feature import Feature
 from trunkline.bot.services.handlers import EventHandler
 from trunkline.bot.services.services import Services
 
@@ -22,9 +23,15 @@ from trunkline.bot.services.services import Services
 class Handlers:
     """Plugs the handlers of events into a bot, and tells its services and adapters of them."""
 
-    def __init__(self, services: Services, plugins: Plugins, runner: HandlerRunner) -> None:
+    def __init__(
+        self,
+        services: Services,
+        plugins: Plugins,
+        runner: HandlerRunner,
+        features: Collection[Feature],
+    ) -> None:
         self._roster = roster = Roster.of(plugins.handlers, services.config)
-        self.arrivals = Arrivals(services, roster)
+        self.arrivals = Arrivals(services, roster, features)
         self._timers = Timers(services, roster)
         self._platforms = services.platforms
         self._programs = services.access.programs
@@ -48,8 +55,9 @@ class Handlers:
             platform.adapter.expect(self.wants([name]))
 
     def wants(self, adapters: Collection[str]) -> Wants:
-        """Say what the author's code needs of these adapters."""
-        return replace(self._roster.wants(adapters), reacts=self._reacts)
+        """Say what the author's code and the features need of these adapters."""
+        thumbs = bool(self.arrivals.on_thumb)
+        return replace(self._roster.wants(adapters), reacts=self._reacts, thumbs=thumbs)
 
     def check(self) -> None:
         """Raise `ConfigError` for a handler that could never run in a bot with these adapters."""

@@ -30,7 +30,7 @@ from trunkline.bot.chat.turns.prompt import Prompts, screen
 from trunkline.bot.chat.turns.tasks import begin_task, is_called_off, outcome_of, stopping_when
 from trunkline.bot.engine import logs
 from trunkline.bot.engine.job import Job, Stopped
-from trunkline.bot.engine.posts import Post, plain, reply, with_names
+from trunkline.bot.engine.posts import Answered, Post, plain, reply, with_names
 from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.engine.work import Message, Origin, Resume, Standby, Task, Wake
 from trunkline.bot.errors import ContextError, Refused
@@ -311,6 +311,7 @@ class _CommonPath:
         if state.asks:
             cards = await self._approvals.open(origin, state.asks, session, task)
         if not task:
+            post.answers = Answered(session, state.ended.at) if state.ended else None
             if opening.posts_anew:
                 job.add(*reply(origin, job.lease.item.key, Post(text="")))
             job.add(*reply(origin, job.lease.item.key + "/anew" * opening.posts_anew, post))

@@ -40,7 +40,7 @@ from trunkline.bot.operations.submitting import (
     result_json,
     unfinished,
 )
-from trunkline.bot.operations.usage import UsageReport, read_since
+from trunkline.bot.operations.usage import UsageReport, read_since, read_until
 from trunkline.bot.operations.web_access import DirectChats, bearer, right_of
 from trunkline.bot.services.services import Services
 
@@ -168,12 +168,12 @@ class Api:
         return _answer(self._bindings.explained(now))
 
     async def usage(self, request: web.Request) -> web.Response:
-        _accept(request, "by", "since")
+        _accept(request, "by", "since", "until")
         by = request.query.get("by", "day").strip().lower()
         since = read_since(request.query.get("since"), self._zone, "since")
-        rows, total = await self._usage.sums(by, since)
-        sums = [{by: name, **asdict(each)} for name, each in rows]
-        return _answer({"usage": sums, "total": asdict(total)})
+        until = read_until(request.query.get("until"), self._zone, "until")
+        rows, total = await self._usage.rows(by, since, until)
+        return _answer({"usage": [row.as_json(by) for row in rows], "total": asdict(total)})
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,7 +27,14 @@ from trunkline.bot.engine.work import Message
 from trunkline.bot.errors import StoreError
 from trunkline.bot.operations.web_access import bearer, is_secret
 from trunkline.bot.services.budgets.ledger import Call
-from trunkline.bot.services.events import BotEvent, CallSettled, InSession, LogStored, TurnTaken
+from trunkline.bot.services.events import (
+    BotEvent,
+    CallSettled,
+    InSession,
+    LogStored,
+    Rated,
+    TurnTaken,
+)
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.protocol import Backlog
 from trunkline.bot.store.writes import SHARED, Queue
@@ -37,7 +44,7 @@ T = TypeVar("T")
 AdapterState = Literal["listening", "standby", "silent", "disconnected"]
 
 MAX_MODELS = 50
-"""Owners can name any model, so those past this number are counted as `other`."""
+"""Owners can name any model or agent, so those past this number are counted as `other`."""
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
 _QUEUES: tuple[Queue, ...] = ("turn", "control", "outbox")
@@ -104,6 +111,12 @@ async def _in_time(reading: Awaitable[T]) -> T | None:
         return None
 
 
+def _bounded(seen: set[str], label: str) -> str:
+    if len(seen) < MAX_MODELS:
+        seen.add(label)
+    return label if label in seen else "other"
+
+
 class Metrics:
     """Turns events into metrics. No label holds anything that a user or a model chooses."""
 
@@ -126,9 +139,11 @@ class Metrics:
         self._tokens = counter("tokens", "Tokens. Input includes cached ones.", "model", "type")
         self._cost = counter("cost_usd", "US dollars, where the price is known.", "model")
         self._unpriced = counter("unpriced_calls", "Model calls of unknown cost.", "model")
+        self._ratings = counter("ratings", "Ratings given or changed.", "agent", "model", "rating")
         self._first_text = seconds("time_to_first_text", "From storing a message to model text.")
         self._duration = seconds("turn_duration", "From taking a turn up to storing its end.")
         self._models: set[str] = set()
+        self._agents: set[str] = set()
         self._arrivals: dict[str, float] = {}
         """By lane, when the message that has no text yet was stored."""
         self._starts: dict[object, float] = {}
@@ -199,6 +214,10 @@ class Metrics:
                 self._errors.labels("refusal").inc()
             case CallSettled(call, usage):
                 self._count_call(call, usage)
+            case Rated(rating):
+                agent = _bounded(self._agents, rating.agent)
+                model = _bounded(self._models, rating.model)
+                self._ratings.labels(agent, model, rating.verdict).inc()
             case LogStored(result=Result(status=status)):
                 self._turns.labels(status).inc()
                 if started := self._starts.get(asyncio.current_task()):
@@ -219,9 +238,7 @@ class Metrics:
         task.add_done_callback(stop_clocks)
 
     def _count_call(self, call: Call, usage: Usage) -> None:
-        if len(self._models) < MAX_MODELS:
-            self._models.add(call.model)
-        model = call.model if call.model in self._models else "other"
+        model = _bounded(self._models, call.model)
         self._calls.labels(model, call.purpose).inc()
         self._cost.labels(model).inc(max(float(usage.cost or 0), 0))
         self._unpriced.labels(model).inc(usage.cost is None)

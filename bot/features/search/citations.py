@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from trunkline.adapters.markdown import escape
+from trunkline.agents.log.entries import ToolFinished
 from trunkline.agents.messages import AssistantMessage, UserMessage
 from trunkline.agents.turn import Turn
 from trunkline.bot.features.search.settings import Shelf
@@ -59,6 +60,11 @@ def revise(shelves: Mapping[str, Shelf], turn: Turn, text: str, is_final: bool) 
     listed = list(given.newest.items())[:MOST_LISTED]
     links = (_link(escape(id.partition("/")[2]), link) or escape(id) for id, link in listed)
     return f"{text}\n\nSources consulted: {', '.join(links)}"
+
+
+def sources_in(result: ToolFinished) -> list[str]:
+    """List the IDs of the documents that a call gave."""
+    return [id for id, _ in _SOURCE.findall(result.text)] if result.tool in TOOLS else []
 
 
 def _link(label: str, target: str) -> str:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from trunkline.agents.log.entries import ToolFinished
 from trunkline.agents.tools.tool import ToolError, tool
 from trunkline.agents.turn import CallContext
 from trunkline.bindings.errors import TrunklineError, Unavailable
@@ -16,8 +17,9 @@ from trunkline.bot.chat.tools import Caller
 from trunkline.bot.chat.turns.quoting import quote, signed_line
 from trunkline.bot.config.zones import moment
 from trunkline.bot.engine.tasks import alongside
+from trunkline.bot.engine.work import Origin
 from trunkline.bot.features.search.chats import Chats, Exchange, channel_tag
-from trunkline.bot.features.search.citations import SOURCE, revise
+from trunkline.bot.features.search.citations import SOURCE, revise, sources_in
 from trunkline.bot.features.search.index import SearchError
 from trunkline.bot.features.search.settings import shelves_of
 from trunkline.bot.features.search.words import excerpt
@@ -69,6 +71,7 @@ def feature(services: Services) -> Feature:
         found,
         tools={"team": [*found.tools["team"], reads(library.search_docs), reads(library.read_doc)]},
         on_answer=partial(revise, shelves),
+        sources=library.sources,
         running=running,
         check=library.check,
         check_ups={f"knowledge.{name}": partial(knowledge.check_up, name) for name in shelves},
@@ -116,7 +119,9 @@ class _Library:
     async def search_docs(self, call: CallContext, query: str) -> str:
         """Search the team's runbooks and documents. Cite what you use, as links."""
         with _told_to_the_model():
-            found = await self._knowledge.search(query, await self._served(call), HITS)
+            found = await self._knowledge.search(
+                query, await self._served(Caller.of(call).origin), HITS
+            )
         shown = (_quoted(each, excerpt(each.text, query, _SHOWN)) for each in found)
         return "\n\n".join(shown) or _NOTHING
 
@@ -126,7 +131,7 @@ class _Library:
         if not path or "." in anchor:  # no anchor has a dot, so the # is part of a file's name
             path, anchor = f"{path}{mark}{anchor}", ""
         with _told_to_the_model():
-            served = await self._served(call)
+            served = await self._served(Caller.of(call).origin)
             ids = [f"{name}/{path}" for name in served]
             ids = [path, *ids] if path.partition("/")[0] in served else ids
             whole = next(filter(None, [await self._knowledge.read(id) for id in ids]), [])
@@ -143,8 +148,12 @@ class _Library:
         source = replace(found[0], section="", anchor=found[0].anchor * bool(wanted))
         return await asyncio.to_thread(lambda: _quoted(source, "\n\n".join(parts)))
 
-    async def _served(self, call: CallContext) -> list[str]:
-        audience, shelves = self._audience(Caller.of(call).origin), self._knowledge.shelves
+    async def sources(self, origin: Origin, result: ToolFinished) -> list[str]:
+        served = await self._served(origin) if (ids := sources_in(result)) else []
+        return [id for id in ids if id.partition("/")[0] in served]
+
+    async def _served(self, origin: Origin) -> list[str]:
+        audience, shelves = self._audience(origin), self._knowledge.shelves
         return [name for name, each in shelves.items() if await audience.allows(each.settings)]
 
 

@@ -1,7 +1,7 @@
 """Stores the money reserved for each model call under way, and what each settled call cost."""
 
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -42,6 +42,18 @@ class Call:
     """The groups whose budgets it was charged to."""
     tallies: tuple[str, ...] = ()
     """The tallies that it was made with, which therefore must not add it again."""
+
+    @property
+    def payer(self) -> str:
+        """Name its person and, after tabs, the groups that it is known to be in and not to be in.
+
+        It knows only of the groups that had a limit when it was made.
+        """
+        if not self.tallies:
+            return self.person
+        limited = {each.split("/", 2)[2] for each in self.tallies if "/group_" in each}
+        known = (f"{'+' if each in self.groups else '-'}{each}" for each in sorted(limited))
+        return "\t".join([self.person, *known])
 
 
 @dataclass(slots=True, kw_only=True)
@@ -117,7 +129,11 @@ async def calls_since(logs: Logs, since: float) -> AsyncIterator[Call]:
             yield call
 
 
-async def calls_from(logs: Logs, index: int) -> AsyncIterator[Call]:
+async def length(logs: Logs) -> int:
+    return await logs.length(_CALLS)
+
+
+async def calls_from(logs: Logs, index: int) -> AsyncGenerator[Call, None]:
     async for entry in all_entries(logs, _CALLS, index):
         yield _CALL.decode(entry)
 

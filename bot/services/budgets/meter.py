@@ -37,6 +37,7 @@ from trunkline.bot.services.budgets.ledger import (
 )
 from trunkline.bot.services.budgets.money import to_dollars, to_nanos
 from trunkline.bot.services.budgets.notices import Notices, members_unknown
+from trunkline.bot.services.budgets.rollup import Rollup
 from trunkline.bot.services.budgets.tallies import Snapshot, Tallies
 from trunkline.bot.services.events import CallSettled, Events
 from trunkline.bot.services.groups import Groups
@@ -68,6 +69,7 @@ class Budgets:
         self.tables = tables
         self.accounts = Accounts(store, tables, programs)
         self.tallies = Tallies(store, tables, self.accounts, groups or Groups({}, {}, {}))
+        self.rollup = Rollup(store, tables.bot.zone)
         self.events = events
         self.run: Origin | None = None
         """Set by `trunkline run`, so that its --max-cost covers every call of the process."""

@@ -156,13 +156,13 @@ class LoopbackSlack(SlackServer):
         self._api.change(said.chat.channel, said.id, old | fields)
 
     async def react(self, person: Person, message: Said | Posted, emoji: str) -> Said:
-        chat = message.chat
-        name = emoji.strip(":") if emoji.isascii() else short_name(plain_emoji(emoji)) or emoji
+        chat, name = message.chat, _emoji_name(emoji)
         payload = self._api.announce_reaction(person.id, chat.channel, message.id, name)
         return self._event(payload, chat, self._answer_in(chat, message.id))
 
     async def unreact(self, person: Person, message: Said | Posted, emoji: str) -> None:
-        """Do nothing that the bot would see, since its app does not subscribe to removals."""
+        channel, name = message.chat.channel, _emoji_name(emoji)
+        self._api.announce_reaction(person.id, channel, message.id, name, "reaction_removed")
 
     def reacted(self, message: Said | Posted) -> set[str]:
         return {plain_emoji(name) for ts, name in self.workspace.reactions if ts == message.id}
@@ -343,3 +343,7 @@ class LoopbackSlack(SlackServer):
             "url_private": f"{self.url}/files/{file}",
         }
         return self.workspace.file_objects[file]
+
+
+def _emoji_name(emoji: str) -> str:
+    return emoji.strip(":") if emoji.isascii() else short_name(plain_emoji(emoji)) or emoji

@@ -116,10 +116,12 @@ class Api:
         self._own_message(call, "message_not_owned_by_app")
         return self._by_ts[call["ts"]]
 
-    def announce_reaction(self, user: str, channel: str, ts: str, name: str) -> Json:
+    def announce_reaction(
+        self, user: str, channel: str, ts: str, name: str, kind: str = "reaction_added"
+    ) -> Json:
         """Send the event for a reaction, as Slack does for an app's own too."""
         item = {"type": "message", "channel": channel, "ts": ts}
-        event = {"type": "reaction_added", "user": user, "reaction": name, "item": item}
+        event = {"type": kind, "user": user, "reaction": name, "item": item}
         return self._events.publish(event | {"event_ts": self._workspace.new_ts()})
 
     def _identify(self, call: Json) -> Json:

@@ -37,6 +37,7 @@ SIGNS = {
     "voice": set(),
     "connections": {"/connect", "/disconnect"},
     "usage": {"/usage"},
+    "feedback": {"/why", "/feedback"},
     "shell": {"trunkline shell"},
     "monitoring": {"route /healthz", "route /readyz", "route /metrics"},
     "api": {"route /api/usage"},

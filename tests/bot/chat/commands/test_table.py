@@ -50,6 +50,8 @@ COMMANDS = [
     ("/compact", "member", "nothing to compact"),
     ("/undo", "member", "no message to take back"),
     ("/retry", "member", "no message to take back"),
+    ("/why", "member", "no answer in this conversation"),
+    ("/feedback good", "member", "no answer in this conversation"),
     ("/stop", "member", "Nothing is running"),
     ("/new", "member", "new conversation"),
     ("/reset", "member", "new conversation"),

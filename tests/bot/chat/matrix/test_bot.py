@@ -174,3 +174,12 @@ async def test_people_and_direct_chats_have_names_and_ids_are_as_typed(server, a
     await server.shown("a direct chat with Ann: $")
     await server.say(ann, chat, "!whoami")
     await server.shown(f"Your ID: matrix:{ann.id}")
+
+
+async def test_a_thumb_rates_an_answer(rig, server, bob, room, start):
+    await start()
+    await server.say(bob, room, "hello", mention=True)
+    await server.react(bob, await server.shown("You said"), "👎🏿")
+    async with asyncio.timeout(30):
+        while not (await rig.cli("usage", "--by", "agent", "--json")).lines[0]["rated_bad"]:
+            pass

@@ -7,11 +7,13 @@ from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 import pytest
+from dashboard import spent
 
 from trunkline.bot.cli.reports import show_usage
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.printing import print_csv
 from trunkline.bot.operations.usage import read_since
+from trunkline.bot.store.sqlite.store import SqliteStore
 from trunkline.bot.testing import Call, Reply, until
 
 
@@ -94,3 +96,40 @@ def test_since_takes_dates_in_the_bots_zone_and_ages():
     assert read_since("today", tokyo) - read_since("Yesterday", tokyo) == 86400
     with pytest.raises(BadCommand, match="--since cannot read 'last tuesday'"):
         read_since("last tuesday", tokyo)
+
+
+async def test_usage_goes_by_month_and_ends_where_it_is_told(rig):
+    rig.configure(store={"url": f"sqlite:///{rig.folder}/store.db"})
+    async with SqliteStore(rig.folder / "store.db") as store:
+        await store.commit([*spent(4, 140), *spent(2, 70), *spent(1)])
+
+    async def costs(*flags):
+        return [row["cost_usd"] for row in (await rig.cli("usage", "--json", *flags)).lines]
+
+    assert await costs("--by", "month") == [4, 2, 1]
+    assert await costs("--until", "60d") == [4, 2]
+    assert await costs("--since", "100d", "--until", "today") == [2]
+    assert "ends before" in (await rig.cli("usage", "--since", "1d", "--until", "2d")).err
+    assert "--until cannot read" in (await rig.cli("usage", "--until", "soon")).err
+
+
+async def test_a_call_counts_for_the_groups_that_were_charged_and_else_for_todays(
+    rig, slack, ask, model
+):
+    member, oncall = slack.id(slack.member), slack.server.user_group("oncall", slack.member)
+    groups = {"sre": [member], "dev": [slack.id(slack.admin)], "pager": [f"slack:{oncall}"]}
+    await rig.start(groups=groups, budgets={"group_day": {"sre": 50, "dev": 50}})
+    model.script(*(Reply("Paid.", output_tokens=n) for n in (200, 100)))
+    await ask("one", "Paid.")
+    await ask("two", "Paid.", slack.colleague)
+    rig.configure(groups={"sre": [slack.id(slack.admin)], "dev": [member]})
+
+    rows = (await rig.cli("usage", "--by", "group", "--json")).lines
+    assert {r["group"]: r["cost_usd"] for r in rows} == {
+        "pager": 0.2,
+        "sre": 0.2,
+        "(no group)": 0.1,
+    }
+    table = await rig.cli("usage", "--by", "group")
+    assert table.out.split()[-1] == "$0.30"
+    assert "several groups" in table.err
