@@ -156,18 +156,12 @@ def run(
 
 @app.command()
 def usage(
+    context: typer.Context,
     by: Annotated[
         Literal["user", "channel", "model", "agent", "group", "day", "month"],
         Option(case_sensitive=False, help="What to sum by."),
     ] = "day",
-    since: Annotated[
-        str | None,
-        Option(
-            metavar="WHEN",
-            help="A date, `today`, `all`, or an age such as 7d. By default it is 30d, but `all` "
-            "with --until or --by month.",
-        ),
-    ] = None,
+    since: Since = "30d",
     until: Annotated[
         str | None, Option(metavar="WHEN", help="Leave out the calls from then on.")
     ] = None,
@@ -175,12 +169,17 @@ def usage(
     json: Json = False,
     csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
 ) -> None:
-    """Show what models have cost."""
+    """Show what models have cost.
+
+    With --until or --by month, --since is `all` unless you give it.
+    """
     from trunkline.bot.cli.reports import show_usage
 
     if json and csv:
         raise typer.BadParameter("give only one of --json and --csv.")
-    since = since or ("all" if until or by == "month" else "30d")
+    source = context.get_parameter_source("since")
+    if source and source.name == "DEFAULT" and (until or by == "month"):
+        since = "all"
     show_usage(config, by, since, "json" if json else "csv" if csv else "table", until)
 
 

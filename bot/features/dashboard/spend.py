@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from operator import sub
 
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.features.dashboard.parameters import Parameters
@@ -95,14 +96,18 @@ class Spend:
         start, wanted = f"{person} ", [(day, "user-model") for day in (*days, today)]
         sums = await self._rollup.read(wanted)
         *own, now = (
-            {k.removeprefix(start): v for k, v in sums.days[each].items() if k.startswith(start)}
+            Cells.of(
+                (name.removeprefix(start), cell)
+                for name, cell in sums.days[each].items()
+                if name.startswith(start)
+            )
             for each in wanted
         )
         (budget,) = await self._budgets([self._accounts.of_person(person)])
         monthly = await self._tallies.overview([person])
         return {
             **_overview(own, budget),
-            "spent_today": Spender.of("", [added(now.values())]),
+            "spent_today": Spender.of("", [now.total]),
             "others": [(b.account, _budget(b)) for b in monthly if b.account.whose == person],
         }
 
@@ -136,10 +141,10 @@ class Spend:
         """Sum today, and set apart the programs that have a budget of their own."""
         apart = [account for _, account in self._accounts.of_programs()]
         programs = [
-            replace(Spender.of(each.whose, [people.get(each.whose, NOTHING)]), budget=budget)
+            replace(Spender.of(each.whose, [people.get(each.whose)]), budget=budget)
             for each, budget in zip(apart, await self._budgets(apart), strict=True)
         ]
-        return {"spent_today": Spender.of("", [added(people.values())]), "programs": programs}
+        return {"spent_today": Spender.of("", [people.total]), "programs": programs}
 
     async def _by_group(self, days: Sequence[Cells]) -> list[Spender]:
         groups, cells = PayerGroups(self._groups, _GROUP_SECONDS), defaultdict(list)
@@ -193,43 +198,45 @@ def _overview(by_model: Sequence[Cells], budget: Budget) -> dict[str, object]:
     models = _spenders(by_model, _dearest(by_model, _MODELS))
     return {
         "budget": budget,
-        "total": Spender.of("", [added(day.values()) for day in by_model]),
+        "total": Spender.of("", [day.total for day in by_model]),
         "models": models,
         "chart": columns([each.by_day for each in models], len(by_model), budget.limit),
     }
 
 
 def _totals(days: Sequence[Cells]) -> Cells:
-    cells = defaultdict(list)
-    for day in days:
-        for name, cell in day.items():
-            cells[name].append(cell)
-    return {name: added(some) for name, some in cells.items()}
+    return Cells.of(each for day in days for each in day.items())
 
 
 def _dearest(days: Sequence[Cells], top: int) -> list[str]:
-    totals = _totals(days)
-    return sorted(totals, key=lambda name: (-totals[name][0], name))[:top]
+    costs = defaultdict[str, int](int)
+    for day in days:
+        for name, nanos in zip(day.names, day.nanos, strict=True):
+            costs[name] += nanos
+    return sorted(costs, key=lambda name: (-costs[name], name))[:top]
 
 
 def _spenders(days: Sequence[Cells], names: Collection[str]) -> list[Spender]:
     """List these spenders, and then all the rest as one with no name."""
-    named = [Spender.of(name, [day.get(name, NOTHING) for day in days]) for name in names]
-    rest = Spender.of(
-        "", [added(c for name, c in day.items() if name not in names) for day in days]
-    )
+    named = [Spender.of(name, [day.get(name) for day in days]) for name in names]
+    rest = Spender.of("", [_without(day, names) for day in days])
     return [*named, rest] if rest.calls else named
+
+
+def _without(day: Cells, names: Collection[str]) -> Cell:
+    nanos, calls, tokens, unpriced = map(sub, day.total, added(map(day.get, names)))
+    return nanos, calls, tokens, unpriced
 
 
 def _by_month(sums: Sums, today: date) -> Mapping[date, Spender]:
     cells = {month: sums.months.get(f"{month:%Y-%m}") for month in _months(today)}
-    return {month: Spender.of("", [cell]) for month, cell in cells.items() if cell}
+    return {month: Spender.of("", [cell]) for month, cell in cells.items() if cell != NOTHING}
 
 
 def _rated(days: Sequence[Cells], ratings: Sequence[Rating], by: str) -> list[Spender]:
     """List every agent or every model, dearest first, with its ratings."""
     counts = count_ratings(ratings, by)
-    totals = {name: NOTHING for name, _ in counts} | _totals(days)
+    totals = {name: NOTHING for name, _ in counts} | dict(_totals(days).items())
     found = (
         replace(Spender.of(name, [cell]), good=counts[name, "good"], bad=counts[name, "bad"])
         for name, cell in totals.items()

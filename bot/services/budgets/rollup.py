@@ -6,7 +6,7 @@ changes. A reader takes both in one step, and adds the calls that came after. No
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime, tzinfo
@@ -24,7 +24,6 @@ _CALLS_A_COMMIT = 5000
 
 Cell = tuple[int, int, int, int]
 """Nanodollars, calls, tokens, and calls that have no price."""
-Cells = dict[str, Cell]
 NOTHING: Cell = (0, 0, 0, 0)
 
 _NAMES: dict[str, Callable[[Call], str]] = {
@@ -38,9 +37,51 @@ _NAMES: dict[str, Callable[[Call], str]] = {
 
 
 @dataclass(slots=True)
+class Cells:
+    """Holds a `Cell` for each name. It keeps columns, which load far faster than so many tuples."""
+
+    names: list[str] = field(default_factory=list)
+    nanos: list[int] = field(default_factory=list)
+    calls: list[int] = field(default_factory=list)
+    tokens: list[int] = field(default_factory=list)
+    unpriced: list[int] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, named: Iterable[tuple[str, Cell]]) -> "Cells":
+        (cells := cls()).add(named)
+        return cells
+
+    @property
+    def total(self) -> Cell:
+        return sum(self.nanos), sum(self.calls), sum(self.tokens), sum(self.unpriced)
+
+    def get(self, name: str) -> Cell:
+        if name not in self.names:
+            return NOTHING
+        row = self.names.index(name)
+        return self.nanos[row], self.calls[row], self.tokens[row], self.unpriced[row]
+
+    def items(self) -> Iterator[tuple[str, Cell]]:
+        cells = zip(self.nanos, self.calls, self.tokens, self.unpriced, strict=True)
+        return zip(self.names, cells, strict=True)
+
+    def add(self, named: Iterable[tuple[str, Cell]]) -> None:
+        rows = {name: row for row, name in enumerate(self.names)}
+        for name, (nanos, calls, tokens, unpriced) in named:
+            if (row := rows.setdefault(name, len(rows))) == len(self.names):
+                self.names.append(name)
+                for column in (self.nanos, self.calls, self.tokens, self.unpriced):
+                    column.append(0)
+            self.nanos[row] += nanos
+            self.calls[row] += calls
+            self.tokens[row] += tokens
+            self.unpriced[row] += unpriced
+
+
+@dataclass(slots=True)
 class _Head:
     next_call: int
-    months: Cells = field(default_factory=dict)
+    months: Cells = field(default_factory=Cells)
     """By a name such as `2026-12`."""
 
 
@@ -83,7 +124,7 @@ class Rollup:
         )
         head = _HEADS.find(found, str(self._zone)).value or await self._first_head()
         days = await asyncio.to_thread(
-            lambda: {each: _DAYS.find(found, name).value or {} for each, name in names.items()}
+            lambda: {each: _DAYS.find(found, name).value or Cells() for each, name in names.items()}
         )
         tail = [call async for call in ledger.calls_from(self._store, head.next_call)]
         for day, calls in self._by_day(tail).items():
@@ -105,7 +146,7 @@ class Rollup:
         for day, some in self._by_day(calls).items():
             names = {by: self._name(day, by) for by in _NAMES}
             found = await self._store.get([*map(_DAYS.key, names.values())])
-            sums = {by: _DAYS.find(found, name).value or {} for by, name in names.items()}
+            sums = {by: _DAYS.find(found, name).value or Cells() for by, name in names.items()}
             _add(head.months, day, some, sums)
             writes += [_DAYS.put(names[by], cells) for by, cells in sums.items()]
         with suppress(Conflict):  # another replica has moved the head
@@ -136,9 +177,6 @@ def _add(months: Cells, day: date, calls: Sequence[Call], sums: dict[str, Cells]
         )
         for it in (call.usage for call in calls)
     ]
-    month = f"{day:%Y-%m}"
-    months[month] = added([months.get(month, NOTHING), *cells])
+    months.add([(f"{day:%Y-%m}", added(cells))])
     for by, named in sums.items():
-        for name, new in zip(map(_NAMES[by], calls), cells, strict=True):
-            old = named.get(name, NOTHING)
-            named[name] = (old[0] + new[0], old[1] + 1, old[2] + new[2], old[3] + new[3])
+        named.add(zip(map(_NAMES[by], calls), cells, strict=True))

@@ -145,6 +145,8 @@ async def test_thumbs_rate_any_part_of_an_older_answer_and_can_be_taken_off(
 ):
     await rig.start()
     chat, server = await team.thread(), team.server
+    if team.name == "telegram":
+        server.set_standing(team.channel, "administrator")
     model.script("word " * 1500 + "\n\nThe end.", "Later.")
     old = await team.ask(team.member, chat, "one", "The end.")
     await team.ask(team.member, chat, "two", "Later.")
