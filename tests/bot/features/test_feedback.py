@@ -26,8 +26,9 @@ PLUGIN = """
     async def cheer() -> str:
         return "Cheers!"
 """
-DOLLAR = {"input_tokens": 0, "output_tokens": 500_000}
-FREE = {"input_tokens": 0, "output_tokens": 0}
+DOLLAR = {"input_tokens": 0, "output_tokens": 1000}
+PRICED = {"acme/large": {"price": {"input": 0, "output": 1000}}}
+FREE = {"input_tokens": 1, "output_tokens": 0}
 
 
 @pytest.fixture
@@ -56,7 +57,7 @@ def plugin(rig):
 async def test_a_receipt_covers_an_approval_and_a_subagent_and_quotes_nothing(
     rig, team, model, plugin
 ):
-    await rig.start()
+    await rig.start(models=PRICED)
     chat = await team.thread()
     model.script(
         Reply(calls=[Call("task", {"agent": "explore", "prompt": "look"})], **DOLLAR),
@@ -102,7 +103,7 @@ async def test_a_late_decision_belongs_to_the_turn_that_asked(rig, slack, model,
 
 
 async def test_the_last_answer_is_not_a_running_an_undone_or_a_forgotten_one(rig, slack, model):
-    await rig.start(models={"acme/small": {"price": None}})
+    await rig.start(models={**PRICED, "acme/small": {"price": None}})
     me, hold = (slack.member, await slack.thread()), asyncio.Event()
     model.script(Reply("One.", **DOLLAR), Reply("Two.", hold=hold))
     await slack.ask(*me, "one", "One.")

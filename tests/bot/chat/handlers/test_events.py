@@ -198,7 +198,7 @@ async def test_the_manifest_and_doctor_know_what_the_handlers_need(rig, slack, t
     assert any(f["subject"].startswith("telegram") and "text" in f["detail"] for f in findings)
 
     rig.configure(bot={"plugins": []})
-    assert "reactions:read" not in (await rig.cli("manifest", "slack", "--json")).out
+    assert "member_joined_channel" not in (await rig.cli("manifest", "slack", "--json")).out
 
 
 async def test_a_pattern_is_heard_in_the_terminal(rig):
