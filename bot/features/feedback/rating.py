@@ -25,7 +25,8 @@ MAX_WORDS = 1000
 _SENDING_SECONDS = 3
 """How long a thumb waits for a message that may be an answer which is still being sent."""
 _VERDICTS: dict[str, Verdict] = {"good": "good", "bad": "bad", "👍": "good", "👎": "bad"}
-_TYPED = re.compile(r"(good\b|bad\b|\S*)[\s,.:;!\u2013\u2014" + QUOTES + r"]*(.*)", re.I | re.S)
+_TYPED = re.compile(rf"(good\b|bad\b|\S*)[{QUOTES}]?[\s,.:;!\u2013\u2014]*(.*)", re.I | re.S)
+_QUOTED = re.compile(rf"\A[{QUOTES}]([^{QUOTES}]*)[{QUOTES}]\Z")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,7 +49,7 @@ class Rater:
     async def command(self, call: CommandCall) -> Said:
         typed = _TYPED.fullmatch(call.arguments.lstrip(QUOTES))
         assert typed
-        word, text = typed[1], typed[2].rstrip(QUOTES)
+        word, text = typed[1], _QUOTED.sub(r"\1", typed[2])
         if not (verdict := _VERDICTS.get(thumb(word.strip(":")) or word.lower())):
             raise BadCommand("Begin with good or bad, as in /feedback bad it missed the outage.")
         if len(text) > MAX_WORDS:

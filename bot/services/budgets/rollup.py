@@ -20,7 +20,7 @@ from trunkline.bot.store.record import KEEP, Record
 
 KEPT_DAYS = 400
 _LONGEST_TAIL = 500
-_CALLS_A_COMMIT = 5000
+_CALLS_A_COMMIT = 2000
 
 Cell = tuple[int, int, int, int]
 """Nanodollars, calls, tokens, and calls that have no price."""
