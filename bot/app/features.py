@@ -16,6 +16,7 @@ FEATURES: tuple[str, ...] = (
     "connections",
     "usage",
     "undelivered",
+    "feedback",
     "shell",
     "replay",
     "monitoring",

@@ -12,7 +12,7 @@ from trunkline.adapters.messages import Button, Outgoing, Place, Task
 from trunkline.agents.log.codec import Codec
 from trunkline.bot.engine.work import WEEK, Origin
 from trunkline.bot.store.protocol import Lookup
-from trunkline.bot.store.record import SWEEP, Erase, Record, Stored
+from trunkline.bot.store.record import KEEP, SWEEP, Erase, Record, Stored
 from trunkline.bot.store.writes import Enqueue, Item, PutBlob, Write
 
 
@@ -42,7 +42,7 @@ Blob = tuple[str, str, str]
 
 @dataclass(frozen=True, slots=True)
 class TurnRef:
-    """Names the turn that a post answers, so that its session can show if it never arrived."""
+    """Names the turn that a post answers."""
 
     session: str
     ended: float
@@ -194,6 +194,14 @@ async def note_delivery(store: Lookup, answers: TurnRef, *, arrived: bool) -> Wr
     unsent = [each for each in before if each.ended != answers.ended]
     unsent += [] if arrived else [answers]
     return UNSENT.put(answers.session, unsent) if unsent else UNSENT.drop(answers.session)
+
+
+ANSWERS = Record("answer/", TurnRef, ttl=90 * 86400, erase=KEEP)
+"""The turn that each message of an answer belongs to, by `message_name`."""
+
+
+def message_name(adapter: str, place: Place, message_id: str) -> str:
+    return f"{adapter}/{place.channel}/{message_id}"
 
 
 def plain(text: str) -> Post:

@@ -12,7 +12,7 @@ from trunkline.bindings.errors import BindingError, nearest
 from trunkline.bot.engine.redaction import conceal
 from trunkline.bot.operations.naming import NAME_HINT, Directory, tidy, within
 from trunkline.bot.operations.session_search import Sees, sees_all
-from trunkline.bot.operations.usage import read_since
+from trunkline.bot.operations.usage import read_since, read_until
 from trunkline.bot.services.audit import ACTIONS, AuditRow, numbered_rows
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions import SUMMARIES
@@ -108,7 +108,7 @@ class AuditSearch:
 
     async def _test(self, wanted: AuditFilter) -> tuple[float, Callable[[AuditRow], bool]]:
         since = read_since(wanted.since, self._zone, "since")
-        until = read_since(wanted.until, self._zone, "until") or math.inf
+        until = read_until(wanted.until, self._zone, "until")
         people, action = await self._directory.people(wanted.person), tidy(wanted.action).lower()
         is_there = within(places := await self._directory.places(wanted.channel))
 

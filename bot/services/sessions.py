@@ -22,6 +22,7 @@ _CACHE_BYTES = 32 * 2**20
 _STATE_BYTES = 2000
 
 SessionStatus = Literal["idle", "running", "suspended", "interrupted", "failed"]
+SourceReader = Callable[[Origin, e.ToolFinished], Awaitable[list[str]]]
 
 Finder = Callable[[str, Collection[str]], Awaitable[set[str]]]
 """Finds the sessions with a message that has all these words, and is by one of these people.
@@ -148,6 +149,8 @@ class Sessions:
         """Set by the feature that indexes what was said, if there is one."""
         self.on_result: list[Callable[[Origin, Result], Sequence[Write]]] = []
         """Each gives a feature's writes to commit with a result."""
+        self.sources: list[SourceReader] = []
+        """Each names the documents in a result of a feature's tools."""
         self._folds: OrderedDict[str, Fold] = OrderedDict()
         self._cached_bytes = 0
 

@@ -28,7 +28,7 @@ from trunkline.bot.operations.logs import LogReader
 from trunkline.bot.operations.session_search import Search, SessionSearch
 from trunkline.bot.operations.sessions import NoSuchSession, SessionReader
 from trunkline.bot.operations.tokens import Tokens, TooManyGuesses
-from trunkline.bot.operations.usage import UsageReport, read_since
+from trunkline.bot.operations.usage import UsageReport, read_since, read_until
 from trunkline.bot.operations.web_access import DirectChats, bearer
 from trunkline.bot.services.services import Services
 
@@ -150,9 +150,9 @@ class Api:
         return answer(await self._bindings.explained(now))
 
     async def usage(self, request: web.Request) -> web.Response:
-        accept(request, "by", "since")
+        accept(request, "by", "since", "until")
         by = request.query.get("by", "day").strip().lower()
         since = read_since(request.query.get("since"), self._zone, "since")
-        rows, total = await self._usage.sums(by, since)
-        sums = [{by: name, **asdict(each)} for name, each in rows]
-        return answer({"usage": sums, "total": asdict(total)})
+        until = read_until(request.query.get("until"), self._zone, "until")
+        rows, total = await self._usage.rows(by, since, until)
+        return answer({"usage": [row.as_json(by) for row in rows], "total": asdict(total)})

@@ -18,6 +18,7 @@ from trunkline.bot.features.dashboard.steps import Deliveries, Step, Words, is_e
 from trunkline.bot.features.dashboard.viewer import Viewer
 from trunkline.bot.operations.logs import LogReader, stored_pages
 from trunkline.bot.operations.sessions import NoSuchSession, SessionReader
+from trunkline.bot.services.ratings import ratings_of
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions import top_of
 
@@ -124,6 +125,7 @@ class SessionPage:
             "conversation": session.conversation,
             "workflow": await self._workflow(session),
             "timeline": timeline,
+            "ratings": await ratings_of(self._store, row.id),
             "subagents": subagents,
             "later": min(end + _ENTRIES, length) if end < length else None,
             "length": length,

@@ -38,6 +38,7 @@ SIGNS = {
     "connections": {"/connect", "/disconnect"},
     "usage": {"/usage"},
     "undelivered": {"/undelivered"},
+    "feedback": {"/why", "/feedback"},
     "shell": {"trunkline shell"},
     "replay": {"trunkline replay"},
     "monitoring": {"route /healthz", "route /readyz", "route /metrics"},

@@ -7,7 +7,6 @@ from playwright.async_api import expect
 from trunkline.bot.testing import Call, Failure, Fault, Reply
 
 EVERY_PAGE = ["/", "/sessions", "/bindings", "/waiting", "/audit", "/session?id=none@9"]
-WITHOUT_TOOLTIPS = ["/sessions", "/session?id=none@9"]
 WIDE = f"| {' | '.join(['column'] * 20)} |\n{'|-' * 20}|\n| {' | '.join(['value'] * 20)} |"
 
 FAINT_TEXTS = """() => {
@@ -99,7 +98,7 @@ async def test_every_text_meets_wcag_aa_and_no_page_scrolls_sideways(reader, pag
 
 
 async def test_nothing_is_only_a_tooltip(reader, page, session):
-    for path in [*WITHOUT_TOOLTIPS, session[0]]:
+    for path in [*EVERY_PAGE, session[0]]:
         await visit(page, reader, path)
         assert await page.evaluate(ONLY_IN_TOOLTIPS) == [], path
     await page.evaluate("document.querySelector('h1').title = 'unseen'")
