@@ -206,7 +206,7 @@ async def main(folder, pictures):
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
     async with LoopbackSlack() as slack, ScriptedModel() as model:
-        channels = [slack.channel() for _ in range(4)]
+        channels = [slack.channel(name=name) for name in ("alerts", "ops", "payments", "support")]
         people = [slack.person("oncall", admin=True), *map(slack.person, ("developer", "owner"))]
         config = write_config(folder, port, slack, model, channels, people[-1])
         async with SqliteStore(folder / "store.db") as store:
