@@ -90,6 +90,12 @@ class Extensions:
         for feature in self.features.values():
             feature.check()
 
+    def check_to_serve(self) -> None:
+        """Raise `ConfigError` for a handler or a table that could never work as it is served."""
+        self.handlers.check()
+        for feature in self.features.values():
+            feature.check_to_serve()
+
     async def clear_derived(self) -> None:
         """Let each feature drop its copies of what has just been erased or deleted."""
         for feature in self.features.values():
@@ -97,7 +103,8 @@ class Extensions:
                 await feature.on_removal()
 
     async def prepare(self) -> None:
-        """Let the handlers and each feature store what `serve` needs."""
+        """Check the handlers and each feature, and let them store what `serve` needs."""
+        self.check_to_serve()
         await self.handlers.prepare()
         for feature in self.features.values():
             if feature.prepare:

@@ -204,6 +204,7 @@ class Server:
     async def check(self, running: Running) -> None:
         """Raise what would end `serving` at its start, if this were to replace a running bot."""
         await self._model_check.announce(self._default_model)
+        self._extensions.check_to_serve()
         address, in_use = self._address(), running.address
         if address and not (in_use and split_address(in_use)[1] == split_address(address)[1]):
             await self._listen_at(address)

@@ -64,7 +64,6 @@ class Handlers:
         self._roster.check(self._platforms, self._programs.values())
 
     async def prepare(self) -> None:
-        """Check the handlers of a bot that is about to serve, and set its timers."""
-        self.check()
+        """Set the timers of a bot that is about to serve, and note since when it listens."""
         await self.arrivals.prepare()
         await self._timers.prepare()

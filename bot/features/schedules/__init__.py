@@ -49,7 +49,7 @@ TABLES = (SCHEDULES,)
 
 
 def feature(services: Services) -> Feature:
-    editor = Editor(services)
+    editor, configured = Editor(services), _Configured(services)
     command = Command(
         name="schedule",
         description="List, add or remove things that I do at set times",
@@ -79,7 +79,8 @@ def feature(services: Services) -> Feature:
             for name, each in SCHEDULES.of(services.config).items()
         ],
         on_result=report_result,
-        prepare=partial(retry_conflicts, _Configured(services).store),
+        check_to_serve=configured.check,
+        prepare=partial(retry_conflicts, configured.store),
     )
 
 
@@ -91,6 +92,18 @@ class _Configured:
         self._store = services.store
         self._platforms = services.platforms
         self._agents = services.toolkit.agents
+
+    def check(self) -> None:
+        for name, table in SCHEDULES.of(self._config).items():
+            config, key, to = self._config, f"schedules.{name}", DeliveryId.parse(table.to)
+            if not re.fullmatch(r"[a-z0-9_-]{1,40}", name):
+                raise config.error(key, "name it with up to 40 small letters, digits, _ and -.")
+            if to.adapter not in self._platforms:
+                hint = nearest(to.adapter or to.channel, self._platforms)
+                raise config.error(f"{key}.to", f"it should start with an adapter's name. {hint}")
+            if table.agent and table.agent not in self._agents:
+                hint = nearest(table.agent, self._agents)
+                raise config.error(f"{key}.agent", f"there is no agent {table.agent}. {hint}")
 
     async def store(self) -> None:
         """Add, change and remove stored schedules until they match the config."""
@@ -104,15 +117,7 @@ class _Configured:
             await self._store.commit(writes)
 
     async def _schedule(self, name: str, table: ScheduleSettings) -> Schedule:
-        config, key, to = self._config, f"schedules.{name}", DeliveryId.parse(table.to)
-        if not re.fullmatch(r"[a-z0-9_-]{1,40}", name):
-            raise config.error(key, "name it with up to 40 small letters, digits, _ and -.")
-        if to.adapter not in self._platforms:
-            hint = nearest(to.adapter or to.channel, self._platforms)
-            raise config.error(f"{key}.to", f"it should start with an adapter's name. {hint}")
-        if table.agent and table.agent not in self._agents:
-            hint = nearest(table.agent, self._agents)
-            raise config.error(f"{key}.agent", f"there is no agent {table.agent}. {hint}")
+        config, to = self._config, DeliveryId.parse(table.to)
         place = await with_former(self._store, self._platforms[to.adapter], place_of(to))
         origin = Origin(
             conversation=str(replace(to, channel=place.former or to.channel)),

@@ -31,6 +31,20 @@ async def migrate():
         await asyncio.sleep(0.02)
     return "migrated"
 '''
+SCHEDULE = """
+[schedules.standup]
+to = "slack:C01"
+cron = "@daily"
+prompt = "Report."
+agent = "nobody"
+"""
+TIMER = """
+from trunkline.bot import every
+
+@every("@daily", to="slakc:C01")
+def report():
+    return "All is well."
+"""
 
 
 class Served:
@@ -107,6 +121,8 @@ async def test_what_is_wrong_is_logged_and_the_bot_carries_on(rig, slack, addres
                 f'{good}\n[http]\nlisten = "127.0.0.1:{taken.getsockname()[1]}"',
                 "cannot be used",
             ),
+            ("config.toml", good + SCHEDULE, "schedules.standup.agent"),
+            ("ops.py", TIMER, "slakc"),
             ("ops.py", "def broken(:", "SyntaxError"),
         ]:
             rig.configure()
