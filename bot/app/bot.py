@@ -188,9 +188,10 @@ class Bot(Declarations):
         started, stopping, is_stopped = asyncio.Event(), asyncio.Event(), False
 
         async def reload(server: Server) -> None:
-            await _until_reloadable(server, Running.of(config, port.address), hung_up)
-            logger.info("Restarting, once the last turns have ended.")
-            await server.wind_down()
+            running = Running.of(config, port.address)
+            while await hung_up.wait() and not await _wind_down(server, running, hung_up):
+                if not stopping.is_set():
+                    server.carry_on()
             stopping.set()
 
         async def serve() -> None:
@@ -218,23 +219,29 @@ class Bot(Declarations):
         return not is_stopped
 
 
-async def _until_reloadable(server: Server, running: Running, hung_up: asyncio.Event) -> None:
-    """Wait for a SIGHUP whose files pass their check, and for the turns that it found running."""
-    has_waited = False
-    while await hung_up.wait():
-        hung_up.clear()
-        logger.info("Checking the config and the plugins.")
-        if not await passes_trial(running):
-            has_waited = False
-            continue
-        if not has_waited:
-            logger.info("They are in order. Waiting for the turns that run now.")
-            has_waited, began = True, time.monotonic()
-            await server.finish_current()
-            if time.monotonic() - began > _STALE_SECONDS:
-                hung_up.set()
-        if not hung_up.is_set():
-            return
+async def _wind_down(server: Server, running: Running, hung_up: asyncio.Event) -> bool:
+    """Bring the server to rest for a restart, unless the files fail a check on the way."""
+
+    async def are_in_order() -> bool:
+        while hung_up.is_set():
+            hung_up.clear()
+            logger.info("Checking the config and the plugins.")
+            if not await passes_trial(running):
+                return False
+        return True
+
+    for note, wait in (
+        ("They are in order. Waiting for the turns that run now.", server.finish_current),
+        ("Restarting, once the last turns have ended.", server.wind_down),
+    ):
+        if not await are_in_order():
+            return False
+        logger.info(note)
+        began = time.monotonic()
+        await wait()
+        if time.monotonic() - began > _STALE_SECONDS:
+            hung_up.set()
+    return await are_in_order()
 
 
 def _is_in_event_loop() -> bool:

@@ -201,6 +201,11 @@ class Server:
             worker.close(queue)
             await worker.finish_current(queue)
 
+    def carry_on(self) -> None:
+        """Take work again after `wind_down`."""
+        self._health.is_serving, self._health.is_stopping = True, False
+        self._runtime.worker.reopen("turn", "control")
+
     async def check(self, running: Running) -> None:
         """Raise what would end `serving` at its start, if this were to replace a running bot."""
         await self._model_check.announce(self._default_model)

@@ -59,7 +59,8 @@ class Worker:
         """Set when the store has forgotten this worker, and so perhaps more."""
         self._store = store
         self._handlers = {queue: handler for queue, (handler, _) in queues.items()}
-        self._slots = {queue: slots for queue, (_, slots) in queues.items()}
+        self._all_slots = {queue: slots for queue, (_, slots) in queues.items()}
+        self._slots = dict(self._all_slots)
         self._kinds = kinds
         self._pool = pool
         self._only = only
@@ -92,6 +93,10 @@ class Worker:
     def close(self, *queues: Queue) -> None:
         """Claim no more from these queues."""
         self._slots |= dict.fromkeys(queues, 0)
+
+    def reopen(self, *queues: Queue) -> None:
+        self._slots |= {queue: self._all_slots[queue] for queue in queues}
+        self._store.wake()
 
     async def finish_current(self, *queues: Queue) -> None:
         """Wait for the items of these queues that are being served now, however long they take."""

@@ -158,6 +158,25 @@ async def test_a_program_takes_up_its_own_code_and_its_port_refuses_nobody(rig, 
     await telegram.ask(telegram.member, chat, "/own", "afterwards")
 
 
+async def test_a_file_that_is_broken_during_the_last_wait_is_not_taken_up(rig, slack, model):
+    bot, first, second = await Served.start(rig, "serve"), asyncio.Event(), asyncio.Event()
+    model.script(Reply("One.", hold=first), Reply("Two.", hold=second))
+    await slack.tell(slack.admin, slack.channel, "First")
+    await until(lambda: model.requests)
+    await bot.hang_up("Waiting for the turns")
+    await slack.tell(slack.member, slack.channel, "Second")
+    await until(lambda: len(model.requests) == 2)
+    first.set()
+    await bot.logs("Restarting")
+    rig.write("ops.py", "def broken(:")
+    bot.process.send_signal(signal.SIGHUP)
+    await slack.tell(slack.colleague, slack.channel, "meanwhile")
+    second.set()
+    await bot.logs("Not reloaded")
+    await slack.server.shown("meanwhile")
+    await slack.ask(slack.member, slack.channel, "!version", "version one")
+
+
 async def test_sigterm_ends_a_reload_that_waits(rig, slack, model):
     bot = await Served.start(rig, "serve")
     model.script(Reply(calls=[Call("migrate")]))
