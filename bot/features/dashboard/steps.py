@@ -49,6 +49,8 @@ class Step:
     words: Words = field(default_factory=Words)
     audience: Literal["chat", "asker", "operator"] = "asker"
     """Who has been shown its text, or could ask to be."""
+    on_card: bool = False
+    """Whether a card has shown its arguments. One that asks to connect an account does not."""
     withheld: bool = False
     state: str = ""
     remark: str = ""
@@ -253,6 +255,7 @@ class _Layout:
             case e.Asked():
                 for ask in entry.asks:
                     step.name, self._asks[ask.id] = step.name or ask.tool, step
+                    step.on_card |= ask.type in ("approval", "question")
             case e.ToolFinished():
                 step.state = "refused" if entry.denied else "failed" if entry.is_error else "done"
                 if entry.is_error and step.decisions and step.key not in self._started:

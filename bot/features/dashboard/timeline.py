@@ -85,8 +85,8 @@ class _Screen:
             return words
         if step.audience == "chat" and not in_subagent:
             return replace(words, aside="")
-        if (step.decisions or step.state == "waiting") and not step.child:  # it had a card
-            return Words(arguments=words.arguments, reasons=words.reasons)
+        if (step.decisions or step.state == "waiting") and not step.child:
+            return Words(arguments=words.arguments if step.on_card else "", reasons=words.reasons)
         return Words()
 
 

@@ -65,6 +65,27 @@ async def test_each_reads_what_is_theirs_to_read(slack, reader, asker, viewer, r
     assert {each for each in IN_CHAT | BEHIND_IT | PERSONAL if f"said-{each}" in shown} == reads
 
 
+@pytest.mark.parametrize(("type", "is_shown"), [("approval", True), ("action", False)])
+async def test_a_waiting_calls_arguments_are_read_only_if_its_card_has_them(
+    slack, reader, type, is_shown
+):
+    id, person = f"slack:{slack.channel.channel}:t:1.0@1", slack.id(slack.admin)
+    made = {"tool": "mail_read", "arguments": '{"from": "my-doctor"}'}
+    ask = e.Ask(id="a1", type=type, session=id, call="3.0", agent="", cwd="", person=person, **made)
+    calls = (ToolCall("c1", *made.values()),)
+    entries = [
+        *turn(person, "Any mail?", "")[:2],
+        e.Responded(message=AssistantMessage("", calls), model="acme/large"),
+        e.Asked(call="3.0", asks=(ask,)),
+        e.TurnEnded(status="suspended"),
+    ]
+    writes = [Append(id, e.ENTRY.encode(each)) for each in entries]
+    await reader.store([*writes, SUMMARIES.put(id, Summary())])
+    await reader.start()
+    page = await (await reader.sign_in(slack, slack.member)).page("/session", id=id)
+    assert ("my-doctor" in page.text) == is_shown
+
+
 async def test_a_session_out_of_sight_reads_as_one_that_does_not_exist(slack, reader):
     await reader.start()
     chat = slack.direct(slack.admin)
