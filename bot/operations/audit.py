@@ -22,7 +22,7 @@ _MOST_READ = 100_000
 """How many rows one page looks through."""
 _WORDLESS = (
     *("access", "approval", "bind", "budget", "cancel"),
-    *("delete", "overspend", "question", "revert"),
+    *("dashboard", "delete", "overspend", "question", "reply", "revert"),
 )
 """The actions whose rows hold only IDs and settings. Another's may quote what was typed."""
 _SESSION = re.compile(r"(?<!\S)[^\s@]+@[0-9]+(?:/[0-9]+)*(?!\S)")

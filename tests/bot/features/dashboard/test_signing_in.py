@@ -85,6 +85,13 @@ async def test_a_link_is_private_outlasts_previews_and_a_restart_and_works_once(
     assert link[-48:] not in caplog.text
 
 
+async def test_an_owner_sees_who_signed_in_from_a_direct_chat(slack, reader):
+    await reader.start()
+    await reader.sign_in(slack, slack.member)
+    owner = await reader.sign_in(slack, slack.owner)
+    assert texts(await owner.page("/audit"), ".subject") == ["signed in"] * 2
+
+
 async def test_a_link_expires(rig, slack, reader, monkeypatch):
     now, ahead = time.time, [0]
     monkeypatch.setattr(time, "time", lambda: now() + ahead[0])
