@@ -69,6 +69,9 @@ class Waiting:
 
     def _asked(self, request: ApprovalRequest) -> str:
         ask = request.ask
+        if request.private_arguments:
+            how = f"Those who may decide can see them with /approve {ask.id} show."
+            return f"{self._redact(ask.question)}\nIts arguments are private. {how}"
         if request.held:
             return self._redact(ask.question)
         if ask.type != "approval":
