@@ -97,6 +97,8 @@ async def test_ratings_stand_beside_cost_and_words_stay_text(slack, reader, page
         await slack.ask(slack.member, chat, f"!feedback bad {words}", "Thanks")
     shown = await reader.page("/")
     assert texts(shown, "#feedback li > p") == ["Hidden: direct chat", markup("wrong")]
+    owners = await (await reader.sign_in(slack, slack.owner)).page("/")
+    assert texts(owners, "#feedback li > p") == ["Hidden from you", markup("wrong")]
     for kind, name in (("agent", "assistant"), ("model", "acme/large")):
         cells = texts(shown, f"#rated-{kind} tbody tr > *")
         assert (cells[0], cells[-2:]) == (name, ["0", "2"])
