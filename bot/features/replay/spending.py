@@ -19,7 +19,7 @@ from trunkline.bot.store.protocol import Store
 from trunkline.bot.store.writes import Withdraw
 
 REPLAY = "replay"
-"""The person whom the ledger shows. Each run is a channel of its own, such as `replay:1f2e3d4c`."""
+"""The person and the channel that the ledger shows."""
 _LIMITS = ("--max-cost", "bot_day", "bot_month")
 _CLAIMED_WITHIN = 60
 
@@ -29,7 +29,7 @@ class Purse:
 
     def __init__(self, budgets: Budgets, job: Job, max_cost: Decimal) -> None:
         run, options = job.lease.item.key, Options(max_cost=max_cost)
-        origin = Origin(conversation=run, person=REPLAY, key=run, options=options)
+        origin = Origin(conversation=REPLAY, person=REPLAY, key=run, options=options)
         self._meter = BudgetMeter(budgets, job, origin, f"{run}@1")
         self._meter.held_to = _LIMITS
         self.is_low = False
