@@ -10,7 +10,7 @@ import pytest
 
 from trunkline.adapters.messages import Upload
 from trunkline.agents.log.entries import TurnEnded
-from trunkline.bot.services.ratings import Rating, replace_rating
+from trunkline.bot.services.ratings import RATINGS, Rating, keeping, ratings_of
 from trunkline.bot.services.sessions import read_log
 from trunkline.bot.store.sqlite.store import SqliteStore
 from trunkline.bot.testing import Call, Failure, Reply, until
@@ -261,7 +261,8 @@ async def test_only_the_turns_with_that_rating_are_taken(rig, model, replay):
         for turn, verdict in zip(ends, ("good", "bad"), strict=False):
             key = {"session": "nightly@1", "turn": turn, "person": "slack:U1"}
             rating = Rating(**key, verdict=verdict, agent="a", model="m", answered_at=0)
-            await store.commit(await replace_rating(store, **key, rating=rating))
+            ratings = [*await ratings_of(store, "nightly@1"), rating]
+            await store.commit(keeping(await RATINGS.read(store, "nightly@1"), ratings))
 
     assert column(await replay("--rated", "BAD"), "prompt") == ["two"]
     assert column(await replay("--rated", "good"), "prompt") == ["one"]
