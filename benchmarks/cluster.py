@@ -21,8 +21,10 @@ FAULT_SECONDS = {
 class Cluster:
     def __init__(self, folder):
         self.folder = folder
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self._reserved = socket.socket()  # so that nothing takes the port while Redis is down
+        self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._reserved.bind(("127.0.0.1", 0))
+        self.port = self._reserved.getsockname()[1]
         self.replicas = [None] * REPLICAS
         self.redis = None
 
@@ -63,6 +65,7 @@ class Cluster:
     async def close(self):
         for process in filter(None, [*self.replicas, self.redis]):
             await _end(process)
+        self._reserved.close()
 
     async def _spawn(self, *command, log):
         with (self.folder / log).open("a") as file:
