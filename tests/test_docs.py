@@ -130,6 +130,13 @@ def test_links_lead_somewhere(page):
     assert [link for link in links(page) if is_broken(link)] == []
 
 
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/*.md")), ids=lambda page: page.name)
+def test_a_page_opens_with_a_paragraph_and_has_an_example_before_any_table(page):
+    parts = [token.type for token in PARSED[page] if token.level == 0 and token.nesting >= 0]
+    assert parts[:2] == ["heading_open", "paragraph_open"]
+    assert [t.type for t in PARSED[page] if t.type in ("fence", "table_open")][:1] == ["fence"]
+
+
 def test_the_readme_links_every_page():
     linked = {ROOT / link.partition("#")[0] for link in links(ROOT / "README.md")}
     assert {*ROOT.glob("docs/*.md")} - linked == set()
