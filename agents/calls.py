@@ -15,6 +15,7 @@ from trunkline.agents.models.protocol import JsonObject
 from trunkline.agents.permissions import is_denied, judge
 from trunkline.agents.toolbox import own_tools
 from trunkline.agents.tools.builtin import cut_and_keep
+from trunkline.agents.tools.find import is_finder
 from trunkline.agents.tools.tool import Tool, ToolError, ToolOutput, Verdict
 from trunkline.agents.turn import CallContext, CallRuling, Turn
 from trunkline.bindings.errors import Unavailable, nearest
@@ -130,6 +131,8 @@ async def _permit(context: CallContext, tool: Tool, arguments: JsonObject) -> Ve
         raise _Denied(_DENIED.format(tool.name))
     if turn.toolkit.guard:
         await turn.toolkit.guard(turn.agent.name, tool.name, arguments)
+    if is_finder(tool):  # it shows only what a request with fewer tools would have
+        return "allow"
     # A decision stands even where the rules have since become more lenient.
     asks = ruling.needs or (ruling.verdict == "ask" and not turn.approve_all)
     if asks or own_decision(context, "approval"):

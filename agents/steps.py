@@ -16,6 +16,7 @@ from trunkline.agents.meter import LimitReached
 from trunkline.agents.models.errors import ContextOverflow, ModelError
 from trunkline.agents.models.protocol import ModelInfo, Request
 from trunkline.agents.tokens import BYTES_A_TOKEN, Size, weigh, weigh_text
+from trunkline.agents.tools.find import in_request
 from trunkline.agents.tools.tool import Tool
 from trunkline.agents.turn import Turn
 
@@ -46,27 +47,33 @@ async def take(turn: Turn, tools: Mapping[str, Tool]) -> None:
         turn.record(Asked(call="", asks=(limit.ask,), refusal=str(limit)))
 
 
-async def _take(turn: Turn, tools: Mapping[str, Tool]) -> None:
+def _request(turn: Turn, tools: Mapping[str, Tool]) -> tuple[Request, int]:
+    """Build the request without its history, and weigh it. A compaction may unload tools."""
     request = Request(
         system=system_prompt(turn, tools),
         messages=(),
         max_output=turn.model.max_output,
-        tools=[tool.spec for tool in tools.values()],
+        tools=[tool.spec for tool in in_request(turn, tools)],
         may_call=not turn.state.progress.limit,
         thinking=turn.thinking or turn.agent.thinking,
         schema=turn.goal.schema,
         cache_key=turn.journal.log.id,
     )
-    fixed = _fixed_weight(request)
+    return request, _fixed_weight(request)
+
+
+async def _take(turn: Turn, tools: Mapping[str, Tool]) -> None:
+    request, fixed = _request(turn, tools)
     if not turn.compaction_failed and await _is_too_long(turn, fixed):
         try:
-            await compact(turn)
+            await compact(turn, step=request)
         except (ModelError, LimitReached) as error:
             if isinstance(error, LimitReached) and error.ask:
                 raise
             # The step may still fit, and the next ones should not each pay for another try.
             turn.compaction_failed = True
             logger.warning("%s: compaction failed: %s", turn.journal.log.id, error)
+        request, fixed = _request(turn, tools)
     for _ in range(OVERFLOWS):
         try:
             return await _ask(turn, request, fixed)
@@ -75,6 +82,7 @@ async def _take(turn: Turn, tools: Mapping[str, Tool]) -> None:
             window = min(turn.model.context, _likely_tokens(turn.state, fixed) * 3 // 4)
             if not await compact(turn, window=window):
                 raise
+            request, fixed = _request(turn, tools)
     await _ask(turn, request, fixed)
 
 

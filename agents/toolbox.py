@@ -8,12 +8,13 @@ from trunkline.agents.agent import Agent
 from trunkline.agents.files import DEFAULT_TOOLS
 from trunkline.agents.permissions import is_denied
 from trunkline.agents.tools.builtin import exit_tool, question, read_output, skill, todo
+from trunkline.agents.tools.find import find_tools, with_finder
 from trunkline.agents.tools.task import task, task_tool
 from trunkline.agents.tools.tool import Tool
 from trunkline.agents.turn import Toolkit, Turn
 from trunkline.bindings.errors import ConfigError, nearest
 
-_KERNEL = (exit_tool, question, read_output, skill, task, todo)
+_KERNEL = (exit_tool, find_tools, question, read_output, skill, task, todo)
 KERNEL_TOOLS = tuple(tool.name for tool in _KERNEL)
 
 
@@ -21,13 +22,13 @@ def tools_for(turn: Turn) -> dict[str, Tool]:
     """List an agent's tools by name, the same for every speaker so that requests cache."""
     tools, referee = own_tools(turn), turn.toolkit.referee
     if not (referee or turn.toolkit.rules):
-        return tools
+        return with_finder(turn, tools)
     offered = {
         name: tool
         for name, tool in tools.items()
         if not is_denied(tool, turn.toolkit.rules) and (not referee or referee.offers(tool))
     }
-    return {} if offered.keys() == {read_output.name} else offered
+    return {} if offered.keys() == {read_output.name} else with_finder(turn, offered)
 
 
 def own_tools(turn: Turn) -> dict[str, Tool]:

@@ -44,6 +44,9 @@ class Referee(Protocol):
     def offers_agent(self, name: str) -> bool:
         """Say the same of a subagent."""
 
+    async def bars(self, tool: Tool) -> bool:
+        """Say whether the person who is speaking may not call it here with any arguments."""
+
     async def refuse_unoffered(self, tool: Tool) -> str:
         """Say why a tool that a model has called anyway is not offered."""
 

@@ -103,6 +103,8 @@ class State:
     """The history's size in bytes."""
     measured: tuple[str, int, int] | None = None
     """The last model to count the history, its count of tokens, and the weight at the time."""
+    cached_at: float = 0
+    """When that model answered, if its provider said that it had cached the request."""
     step: list[OpenCall] = field(default_factory=list)
     """The last step's calls, until all have results and join the history together."""
     parked: list[OpenCall] = field(default_factory=list)
@@ -209,6 +211,7 @@ class State:
         self._remember(entry.message)
         if (usage := entry.usage) and usage.input_tokens:
             self.measured = (entry.model, usage.input_tokens + usage.output_tokens, self.weight)
+            self.cached_at = entry.at if usage.cache_read_tokens or usage.cache_write_tokens else 0
         progress, calls = self.progress, entry.message.calls
         self.step = [OpenCall(f"{self.length}.{n}", c, progress.start) for n, c in enumerate(calls)]
         made = ((call.name, call.arguments) for call in calls)
@@ -288,7 +291,7 @@ class State:
 
     def _compact(self, entry: e.Compacted) -> None:
         answer, messages = self.progress.answer, min(self.progress.messages, len(entry.kept))
-        self.history, self.weight, self.measured = [], 0, None
+        self.history, self.weight, self.measured, self.cached_at = [], 0, None, 0
         self._remember(UserMessage(f"{SUMMARY_HEADING}\n{entry.summary}"), *entry.kept)
         self.progress.answer, self.progress.messages = answer, messages
         self.children, self.background = entry.children, set(entry.background)
@@ -306,7 +309,7 @@ class State:
             if self.background:
                 self._remember(UserMessage(_DROPPED))
         else:
-            self.history, self.weight, self.measured = [], 0, None
+            self.history, self.weight, self.measured, self.cached_at = [], 0, None, 0
             self.start, self.read_only = self.length, False
             self._remember(*entry.kept)
         self.step, self.parked, self.background, self.held = [], [], set(), {}

@@ -168,3 +168,20 @@ async def test_old_output_is_pruned_only_at_compaction_and_with_ones_own_note(pu
     read = model.summarised[0].messages[0].text
     assert "<snip>" in read
     assert len(read) < 3000
+
+
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("obeys", [True, False])
+async def test_a_summary_is_asked_for_after_the_cached_request(scripted, providers, api, obeys):
+    summaries = [] if obeys else [Reply(calls=[Call("dump", {"size": 5})])]
+    scripted.script(Reply("One.", cached_tokens=9000), *summaries, "In short.", "Two.")
+    models = {f"{api}/m": {"context": 16_000, "max_output": 2000}}
+    agent = Agent(model=f"{api}/m", tools=[dump])
+    async with Session(agent, providers=providers, models=models, messages=chatter(30)) as session:
+        await session.run("First.")
+        assert (await session.run("y" * 16_000)).text == "Two."
+    step, summary, *_, last = scripted.requests
+    assert (summary.system, summary.tools) == (step.system, step.tools)
+    assert summary.messages[: len(step.messages)] == step.messages
+    assert len(scripted.requests) == (3 if obeys else 4)
+    assert last.messages[0].text.endswith("In short.")

@@ -43,6 +43,7 @@ def _body(request: Request, target: Target) -> Json:
             {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
             for tool in request.tools
         ]
+        _mark(body["tools"])  # channels share these, though each has its own system prompt
         if not request.may_call:
             body["tool_choice"] = {"type": "none"}
     if effort := target.family.effort(request.thinking):

@@ -55,6 +55,10 @@ class TurnReferee:
     def offers_agent(self, name: str) -> bool:
         return not barring(self._policy, self._anyone, Deed.of_agent(name), anyone=True)
 
+    async def bars(self, tool: Tool) -> bool:
+        ask = partial(self._rules.asker, self._origin, deed := Deed.of_tool(tool), self._policy)
+        return bool(barring(self._policy, await self._job.retry_while_unavailable(ask), deed))
+
     async def refuse_unoffered(self, tool: Tool) -> str:
         deed = Deed.of_tool(tool)
         rule = barring(self._policy, self._anyone, deed, anyone=True)

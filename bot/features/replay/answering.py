@@ -7,7 +7,7 @@ runs calls, its log is in memory, and its host does nothing.
 import json
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import pairwise, takewhile
@@ -23,6 +23,7 @@ from trunkline.agents.log.journal import Journal, MemoryLog
 from trunkline.agents.loop import advance
 from trunkline.agents.messages import NO_USAGE, ToolCall, Usage
 from trunkline.agents.models.protocol import Model, Thinking
+from trunkline.agents.tools import find
 from trunkline.agents.tools.builtin import exit_tool
 from trunkline.agents.tools.tool import Tool, ToolError
 from trunkline.agents.turn import Assignment, Goal, Toolkit, Turn
@@ -177,15 +178,23 @@ class _Diverged(Exception):
 
 
 class _Playback:
-    """Gives each call the result that the same call had. A result is used once."""
+    """Gives each call the result that the same call had. A result is used once.
+
+    Tools are found afresh, since that has no effect and its words are no part of what a turn did.
+    """
 
     def __init__(self, entries: Mapping[int, e.Entry]) -> None:
-        self.left = _calls(entries)
+        self.left = [
+            (call, result)
+            for call, result in _calls(entries)
+            if not (result and find.is_report(call, result.text))
+        ]
         self._exits = [each for each in entries.values() if isinstance(each, e.Exited)]
 
     async def run(self, turn: Turn, batch: Sequence[OpenCall], tools: Mapping[str, Tool]) -> None:
         for each in batch:
-            result = self._take(each.call, tools.get(each.call.name))
+            result = await _found(turn, each.call, tools)
+            result = result or self._take(each.call, tools.get(each.call.name))
             if result.tool == exit_tool.name and self._exits and not result.is_error:
                 turn.record(self._exits.pop(0))
             turn.record(replace(result, call=each.ref, text=turn.toolkit.redact(result.text)))
@@ -199,6 +208,17 @@ class _Playback:
                 del self.left[at]
                 return result
         raise _Diverged(call, "for which the log has no result")
+
+
+async def _found(turn: Turn, call: ToolCall, tools: Mapping[str, Tool]) -> e.ToolFinished | None:
+    """Answer a well-formed call of `find_tools`."""
+    if find.is_finder(tools.get(call.name)):
+        with suppress(ToolError):
+            arguments, _ = read_call(call.arguments, find.find_tools.spec.parameters)
+            query = str(find.find_tools.convert(arguments)["query"])
+            text = find.report(await find.matches(turn, tools, query))
+            return e.ToolFinished(call="", tool=call.name, text=text)
+    return None
 
 
 def _calls(entries: Mapping[int, e.Entry]) -> list[tuple[ToolCall, e.ToolFinished | None]]:

@@ -15,9 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from trunkline.agents.words import TOKENIZER, indexed, terms_of
 from trunkline.bindings.errors import TrunklineError
 from trunkline.bot.engine.posts import digest
-from trunkline.bot.features.search.words import TOKENIZER, indexed, terms_of
 
 logger = logging.getLogger(__name__)
 

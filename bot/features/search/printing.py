@@ -4,11 +4,11 @@ import sys
 from datetime import datetime
 from pathlib import Path
 
+from trunkline.agents.words import excerpt
 from trunkline.bindings.errors import nearest
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.features.search.chats import Chats
 from trunkline.bot.features.search.knowledge import Knowledge
-from trunkline.bot.features.search.words import excerpt
 from trunkline.bot.operations.console import Console
 from trunkline.bot.operations.printing import one_line, print_json, until_pipe_closes
 

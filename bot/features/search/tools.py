@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from trunkline.agents.log.entries import ToolFinished
 from trunkline.agents.tools.tool import ToolError, tool
 from trunkline.agents.turn import CallContext
+from trunkline.agents.words import excerpt
 from trunkline.bindings.errors import TrunklineError, Unavailable
 from trunkline.bot.chat.context.reading import link_to
 from trunkline.bot.chat.tools import Caller
@@ -22,7 +23,6 @@ from trunkline.bot.features.search.chats import Chats, Exchange, channel_tag
 from trunkline.bot.features.search.citations import SOURCE, revise, sources_in
 from trunkline.bot.features.search.index import SearchError
 from trunkline.bot.features.search.settings import shelves_of
-from trunkline.bot.features.search.words import excerpt
 from trunkline.bot.services.audience import Audience, Audiences, Chat
 from trunkline.bot.services.feature import Ability, Feature
 from trunkline.bot.services.rules.checks import wrong_people

@@ -7,6 +7,7 @@ from dataclasses import replace
 from trunkline.agents.log.entries import Need
 from trunkline.agents.models.protocol import JsonObject, ToolSpec
 from trunkline.agents.toolbox import every_tool
+from trunkline.agents.tools.find import is_finder
 from trunkline.agents.tools.tool import Tool
 from trunkline.agents.turn import Toolkit
 from trunkline.bindings.roles import Role
@@ -48,9 +49,14 @@ def command_deed(command: Command, text: str | None = None) -> Deed:
 
 
 def judge_as(asker: Asker, deed: Deed, policy: Policy) -> Ruling:
-    """Judge a deed for someone who has been looked up. What settles a request is never held."""
+    """Judge a deed for someone who has been looked up.
+
+    What settles a request is never held, and nor is finding tools.
+    """
     ruling = judge(policy, asker, deed)
-    if ruling.verdict == "ask" and any(("command", name) in deed.names for name in NEVER_HELD):
+    if ruling.verdict == "ask" and (
+        is_finder(deed.tool) or any(("command", name) in deed.names for name in NEVER_HELD)
+    ):
         return Ruling("allow", "the default", matched=ruling.matched)
     return ruling
 
