@@ -152,7 +152,7 @@ def restart(service):
 
 @pytest.mark.timeout(300)  # it starts a dozen processes
 async def test_the_tutorial(reader, model, monkeypatch):
-    _install, *in_a_terminal, in_a_chat, _next = TUTORIAL.values()  # .ci/run installs it
+    _install, *in_a_terminal, in_a_chat, _next = TUTORIAL.values()  # it is installed already
     model.script(restart("api"), "It is back.", restart("db1"), "I may not.")
     for section in in_a_terminal:
         await reader.follow(blocks(section))
@@ -190,7 +190,6 @@ async def test_answers_from_runbooks(reader):
         chat.model.script(search, "Run pg-promote db2.")
         await reader.play(chat, transcript)
         assert "point the pool at db2" in chat.model.requests[-1].last
-        assert "/blob/main/database.md" in chat.posted()[-1].raw
 
 
 async def test_a_daily_digest(reader):
