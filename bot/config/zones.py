@@ -9,14 +9,10 @@ def zone_named(name: str) -> tzinfo:
     return UTC if name == "UTC" else ZoneInfo(name)
 
 
-def local_time(moment: float, zone: str) -> str:
-    return f"{datetime.fromtimestamp(moment, zone_named(zone)):%a %Y-%m-%d %H:%M}"
-
-
-def time_with_zone(moment: float, zone: str) -> str:
-    return f"{local_time(moment, zone)} ({zone})"
-
-
 def moment(at: float, zone: str) -> str:
-    """Write a Unix time for a model, as in `Thu 2026-12-31 09:00`."""
+    """Write a Unix time, as in `Thu 2026-12-31 09:00`."""
     return f"{datetime.fromtimestamp(at, zone_named(zone)):%a %Y-%m-%d %H:%M}"
+
+
+def time_with_zone(at: float, zone: str) -> str:
+    return f"{moment(at, zone)} ({zone})"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from trunkline.bot.config.timing import Timing
-from trunkline.bot.config.zones import local_time
+from trunkline.bot.config.zones import moment
 from trunkline.bot.engine.work import Origin, Work
 from trunkline.bot.store.protocol import Clock, Store, all_records, real_clock
 from trunkline.bot.store.record import Erase, Record, Stored
@@ -57,7 +57,7 @@ class Schedule:
         if self.paused:
             return f"{when}, paused because {self.paused}"
         if self.timing.cron and self.due:
-            return f"{when}, next on {local_time(self.due, self.timing.zone)}"
+            return f"{when}, next on {moment(self.due, self.timing.zone)}"
         return when
 
 
