@@ -11,8 +11,8 @@ from trunkline.agents.log.entries import ENTRY
 from trunkline.bindings.errors import BindingError, nearest
 from trunkline.bot.engine.redaction import conceal
 from trunkline.bot.operations.naming import NAME_HINT, Directory, tidy, within
-from trunkline.bot.operations.session_search import Sees, sees_all
 from trunkline.bot.operations.usage import read_since, read_until
+from trunkline.bot.operations.web_access import Sees, Sight, sees_all
 from trunkline.bot.services.audit import ACTIONS, AuditRow, numbered_rows
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions import SUMMARIES
@@ -168,7 +168,7 @@ class AuditSearch:
         return over[-1] if over else going
 
 
-async def _sight(sees: Sees, where: str) -> str:
+async def _sight(sees: Sees, where: str) -> Sight:
     try:
         return await sees(where)
     except BindingError:  # it is no ID, so nothing says who may read it

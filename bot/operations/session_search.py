@@ -6,7 +6,7 @@ import re
 import time
 import zlib
 from bisect import bisect_right
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
@@ -15,12 +15,10 @@ from trunkline.bot.engine.redaction import conceal
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.naming import Directory, folded, tidy, within
 from trunkline.bot.operations.sessions import Row, SessionReader
+from trunkline.bot.operations.web_access import Sees, sees_all
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions import SUMMARIES, top_of
 from trunkline.bot.store.protocol import Records, all_records
-
-Sees = Callable[[str], Awaitable[str]]
-"""Says how much the reader may see of an ID: `nothing`, its `outline`, or its `words`."""
 
 _Test = Callable[[str], bool]
 _Place = tuple[str, str]
@@ -32,10 +30,6 @@ _FEW = 2000
 _REST = 30
 """More keep their order for this many times as long as it took to find."""
 _NO_INDEX = "This bot runs without its search feature, so"
-
-
-async def sees_all(id: str) -> str:
-    return "words"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

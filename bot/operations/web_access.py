@@ -1,8 +1,9 @@
-"""Reads and compares the secret of a request over HTTP, and says which chats it may not read."""
+"""Reads and compares the secret of a request over HTTP, and says how much of a chat it may see."""
 
 import hashlib
 import hmac
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import SecretStr
 
@@ -17,6 +18,17 @@ from trunkline.bot.store.protocol import Logs
 
 if TYPE_CHECKING:
     from aiohttp import web
+
+Sight = Literal["nothing", "outline", "words"]
+"""How much of a chat a reader may see. An outline is who, when, which model and tools, and what it
+cost, with nothing that was said."""
+
+Sees = Callable[[str], Awaitable[Sight]]
+"""Gives one reader's sight of a channel, a conversation or a session."""
+
+
+async def sees_all(id: str) -> Sight:
+    return "words"
 
 
 def bearer(request: "web.BaseRequest") -> str:
@@ -63,7 +75,7 @@ class DirectChats:
         settings = self._adapters.get(delivery.adapter)
         return platform_info(settings.platform if settings else "").may_be_direct(delivery)
 
-    async def sight(self, id: str) -> str:
+    async def sight(self, id: str) -> Sight:
         """Say whether a token reads a conversation's or a session's `words`, or its `outline`."""
         chat = await chat_behind(self._logs, id)
         return "words" if self.are_shown or (chat and not self.hides(chat)) else "outline"

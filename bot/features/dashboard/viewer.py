@@ -1,20 +1,16 @@
 """Says who is looking at a page, and what they may see."""
 
 from dataclasses import replace
-from typing import Literal
 
 from trunkline.adapters.messages import Place
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.errors import BindingError, Unavailable
 from trunkline.bot.engine.work import Origin, workflow_of
 from trunkline.bot.features.dashboard.places import PRESENT, Footing, Places, user_of
-from trunkline.bot.operations.web_access import DirectChats, chat_behind
+from trunkline.bot.operations.web_access import DirectChats, Sight, chat_behind
 from trunkline.bot.services.rules.rulebook import command_deed
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.protocol import Logs
-
-Sight = Literal["nothing", "outline", "words"]
-"""An outline is who, when, which model and tools, and what it cost, with nothing that was said."""
 
 _SHOWN_BY = {"spend": "usage", "bindings": "bindings", "audit": "audit"}
 """The command that shows the same as each page. A rule against the one closes the other."""

@@ -9,7 +9,8 @@ from trunkline.bot.engine.posts import UNDELIVERED_POSTS, Addressed
 from trunkline.bot.engine.redaction import conceal_json
 from trunkline.bot.features.dashboard.parameters import Parameters
 from trunkline.bot.features.dashboard.places import chat_at, chat_of
-from trunkline.bot.features.dashboard.viewer import Sight, Viewer
+from trunkline.bot.features.dashboard.viewer import Viewer
+from trunkline.bot.operations.web_access import Sight
 from trunkline.bot.services.approvals import ApprovalRequest
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.workflows import WORKFLOWS, Unfinished
