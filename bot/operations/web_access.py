@@ -38,13 +38,20 @@ def bearer(request: "web.BaseRequest") -> str:
 
 
 def is_secret(secret: SecretStr | None, presented: str) -> bool:
-    """Compare digests, so that the time taken tells nothing of the secret, even its length."""
-    if secret is None:
-        return False
-    return hmac.compare_digest(_digest(secret.get_secret_value()), _digest(presented))
+    return secret is not None and is_same(secret.get_secret_value(), presented)
 
 
-def _digest(text: str) -> bytes:
+def is_same(secret: str, presented: str) -> bool:
+    """Compare two texts in a time that tells nothing of the secret, even its length."""
+    return hmac.compare_digest(_sha256(secret), _sha256(presented))
+
+
+def hashed(secret: str) -> str:
+    """Name the record of a link or a cookie, so that reading the store lets nobody sign in."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def _sha256(text: str) -> bytes:
     return hashlib.sha256(text.encode(errors="surrogatepass")).digest()
 
 

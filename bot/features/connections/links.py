@@ -1,7 +1,6 @@
 """Takes a sign-in from its private link to its grant. Each step is stored, so any replica may
 do the next."""
 
-import hashlib
 import logging
 import secrets
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from trunkline.bot.engine.work import Origin, Work
 from trunkline.bot.errors import BadCommand, Refused
 from trunkline.bot.features.connections.grants import Account, Grants
 from trunkline.bot.features.connections.records import BOT, CODES, FLOWS, GRANTS, LINKS, Sealed
+from trunkline.bot.operations.web_access import hashed, is_same
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.record import Record, Stored
@@ -123,7 +123,7 @@ class Links:
     async def come_back(self, state: str, browser: str, callback: str) -> tuple[SignIn, str]:
         """Take the authorisation server's answer. Return the code to type, if one is needed."""
         stored, sign_in = await self._read(FLOWS, state)
-        if not secrets.compare_digest(_digest(browser), _digest(sign_in.browser)):
+        if not is_same(sign_in.browser, browser):
             # It ends here, or whoever began it could finish it with this person's answer.
             failure = self._failure(sign_in, "Another browser came back from the sign-in")
             await self._store.commit([*stored.drop(), failure])
@@ -193,7 +193,7 @@ class Links:
     def _put(self, record: Record[Sealed], secret: str, sign_in: SignIn) -> Put:
         text, person = _SIGN_IN.encode(sign_in).decode(), sign_in.origin.person
         return self._grants.vault.put(
-            record, _digest(secret), text, person=person, server=sign_in.account.server
+            record, hashed(secret), text, person=person, server=sign_in.account.server
         )
 
     async def _read_link(self, token: str) -> tuple[Stored[Sealed], SignIn]:
@@ -203,11 +203,7 @@ class Links:
         return stored, sign_in
 
     async def _read(self, record: Record[Sealed], secret: str) -> tuple[Stored[Sealed], SignIn]:
-        stored = await record.read(self._store, _digest(secret))
+        stored = await record.read(self._store, hashed(secret))
         if not (text := self._grants.vault.open(stored)):
             raise BadCommand(_GONE)
         return stored, _SIGN_IN.decode(text.encode())
-
-
-def _digest(secret: str) -> str:
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

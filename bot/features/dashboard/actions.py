@@ -13,12 +13,13 @@ from trunkline.bot.engine.posts import UNDELIVERED_POSTS
 from trunkline.bot.engine.work import CommandLine, Origin, workflow_of
 from trunkline.bot.errors import BadCommand, Conflict, Refused
 from trunkline.bot.features.dashboard.parameters import Parameters
-from trunkline.bot.features.dashboard.passes import ACTS, Act, digest
+from trunkline.bot.features.dashboard.passes import ACTS, Act
 from trunkline.bot.features.dashboard.places import Places, chat_at, chat_of, user_of
 from trunkline.bot.features.dashboard.viewer import Viewer
 from trunkline.bot.features.dashboard.waiting import may_stop, reply_sight, request_sight
 from trunkline.bot.operations.sessions import SessionReader
 from trunkline.bot.operations.submitting import unfinished
+from trunkline.bot.operations.web_access import hashed
 from trunkline.bot.services.approvals.requests import SETTLED, WAITING
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.services import Services
@@ -61,7 +62,7 @@ class Actions:
             raise Refused("The shared token only reads. To act, sign in with /dashboard in a chat.")
         if not all(form.get(name, "").isprintable() for name in ("id", "turn")):
             raise Gone
-        key = digest(repr((viewer.person, sorted(form.items()))))[:32]
+        key = hashed(repr((viewer.person, sorted(form.items()))))[:32]
         try:
             await self._queue(viewer, viewer.origin, form, key)
         except (Gone, Conflict):

@@ -1,6 +1,5 @@
 """Serves `/dashboard`, and keeps the links and the cookies by which browsers sign in."""
 
-import hashlib
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ from trunkline.bot.engine.private import privately
 from trunkline.bot.engine.redaction import SIGN_IN
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import BadCommand
+from trunkline.bot.operations.web_access import hashed
 from trunkline.bot.services.commands import Command, CommandCall
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.record import Erase, Record, Stored
@@ -56,10 +56,6 @@ ACTS: Record[Act] = Record("dashboard-act/", Act, erase=Erase(remove=_drop_if_th
 """By a digest of the person and the form that they sent."""
 
 
-def digest(secret: str) -> str:
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
-
-
 class LinkCommand:
     def __init__(self, services: Services) -> None:
         self._http = services.config.tables.http
@@ -101,7 +97,7 @@ class LinkCommand:
             name=await call.access.name(origin),
         )
         link = Pass(origin=who, expires=self._clock() + _LINK_SECONDS)
-        call.job.add(LINKS.put(digest(key), link))
+        call.job.add(LINKS.put(hashed(key), link))
         if place.direct:
             return ""
         return "I am sending you a link, here or in our direct chat, that nobody else can see."

@@ -10,10 +10,10 @@ from aiohttp import web
 
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import BadCommand, Conflict, Refused
-from trunkline.bot.features.dashboard.passes import LINKS, PASS_SECONDS, PASSES, Pass, digest
+from trunkline.bot.features.dashboard.passes import LINKS, PASS_SECONDS, PASSES, Pass
 from trunkline.bot.features.dashboard.viewer import Viewer, Viewers
 from trunkline.bot.operations.tokens import Tokens
-from trunkline.bot.operations.web_access import bearer
+from trunkline.bot.operations.web_access import bearer, hashed, is_same
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.record import Stored
@@ -44,11 +44,11 @@ class SigningIn:
     async def viewer(self, request: web.Request) -> Viewer | None:
         """Find who sent a request. A cookie comes first, so no guesser holds its browser up."""
         cookie = request.cookies.get(_COOKIE, "")
-        held = await PASSES.get(self._store, digest(cookie)) if cookie else None
+        held = await PASSES.get(self._store, hashed(cookie)) if cookie else None
         if held and time.time() < held.expires:
             if held.origin:
                 return await self._viewers.of_person(held.origin)
-            if any(_is_same(held.proof, _signed(each, cookie)) for each in self._secrets):
+            if any(is_same(held.proof, _signed(each, cookie)) for each in self._secrets):
                 return self._viewers.of_token()
         has_token = await self._tokens.right_of(request, bearer(request))
         return self._viewers.of_token() if has_token else None
@@ -72,7 +72,7 @@ class SigningIn:
         return _signed(request.cookies.get(_COOKIE, ""), "form")
 
     def check_seal(self, request: web.Request, form: dict[str, str]) -> None:
-        if not _is_same(form.get("seal", ""), self.seal(request)):
+        if not is_same(form.get("seal", ""), self.seal(request)):
             raise Refused(_FORGED)
 
     async def by_token(self, request: web.Request, token: str, response: web.Response) -> bool:
@@ -86,7 +86,7 @@ class SigningIn:
 
     async def look_at(self, key: str) -> tuple[Stored[Pass], Origin]:
         """Say whose link this is, without using it up."""
-        stored = await LINKS.read(self._store, digest(key))
+        stored = await LINKS.read(self._store, hashed(key))
         link = stored.value
         if not (link and link.origin and self._store.clock() < link.expires):
             raise DeadLink
@@ -117,7 +117,7 @@ class SigningIn:
         held: Pass,
         also: Sequence[Write] = (),
     ) -> None:
-        await self._store.commit([*also, *_end_cookie(request), PASSES.put(digest(cookie), held)])
+        await self._store.commit([*also, *_end_cookie(request), PASSES.put(hashed(cookie), held)])
         response.set_cookie(
             _COOKIE,
             cookie,
@@ -130,13 +130,9 @@ class SigningIn:
 
 def _end_cookie(request: web.Request) -> list[Write]:
     cookie = request.cookies.get(_COOKIE)
-    return [PASSES.drop(digest(cookie))] if cookie else []
+    return [PASSES.drop(hashed(cookie))] if cookie else []
 
 
 def _signed(secret: str, text: str) -> str:
     key, message = (each.encode(errors="replace") for each in (secret, text))
     return hmac.digest(key, message, "sha256").hex()
-
-
-def _is_same(first: str, second: str) -> bool:
-    return hmac.compare_digest(digest(first), digest(second))
