@@ -121,6 +121,16 @@ def person_id(adapter: str, user: str) -> str:
     return f"{_escape(adapter)}:{_escape(user)}"
 
 
+def adapter_of(id: str) -> str:
+    """Give the adapter in the ID of a person or a place: `slack` of `slack:U01`."""
+    return id.partition(":")[0]
+
+
+def user_of(person: str) -> str:
+    """Give the platform's own ID of a person: `U01` of `slack:U01`."""
+    return DeliveryId.parse(person).channel  # a person is written as a channel is
+
+
 def deliver(
     scope: Scope, adapter: str, channel: str, *, thread: str | None, user: str, direct: bool
 ) -> DeliveryId:

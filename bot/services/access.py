@@ -10,7 +10,7 @@ from typing import Literal
 
 from trunkline.adapters.errors import PlatformError, Rejected
 from trunkline.adapters.messages import Place, Profile, Standing
-from trunkline.bindings.delivery import DeliveryId
+from trunkline.bindings.delivery import adapter_of, user_of
 from trunkline.bindings.errors import Unavailable
 from trunkline.bindings.roles import Role, reaches
 from trunkline.bot.engine.platforms import Platform
@@ -115,10 +115,10 @@ class Access:
             return self.programs[person].role
         if not place or not (platform := self._platform_of(origin)):
             return None
-        if origin.from_bot and _user(person) not in (platform.allow or ()):
+        if origin.from_bot and user_of(person) not in (platform.allow or ()):
             return None
         grant = await GRANTS.get(self._records, person)
-        role, _ = role_of(_user(person), place, platform.allow, "none", grant)
+        role, _ = role_of(user_of(person), place, platform.allow, "none", grant)
         if reaches(role, enough):
             return role
         return (await self._role_on(platform, person, place, grant))[0]
@@ -131,7 +131,7 @@ class Access:
         That is in the group of `beside`, if they could write there. It returns None if their
         platform is not one of this process's.
         """
-        if not (platform := self._platforms.get(_adapter(person))):
+        if not (platform := self._platforms.get(adapter_of(person))):
             return None
         place = beside.place if beside.adapter == platform.name else None
         in_group = place if place and not place.direct else _ANYWHERE
@@ -169,7 +169,7 @@ class Access:
             return True
         await platform.until_connected()
         try:
-            return await platform.adapter.is_present(place, _user(origin.person))
+            return await platform.adapter.is_present(place, user_of(origin.person))
         except Rejected as error:
             logger.warning("%s counts as gone from %s: %s", origin.person, origin.channel_id, error)
             return False
@@ -178,7 +178,7 @@ class Access:
 
     async def is_owner(self, person: str) -> bool:
         """Say whether the config, or the person's own workspace, makes them an owner."""
-        platform = self._platforms.get(_adapter(person))
+        platform = self._platforms.get(adapter_of(person))
         by_workspace = self.platform_admins and platform and platform.adapter.traits.workspace
         if person in self.owners or not (platform and by_workspace):
             return person in self.owners
@@ -202,7 +202,7 @@ class Access:
 
         So no `allow` lets in a program that the config has stopped naming.
         """
-        is_of_it = _adapter(origin.person) == origin.adapter
+        is_of_it = adapter_of(origin.person) == origin.adapter
         return self._platforms.get(origin.adapter) if is_of_it else None
 
     async def _role_on(
@@ -216,7 +216,7 @@ class Access:
         elif workspace and platform.allow is None:
             belongs = (await self._profile(platform, person, place)).standing in _OF_THE_WORKSPACE
             standing = "workspace_member" if belongs else "none"
-        return role_of(_user(person), place, platform.allow, standing, grant)
+        return role_of(user_of(person), place, platform.allow, standing, grant)
 
     async def _profile(self, platform: Platform, person: str, place: Place) -> Profile:
         key = (person, place.group)
@@ -227,7 +227,7 @@ class Access:
             if not platform.connected.is_set():
                 raise Unavailable(f"{platform.name} is not connected.")
             try:
-                profile = await platform.adapter.profile(place, _user(person))
+                profile = await platform.adapter.profile(place, user_of(person))
             except Rejected as error:  # it would never answer, and waiting holds up the channel
                 logger.warning("%s has no standing on %s: %s", person, platform.name, error)
                 profile = Profile("", "none")
@@ -243,11 +243,3 @@ class Access:
 def _is_listed(place: Place, allow: Collection[str] | None) -> bool:
     """Say whether the group itself is let in, under its ID or the one it had before it moved."""
     return any(name in (allow or ()) for name in (place.group, place.former))
-
-
-def _adapter(person: str) -> str:
-    return person.partition(":")[0]
-
-
-def _user(person: str) -> str:
-    return DeliveryId.parse(person).channel  # a person is written as a channel is

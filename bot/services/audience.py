@@ -10,7 +10,7 @@ from functools import partial
 
 from trunkline.adapters.errors import Misconfigured, PlatformError, Rejected
 from trunkline.adapters.messages import Channel, Place
-from trunkline.bindings.delivery import DeliveryId
+from trunkline.bindings.delivery import user_of
 from trunkline.bindings.errors import Unavailable
 from trunkline.bot.config.rules import WhoAndWhere
 from trunkline.bot.engine.platforms import Platform
@@ -118,7 +118,7 @@ class Audience:
         if self._has_outsiders:
             return False
         if self.origin.person.startswith(f"{platform.name}:"):
-            reader = DeliveryId.parse(self.origin.person).channel
+            reader = user_of(self.origin.person)
         elif here.kind != "direct":
             return True  # a program has no account, so it goes by those who read the channel
         else:

@@ -13,6 +13,7 @@ from trunkline.adapters.errors import PlatformError, TryLater
 from trunkline.adapters.messages import UserGroup
 from trunkline.adapters.platforms import BUILT_IN, platform_info, platform_of
 from trunkline.adapters.settings import AdapterSettings
+from trunkline.bindings.delivery import adapter_of
 from trunkline.bindings.errors import Unavailable
 from trunkline.bot.config.rules import RuleTable
 from trunkline.bot.engine.platforms import Platform
@@ -81,7 +82,7 @@ class Groups:
 
     def to_look_up(self, person: str) -> frozenset[str]:
         """List the groups that only a person's platform can say they are in."""
-        to_ask = self._to_ask.get(person.partition(":")[0], {})
+        to_ask = self._to_ask.get(adapter_of(person), {})
         return frozenset(
             name
             for name, ids in to_ask.items()

@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import partial
 
 from trunkline.adapters.platforms import parse_person, platform_info, written_id
-from trunkline.bindings.delivery import person_id
+from trunkline.bindings.delivery import adapter_of, person_id
 from trunkline.bindings.errors import Unavailable
 from trunkline.bot.engine.job import STOP
 from trunkline.bot.engine.posts import plain, with_names
@@ -103,9 +103,7 @@ class AccessCommands:
             to_copy = f" (ID {written_id(person)})" if call.origin.place else ""
             people.append((person, grant + to_copy))
         may_see = partial(call.access.counts_for, call.origin)
-        lines = [
-            f"{person}: {role}" for person, role in people if may_see(person.partition(":")[0])
-        ]
+        lines = [f"{person}: {role}" for person, role in people if may_see(adapter_of(person))]
         for name in filter(may_see, self._config.adapters):
             settings = self._config.adapters[name]
             default = platform_info(settings.platform).allowed_by_default
@@ -122,7 +120,7 @@ class AccessCommands:
                 f"I cannot tell who {typed} is. "
                 "Mention them, or give the ID that /whoami shows them."
             )
-        adapter = person.partition(":")[0]
+        adapter = adapter_of(person)
         await access.require_owner_of(call.origin, adapter, f"change the access of {person}")
         if program := access.programs.get(person):
             given = f"[{program.table}] gives it in the config" if program.table else "its code has"
@@ -154,7 +152,7 @@ class AccessCommands:
         """Say which role will be in force. A grant only adds to the config's and the platform's."""
         if grant == "blocked":
             return "is now blocked."
-        adapter = person.partition(":")[0]
+        adapter = adapter_of(person)
         platform, found = self._platforms.get(adapter), None
         with suppress(Unavailable):  # the change must not wait for the platform
             found = await call.access.role_with_grant(person, grant, beside=call.origin)

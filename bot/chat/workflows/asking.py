@@ -8,6 +8,7 @@ from typing import TypeVar, cast
 from pydantic import BaseModel, JsonValue, ValidationError
 
 from trunkline.agents.log.entries import Ask, Decided
+from trunkline.bindings.delivery import adapter_of
 from trunkline.bindings.errors import nearest
 from trunkline.bot.chat.context.calls import Call
 from trunkline.bot.chat.context.scene import Scene
@@ -101,7 +102,7 @@ class Question:
     ) -> str | None:
         """Ask once. `kind` has what a replay compares, besides the person and the text."""
         calls, post = self._calls, self._post
-        platform = self._scene.platforms.get(self._person.partition(":")[0])
+        platform = self._scene.platforms.get(adapter_of(self._person))
         if self._directly and platform and not platform.adapter.traits.reaches_people:
             return None
 

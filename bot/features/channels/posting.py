@@ -11,7 +11,7 @@ from trunkline.adapters.markdown import escape
 from trunkline.agents.models.protocol import JsonObject
 from trunkline.agents.tools.tool import ToolContext, ToolError
 from trunkline.agents.turn import CallContext
-from trunkline.bindings.delivery import DeliveryId
+from trunkline.bindings.delivery import DeliveryId, user_of
 from trunkline.bot.chat.context.context import Context
 from trunkline.bot.chat.tools import Caller
 from trunkline.bot.features.channels.places import Places, told_to_the_model
@@ -50,7 +50,7 @@ class Posting:
             platform, here = await self._places.here(origin)
             is_person = origin.person.startswith(f"{platform.name}:")
             if is_person and (place := await self._places.find(origin, written)):
-                user, adapter = DeliveryId.parse(origin.person).channel, platform.adapter
+                user, adapter = user_of(origin.person), platform.adapter
                 try:
                     there = (await adapter.describe(place)).place
                     there = replace(there, group=here.group) if there.direct else there

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from trunkline.agents.result import Result
-from trunkline.bindings.delivery import DeliveryId, SessionId
+from trunkline.bindings.delivery import DeliveryId, SessionId, user_of
 from trunkline.bindings.errors import BindingError
 from trunkline.bot.chat.inbound.admission import Admission
 from trunkline.bot.engine.posts import UNDELIVERED_POSTS
@@ -14,7 +14,7 @@ from trunkline.bot.engine.work import CommandLine, Origin, workflow_of
 from trunkline.bot.errors import BadCommand, Conflict, Refused
 from trunkline.bot.features.dashboard.parameters import Parameters
 from trunkline.bot.features.dashboard.passes import ACTS, Act
-from trunkline.bot.features.dashboard.places import Places, chat_at, chat_of, user_of
+from trunkline.bot.features.dashboard.places import Places, chat_at, chat_of
 from trunkline.bot.features.dashboard.viewer import Viewer
 from trunkline.bot.features.dashboard.waiting import may_stop, reply_sight, request_sight
 from trunkline.bot.operations.sessions import SessionReader
@@ -99,7 +99,7 @@ class Actions:
                 workflow = await WORKFLOWS.get(self._store, id)
                 if workflow and await may_stop(viewer, workflow):
                     return Stoppable("stop-workflow", id)
-            elif session.delivery.user in (None, user_of(viewer.origin)):
+            elif session.delivery.user in (None, user_of(viewer.origin.person)):
                 for turn in (await self._turns(session))[:1]:
                     if await viewer.is_in(chat_at(turn)):
                         return Stoppable("stop", str(session), turn.key)
@@ -180,7 +180,7 @@ class Actions:
         """Make the origin that a command would have if the person typed it there, if they can."""
         if not (place := await self._places.enter(me, chat)):
             return None
-        own = replace(conversation, user=conversation.user and user_of(me))
+        own = replace(conversation, user=conversation.user and user_of(me.person))
         return replace(me, conversation=str(own), place=replace(place, former=former))
 
     async def _turns(self, session: SessionId) -> list[Origin]:

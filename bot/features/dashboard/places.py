@@ -10,7 +10,7 @@ from typing import Literal
 from trunkline.adapters.errors import Misconfigured, PlatformError, Rejected
 from trunkline.adapters.messages import Place
 from trunkline.adapters.protocol import Adapter
-from trunkline.bindings.delivery import DeliveryId
+from trunkline.bindings.delivery import DeliveryId, user_of
 from trunkline.bindings.errors import Unavailable
 from trunkline.bot.engine.tasks import KeyedLocks
 from trunkline.bot.engine.work import Origin
@@ -43,10 +43,10 @@ class Places:
             return "out"
         if not platform.adapter.traits.private_threads:
             id = replace(id, thread=None)
-        elif id.user not in (None, user_of(who)):
+        elif id.user not in (None, user_of(who.person)):
             return "out"  # one person's conversation runs through their private threads too
-        id = id if id.user == user_of(who) else replace(id, user=None)
-        return await self._ask(who, id, lambda adapter: _footing(adapter, user_of(who), id))
+        id = id if id.user == user_of(who.person) else replace(id, user=None)
+        return await self._ask(who, id, lambda adapter: _footing(adapter, user_of(who.person), id))
 
     def mixes_private_threads(self, conversation: DeliveryId) -> bool:
         """Say whether it is a channel's one conversation, which its private threads go into too."""
@@ -61,13 +61,13 @@ class Places:
         async def look_up(adapter: Adapter) -> Footing:
             if place.direct and not adapter.traits.workspace:  # only that closes accounts
                 return "in"
-            return "in" if await adapter.is_present(place, user_of(who)) else "out"
+            return "in" if await adapter.is_present(place, user_of(who.person)) else "out"
 
         return await self._ask(who, (place.channel, place.thread), look_up)
 
     async def enter(self, who: Origin, id: DeliveryId) -> Place | None:
         """Give the place that a command of theirs would have there, if they are in it just now."""
-        platform, user = self._platforms.get(who.adapter), user_of(who)
+        platform, user = self._platforms.get(who.adapter), user_of(who.person)
         if not platform or id.adapter != who.adapter:
             return None
         await platform.until_connected()
@@ -105,11 +105,6 @@ class Places:
             if len(self._known) > _MOST_KEPT:
                 self._known.popitem(last=False)
             return footing
-
-
-def user_of(who: Origin) -> str:
-    """Give the platform's own ID of the person."""
-    return DeliveryId.parse(who.person).channel
 
 
 def chat_of(adapter: str, place: Place) -> DeliveryId:

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from trunkline.adapters.messages import Place
-from trunkline.bindings.delivery import DeliveryId
+from trunkline.bindings.delivery import DeliveryId, user_of
 from trunkline.bindings.errors import BindingError, Unavailable
 from trunkline.bot.engine.work import Origin, workflow_of
-from trunkline.bot.features.dashboard.places import PRESENT, Footing, Places, user_of
+from trunkline.bot.features.dashboard.places import PRESENT, Footing, Places
 from trunkline.bot.operations.web_access import DirectChats, Sight, chat_behind
 from trunkline.bot.services.rules.rulebook import command_deed
 from trunkline.bot.services.services import Services
@@ -99,7 +99,7 @@ class Viewers:
             return None
         presence = await self._places.presence(origin, origin.place)
         if presence != "in":  # so they have no role that only that place gives
-            alone = Place(channel=user_of(origin), user=user_of(origin), direct=True)
+            alone = Place(channel=user_of(origin.person), user=user_of(origin.person), direct=True)
             origin = replace(origin, conversation=origin.person, place=alone)
             if await self._places.presence(origin, alone) == "out":
                 return None

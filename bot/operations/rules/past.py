@@ -8,7 +8,7 @@ from trunkline.adapters.platforms import platform_info
 from trunkline.agents.log import entries as e
 from trunkline.agents.messages import ToolCall
 from trunkline.agents.tools.tool import Verdict
-from trunkline.bindings.delivery import DeliveryId, SessionId
+from trunkline.bindings.delivery import DeliveryId, SessionId, adapter_of
 from trunkline.bot.config.load import TERMINAL, Config
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.services.access import Program
@@ -135,7 +135,7 @@ def origin_of(
     here = SessionId.parse(session).delivery
     if turn.where and turn.where.conversation:  # a workflow's agent acts where that began
         here = DeliveryId.parse(turn.where.conversation)
-    adapter = turn.person.partition(":")[0]
+    adapter = adapter_of(turn.person)
     origin = Origin(
         conversation=str(here), person=turn.person, key="", operator=adapter == TERMINAL
     )

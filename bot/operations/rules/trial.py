@@ -13,6 +13,7 @@ from trunkline.agents.executors.directory import Directory
 from trunkline.agents.models.protocol import JsonObject, ToolSpec
 from trunkline.agents.toolbox import every_tool
 from trunkline.agents.tools.tool import Tool, ToolContext, ToolError, ToolOutput
+from trunkline.bindings.delivery import adapter_of
 from trunkline.bindings.errors import TrunklineError, Unavailable
 from trunkline.bindings.roles import Role, reaches
 from trunkline.bot.engine.platforms import Platform
@@ -168,7 +169,7 @@ class Trial:
         return ROLES
 
     async def _membership(self, person: str, named: Collection[str]) -> Membership:
-        adapter, why = person.partition(":")[0], "The platform did not say."
+        adapter, why = adapter_of(person), "The platform did not say."
         doubted = self._groups.to_look_up(person).intersection(named)
         try:
             if doubted and adapter in self._platforms:

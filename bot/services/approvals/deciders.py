@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from trunkline.agents.log.entries import Need
+from trunkline.bindings.delivery import adapter_of
 from trunkline.bindings.roles import Role
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import Refused
 from trunkline.bot.services.access import Access
 from trunkline.bot.services.approvals.needs import (
-    adapter_of,
     an_owner_meets,
     is_group,
     may_count,

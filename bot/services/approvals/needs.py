@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from trunkline.agents.log.entries import Need
 from trunkline.agents.tools.workspace import WORKSPACE_TOOLS
+from trunkline.bindings.delivery import adapter_of
 from trunkline.bot.services.approvals.requests import ApprovalRequest, Vote
 
 _ONE = {
@@ -112,7 +113,3 @@ def in_words(need: Need, left: int | None = None) -> str:
 
 def all_in_words(lacking: Mapping[Need, int]) -> str:
     return ", and ".join(in_words(need, left) for need, left in lacking.items())
-
-
-def adapter_of(person: str) -> str:
-    return person.partition(":")[0]

@@ -11,7 +11,7 @@ from trunkline.adapters.messages import Place
 from trunkline.agents.log.entries import Ask, Decided, Need
 from trunkline.agents.result import Result
 from trunkline.agents.tools.tool import ToolError
-from trunkline.bindings.delivery import DeliveryId, SessionId
+from trunkline.bindings.delivery import SessionId, adapter_of, user_of
 from trunkline.bot.config.tables import ApprovalsTable
 from trunkline.bot.engine.posts import Mention, plain, reply
 from trunkline.bot.engine.work import AnyPayload, CommandLine, Message, Origin, Payload, Task, Work
@@ -20,7 +20,6 @@ from trunkline.bot.services.approvals.board import Board, moved_to
 from trunkline.bot.services.approvals.closing import audit, close
 from trunkline.bot.services.approvals.deciders import Deciders
 from trunkline.bot.services.approvals.needs import (
-    adapter_of,
     adapter_to_use,
     all_in_words,
     an_owner_meets,
@@ -162,7 +161,7 @@ class Approvals:
         """Make the writes that put a workflow's question to `ask.person`: here, or `directly`."""
         there = origin = await self._with_name(without_ticket(origin))
         if directly:
-            user = DeliveryId.parse(ask.person).channel
+            user = user_of(ask.person)
             place = Place(channel=user, user=user, direct=True)
             there = replace(moved_to(origin, ask.person), person=ask.person, name="", place=place)
         request = self._request(origin, ask, ask.session)
