@@ -26,6 +26,17 @@ _DROPPED = "[The background tasks were stopped. What they had done by then stand
 _LEFT_OUT = "[A turn that was refused is left out here. These did run, and their effects stand: {}]"
 
 
+def calls_of(index: int, entry: e.Responded) -> list[tuple[str, ToolCall]]:
+    """List the calls of the response at `index`, each with the ref that later entries use."""
+    return [(f"{index}.{number}", call) for number, call in enumerate(entry.message.calls)]
+
+
+def made_at(ref: str) -> int:
+    """Give the index of the response that made a call, or 0 if the ref names none."""
+    index = ref.partition(".")[0]
+    return int(index) if index.isdecimal() else 0
+
+
 @dataclass(slots=True)
 class OpenCall:
     """A call whose result the model has not been given."""
@@ -210,7 +221,7 @@ class State:
         if (usage := entry.usage) and usage.input_tokens:
             self.measured = (entry.model, usage.input_tokens + usage.output_tokens, self.weight)
         progress, calls = self.progress, entry.message.calls
-        self.step = [OpenCall(f"{self.length}.{n}", c, progress.start) for n, c in enumerate(calls)]
+        self.step = [OpenCall(ref, c, progress.start) for ref, c in calls_of(self.length, entry)]
         made = ((call.name, call.arguments) for call in calls)
         progress.repeats = {call: progress.repeats.get(call, 0) + 1 for call in made}
         progress.steps += 1

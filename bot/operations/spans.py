@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pydantic import JsonValue
 
 from trunkline.agents.log import entries as e
+from trunkline.agents.log.fold import calls_of
 from trunkline.agents.messages import ToolCall, Usage
 from trunkline.bindings.delivery import SessionId
 from trunkline.bot.engine.redaction import Redact, conceal, conceal_json, read_arguments
@@ -181,7 +182,7 @@ class TurnSpans(_Spans):
         turn.attributes["gen_ai.provider.name"] = span.attributes["gen_ai.provider.name"]
         for said in (span, turn):
             self._add_content(said, message.text, message.calls, reason)
-        self._calls |= {f"{index}.{n}": _Call(call) for n, call in enumerate(message.calls)}
+        self._calls |= {ref: _Call(call) for ref, call in calls_of(index, entry)}
         return span
 
     def _summary_calls(self, index: int, entry: e.Compacted) -> Iterator[Span]:

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from trunkline.agents.log import entries as e
+from trunkline.agents.log.fold import made_at
 from trunkline.bindings.delivery import SessionId
 from trunkline.bot.engine.work import workflow_of
 from trunkline.bot.operations.logs import entries_backwards, stored_pages
@@ -113,8 +114,8 @@ async def _bounds(logs: Logs, log: str, end: int) -> tuple[int, float, float]:
                 if isinstance(entry, e.Compacted) and entry.calls:
                     since = min(since, entry.calls[0].began)
                 if isinstance(entry, e.ToolStarted | e.ToolFinished | e.TaskStarted | e.Asked):
-                    step = "" if is_workflow else entry.call.partition(".")[0]
-                    earliest_call = min(earliest_call, int(step or end))
+                    step = 0 if is_workflow else made_at(entry.call)
+                    earliest_call = min(earliest_call, step or end)
             if isinstance(entry, e.Prompted) and index <= earliest_call:
                 return index, since, until
     return 1, since, until

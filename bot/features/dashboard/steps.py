@@ -84,23 +84,18 @@ def is_enough(entries: Sequence[e.Entry], first: int, start: int) -> bool:
     needed, asked = start, dict[str, int]()
     for index, entry in enumerate(entries, first):
         if isinstance(entry, e.Asked):
-            asked |= {ask.id: _made_at(entry.call) or index for ask in entry.asks}
+            asked |= {ask.id: fold.made_at(entry.call) or index for ask in entry.asks}
         match entry if index >= start else None:
             case e.ToolStarted(call=ref) | e.ToolFinished(call=ref) | e.TaskStarted(call=ref):
-                needed = min(needed, _made_at(ref))
+                needed = min(needed, fold.made_at(ref))
             case e.Asked(call=ref) if ref:
-                needed = min(needed, _made_at(ref))
+                needed = min(needed, fold.made_at(ref))
             case e.Decided(ask=id):
                 needed = min(needed, asked.get(id, 0))
             case e.Reverted(to=to, outcomes=outcomes) if outcomes:
                 needed = min(needed, to)
     earlier = entries[: max(needed - first + 1, 0)]
     return any(isinstance(each, e.Prompted) for each in earlier)
-
-
-def _made_at(ref: str) -> int:
-    index = ref.partition(".")[0]
-    return int(index) if index.isdecimal() else 0
 
 
 def lay_out(

@@ -8,6 +8,7 @@ from decimal import Decimal
 from urllib.parse import urlsplit
 
 from trunkline.agents.log import entries as e
+from trunkline.agents.log.fold import calls_of
 from trunkline.bot.config.zones import time_with_zone
 from trunkline.bot.engine.redaction import read_arguments
 from trunkline.bot.engine.work import Origin
@@ -131,8 +132,8 @@ def _calls(entries: Mapping[int, e.Entry]) -> list[_Call]:
     for index, entry in entries.items():
         match entry:
             case e.Responded():
-                for n, made in enumerate(entry.message.calls):
-                    calls[f"{index}.{n}"] = _Call(made.name, made.arguments)
+                for ref, made in calls_of(index, entry):
+                    calls[ref] = _Call(made.name, made.arguments)
             case e.ToolStarted() | e.TaskStarted() if call := calls.get(entry.call):
                 call.outcome = "began, and has no result"
             case e.Asked() if call := calls.get(entry.call):

@@ -18,7 +18,7 @@ from trunkline.agents.agent import Agent
 from trunkline.agents.arguments import read_call
 from trunkline.agents.events import Event
 from trunkline.agents.log import entries as e
-from trunkline.agents.log.fold import OpenCall
+from trunkline.agents.log.fold import OpenCall, calls_of
 from trunkline.agents.log.journal import Journal, MemoryLog
 from trunkline.agents.loop import advance
 from trunkline.agents.messages import NO_USAGE, ToolCall, Usage
@@ -205,10 +205,10 @@ def _calls(entries: Mapping[int, e.Entry]) -> list[tuple[ToolCall, e.ToolFinishe
     """List a turn's calls, each with its result if it got one."""
     results = {each.call: each for each in entries.values() if isinstance(each, e.ToolFinished)}
     return [
-        (call, results.get(f"{index}.{number}"))
+        (call, results.get(ref))
         for index, entry in entries.items()
         if isinstance(entry, e.Responded)
-        for number, call in enumerate(entry.message.calls)
+        for ref, call in calls_of(index, entry)
     ]
 
 

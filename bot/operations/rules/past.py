@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from trunkline.adapters.messages import Place
 from trunkline.adapters.platforms import platform_info
 from trunkline.agents.log import entries as e
+from trunkline.agents.log.fold import calls_of
 from trunkline.agents.messages import ToolCall
 from trunkline.agents.tools.tool import Verdict
 from trunkline.bindings.delivery import DeliveryId, SessionId, adapter_of
@@ -83,9 +84,9 @@ class PastCalls:
                 case e.Prompted():
                     turn = turn_of(entry, parent)
                 case e.Responded(message=message):
-                    for number, call in enumerate(message.calls):
+                    for ref, call in calls_of(index, entry):
                         is_erased = message.text == ERASED or ERASED in call.arguments
-                        unjudged[f"{index}.{number}"] = (call, is_erased)
+                        unjudged[ref] = (call, is_erased)
                 case e.Asked():
                     waiting |= {ask.id: turn for ask in entry.asks}
                 # Others may have spoken meanwhile, but what follows is for whoever began it.
