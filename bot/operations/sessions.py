@@ -27,6 +27,7 @@ from trunkline.bot.services.sessions import (
     SessionStatus,
     Setup,
     Summary,
+    is_lane_of,
 )
 from trunkline.bot.store.protocol import Queued
 
@@ -227,7 +228,7 @@ class SessionReader:
             work = Work.decode(each.item.body)
             target = getattr(work.payload, "session", None) or current
             # Work in a lane outside the conversation holds up none of its turns.
-            in_its_lanes = f"{each.item.lane}@".startswith(f"{session.delivery}@")
+            in_its_lanes = is_lane_of(session.conversation, each.item.lane)
             if not (in_its_lanes and is_within(target, str(session))):
                 continue
             words = " ".join(conceal(_words(work.payload), self._redact).split())

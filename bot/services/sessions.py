@@ -112,6 +112,11 @@ def top_of(session: SessionId) -> SessionId:
     return replace(session, path=session.path[:1]) if is_errand else session.root
 
 
+def is_lane_of(conversation: str, lane: str) -> bool:
+    """Say whether a lane is the conversation's or a session's, and not a feature's own."""
+    return lane == conversation or lane.startswith(f"{conversation}@")
+
+
 def result_name(conversation: str, key: str = "") -> str:
     return f"{conversation} {key}"
 

@@ -28,7 +28,14 @@ from trunkline.bot.services.events import LogStored
 from trunkline.bot.services.feature import Feature
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.session_editor import NOT_UNDONE, nth_last_message, people_affected
-from trunkline.bot.services.sessions import PAUSED, RESTARTS, StoredLog, read_log, status_of
+from trunkline.bot.services.sessions import (
+    PAUSED,
+    RESTARTS,
+    StoredLog,
+    is_lane_of,
+    read_log,
+    status_of,
+)
 from trunkline.bot.store.writes import Mark, Signal, Write
 
 _Run = Callable[[CommandCall], Awaitable[Said | str]]
@@ -185,7 +192,7 @@ class SessionCommands:
         numbers = [
             each.number
             for each in await self._store.queued(conversation)
-            if each.item.queue == "turn" and _is_lane_of(conversation, each.item.lane)
+            if each.item.queue == "turn" and is_lane_of(conversation, each.item.lane)
             if Work.decode(each.item.body).origin.key == call.turn
         ]
         if numbers and not job.lease.mark:  # first, so that it opens no request after they are read
@@ -215,7 +222,7 @@ class SessionCommands:
             was_running = any(
                 each.number < number or not each.item.gate
                 for each in await self._store.queued(conversation)
-                if each.item.queue == "turn" and _is_lane_of(conversation, each.item.lane)
+                if each.item.queue == "turn" and is_lane_of(conversation, each.item.lane)
             )
             await job.commit(Signal(conversation, STOP, number), *also, Mark(str(was_running)))
         requests = [
@@ -293,8 +300,3 @@ class SessionCommands:
             await call.access.require(call.origin, "admin", f"{deed} this message, as {loss}")
         await self._editor.revert(call.job, call.origin, call.session, entries, index - 1)
         return message
-
-
-def _is_lane_of(conversation: str, lane: str) -> bool:
-    """Say whether a lane is the conversation's or a session's, and not a feature's own."""
-    return lane == conversation or lane.startswith(f"{conversation}@")

@@ -23,6 +23,7 @@ from trunkline.bot.operations.web_access import hashed
 from trunkline.bot.services.approvals.requests import SETTLED, WAITING
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.services import Services
+from trunkline.bot.services.sessions import is_lane_of
 from trunkline.bot.services.workflows import WORKFLOWS
 
 _LOOKS = 40
@@ -192,7 +193,7 @@ class Actions:
             (queued.item.lane != conversation, work.origin)
             for queued, work in await unfinished(self._store, conversation)
             if queued.item.queue == "turn" and (queued.begun or not queued.item.gate)
-            if f"{queued.item.lane}@".startswith(f"{conversation}@")
+            if is_lane_of(conversation, queued.item.lane)
         ]
         waiting = [
             each.origin
