@@ -49,3 +49,8 @@ def nearest(name: str, choices: Iterable[str]) -> str:
 def capital(words: str) -> str:
     """Start a sentence with these words, and leave the case of any names in them alone."""
     return words[:1].upper() + words[1:]
+
+
+def shortened(text: str, most: int) -> str:
+    """Cut a text to at most so many characters, with an ellipsis if anything is left out."""
+    return text if len(text) <= most else f"{text[: most - 1]}…"

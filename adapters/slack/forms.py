@@ -13,7 +13,7 @@ from trunkline.adapters.messages import Incoming, Place, native_command
 from trunkline.adapters.protocol import Inbox
 from trunkline.adapters.slack.incoming import Payload
 from trunkline.adapters.slack.sdk import Client
-from trunkline.bindings.errors import Unavailable
+from trunkline.bindings.errors import Unavailable, shortened
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ def _value(state: Payload) -> str | list[str]:
 
 
 def _view(form: Form, place: Place) -> dict[str, Any]:
-    title = form.title if len(form.title) <= _TITLE_LIMIT else form.title[: _TITLE_LIMIT - 1] + "…"
+    title = shortened(form.title, _TITLE_LIMIT)
     return {
         "type": "modal",
         "callback_id": MODAL,

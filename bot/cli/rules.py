@@ -8,6 +8,7 @@ from datetime import datetime
 from pathlib import Path
 
 from trunkline.agents.models.protocol import JsonObject
+from trunkline.bindings.errors import shortened
 from trunkline.bot.app.assembly import (
     build_checked,
     load_config,
@@ -121,8 +122,7 @@ def _print_change(change: Change, config: Config, redact: Redact, as_json: bool)
     arguments = _concealed(change.arguments, redact)
     if as_json:
         return print_json({**asdict(change), "at": when, "arguments": arguments})
-    text = json.dumps(arguments, ensure_ascii=False)
-    text = text if len(text) <= _SHOWN_ARGUMENTS else f"{text[: _SHOWN_ARGUMENTS - 1]}…"
+    text = shortened(json.dumps(arguments, ensure_ascii=False), _SHOWN_ARGUMENTS)
     verdicts = f"was {change.was}, now {change.now} by {change.rule}"
     print(one_line(f"{when} {change.session} {change.person} {change.tool} {text}: {verdicts}"))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from trunkline.adapters.platforms import PLATFORMS, spell_id
 from trunkline.bindings.delivery import DeliveryId, SessionId
-from trunkline.bindings.errors import BindingError, nearest
+from trunkline.bindings.errors import BindingError, nearest, shortened
 from trunkline.bindings.levels import Position
 from trunkline.bot.config.load import TERMINAL
 from trunkline.bot.engine.posts import UNDELIVERED_POSTS
@@ -237,7 +237,7 @@ class SessionReader:
                     key=key_of(each, work),
                     kind=work.payload.kind,
                     person=work.origin.person,
-                    text=words if len(words) <= _FIRST_WORDS else f"{words[: _FIRST_WORDS - 1]}…",
+                    text=shortened(words, _FIRST_WORDS),
                     started=each.begun,
                 )
             )

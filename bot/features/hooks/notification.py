@@ -11,7 +11,7 @@ from typing import Literal
 from urllib.parse import quote
 
 from trunkline.adapters.markdown import escape
-from trunkline.bindings.errors import TrunklineError
+from trunkline.bindings.errors import TrunklineError, shortened
 from trunkline.bot.engine.posts import digest
 from trunkline.bot.engine.work import WEEK
 from trunkline.bot.store.record import KEEP, Record
@@ -124,7 +124,7 @@ class Report:
 def _shorten(text: str, most: int) -> str:
     """Cut a text down to one short line, with nothing in it that a reader cannot see."""
     line = "".join(filter(str.isprintable, " ".join(text.split())[: most * 2])).strip()
-    return line if len(line) <= most else f"{line[: most - 1]}…"
+    return shortened(line, most)
 
 
 def text_at(value: object, *path: str) -> str:

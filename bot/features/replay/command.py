@@ -12,6 +12,7 @@ from trunkline.agents.agent import Agent
 from trunkline.agents.frontmatter import read_text
 from trunkline.agents.models.catalog import ready
 from trunkline.agents.models.pricing import rates_for
+from trunkline.bindings.errors import shortened
 from trunkline.bindings.kinds import AGENT, MODEL
 from trunkline.bindings.levels import Position
 from trunkline.bot.engine.work import Options
@@ -176,8 +177,7 @@ class _Command:
         texts = {"prompt": row.prompt, "before": before, "after": row.after.text, "why": row.reason}
         for label, text in texts.items():
             if line := one_line(text):
-                line = line if len(line) <= _SHOWN else f"{line[: _SHOWN - 1]}…"
-                print(f"  {label:<7}{line}")
+                print(f"  {label:<7}{shortened(line, _SHOWN)}")
         print(flush=True)
 
     def _report(self, total: int, left_out_before: int) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from trunkline.adapters.forms import OPEN
 from trunkline.adapters.markdown import escape
 from trunkline.adapters.messages import Button
+from trunkline.bindings.errors import shortened
 from trunkline.bot.engine.posts import plain
 from trunkline.bot.services.approvals.requests import ApprovalRequest
 from trunkline.bot.services.forms.fields import Typed
@@ -58,7 +59,7 @@ def prompt_of(request: ApprovalRequest) -> Prompt:
 def as_shown(typed: Typed) -> str:
     """Spell an answer for a card, in plain text."""
     text = typed if isinstance(typed, str) else ", ".join(typed)
-    return text if len(text) <= _LONGEST_SHOWN else f"{text[: _LONGEST_SHOWN - 1]}…"
+    return shortened(text, _LONGEST_SHOWN)
 
 
 def _how(request: ApprovalRequest) -> str:
