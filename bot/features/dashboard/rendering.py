@@ -16,7 +16,7 @@ from trunkline.adapters.markdown.parser import cjk_emphasis
 from trunkline.adapters.terminal.text import harmless
 from trunkline.bot.config.tables import BotTable
 from trunkline.bot.engine.redaction import Redact, conceal, read_arguments
-from trunkline.bot.features.dashboard.spend import columns
+from trunkline.bot.features.dashboard.chart import columns
 from trunkline.bot.services.budgets.money import show
 
 MAX_TEXT = 6000

@@ -1,4 +1,4 @@
-"""Reads the first page, and lays out its charts: what was spent, against the budgets."""
+"""Reads the first page: what was spent, against the budgets."""
 
 import asyncio
 import calendar
@@ -10,6 +10,7 @@ from decimal import Decimal
 from operator import sub
 
 from trunkline.bot.errors import BadCommand
+from trunkline.bot.features.dashboard.chart import columns
 from trunkline.bot.features.dashboard.parameters import Parameters
 from trunkline.bot.operations.usage import PayerGroups, count_ratings
 from trunkline.bot.services.budgets.accounts import Account, Balance
@@ -27,10 +28,6 @@ _SPENDERS = 8
 _REMARKS = 20
 _GROUP_SECONDS = 2
 """How long a page asks platforms who is in their groups. The next one goes on from there."""
-_FILL = 0.66
-"""How much of its day's width a column takes."""
-_WIDEST = 12
-_TICKS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -254,57 +251,3 @@ async def _remarks(asked: Parameters, ratings: Sequence[Rating]) -> dict[str, ob
         "remarks": [(each, sight == "words") for each, sight in sights if sight != "nothing"],
         "older": number + 1 if len(worded) > number * _REMARKS else None,
     }
-
-
-@dataclass(frozen=True, slots=True)
-class Block:
-    series: int
-    day: int
-    amount: Decimal
-    x: float
-    y: float
-    width: float
-    height: float
-
-
-@dataclass(frozen=True, slots=True)
-class Chart:
-    """Places marks in percent from the top left, so that the chart fits any width."""
-
-    blocks: Sequence[Block]
-    centres: Sequence[float]
-    """Of each day's column."""
-    ticks: Sequence[tuple[Decimal, float]]
-    limit: float | None
-    """None if there is none, or it is so high that it would flatten the columns."""
-
-
-def columns(series: Sequence[Sequence[Decimal]], days: int, limit: Decimal | None) -> Chart:
-    """Lay out a column for each day, with the series stacked from the bottom."""
-    tallest = max(sum((each[day] for each in series), Decimal(0)) for day in range(days))
-    if limit is not None and limit > tallest * 10 > 0:
-        limit = None
-    highest = max(tallest, limit or tallest) or Decimal(1)
-    step = _round_step(highest / _TICKS)
-    top = highest * Decimal("1.08")
-
-    def y(amount: Decimal) -> float:
-        return round(100 - float(amount / top) * 100, 2)
-
-    width = min(100 / days * _FILL, _WIDEST)
-    centres = [round((day + 0.5) * 100 / days, 2) for day in range(days)]
-    blocks = []
-    for day, centre in enumerate(centres):
-        level = Decimal(0)
-        for number, each in enumerate(series):
-            if amount := each[day]:
-                bottom, level = y(level), level + amount
-                x, height = round(centre - width / 2, 2), round(bottom - y(level), 2)
-                blocks.append(Block(number, day, amount, x, y(level), round(width, 2), height))
-    ticks = [(step * n, y(step * n)) for n in range(int(top / step) + 1)]
-    return Chart(blocks, centres, ticks, None if limit is None else y(limit))
-
-
-def _round_step(least: Decimal) -> Decimal:
-    power = Decimal(10) ** least.adjusted()
-    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
