@@ -76,6 +76,4 @@ def feature(services: Services) -> Feature:
         details="You see your own spending. An owner sees everyone's.",
         example="month by model",
     )
-    # Only the dashboard reads the roll-up.
-    chores = [services.budgets.rollup.advance] if services.config.tables.http else []
-    return Feature(commands=[command], chores=chores)
+    return Feature(commands=[command])

@@ -16,5 +16,8 @@ def feature(services: Services) -> Feature:
         app.add_routes(Dashboard(services, Tokens.of(app, services.config)).routes())
 
     return Feature(
-        commands=[LinkCommand(services).command], records=[LINKS, PASSES, ACTS], routes=add_routes
+        commands=[LinkCommand(services).command],
+        records=[LINKS, PASSES, ACTS],
+        routes=add_routes,
+        chores=[services.budgets.rollup.advance] if services.config.tables.http else [],
     )
