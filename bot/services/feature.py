@@ -105,7 +105,7 @@ class Feature:
     check: Callable[[], None] = lambda: None
     """Raises `ConfigError` at the start, once the agents and tools are known."""
     check_to_serve: Callable[[], None] = lambda: None
-    """The same, but only for a bot that is to serve, and so has its platforms."""
+    """Raises `ConfigError` too, but only in a bot that is to serve, and so has its platforms."""
     check_ups: Mapping[str, Callable[[], Awaitable[list[Finding]]]] = field(default_factory=dict)
     """What `doctor` tries, by the config's table. It replaces the core's check of that table."""
     prepare: Callable[[], Awaitable[None]] | None = None

@@ -68,7 +68,7 @@ class Reading:
                 place = (await audience.describe(place)).place
             read = _Read(platform, self._store, self._zone)
             most = min(limit or (MAX_MESSAGES if since.strip() else LATEST), MAX_MESSAGES)
-            linked = await read.whatever(place, *span, most)
+            linked = await read.place_or_message(place, *span, most)
         attached = Attachments(self._documents, platform, call.turn, call.call.ref)
         files = await attached.open(linked.attachments if linked else ())
         sections = [
@@ -107,7 +107,7 @@ class _Read:
     lines: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
 
-    async def whatever(
+    async def place_or_message(
         self, place: Place, since: float | None, until: float | None, most: int
     ) -> PastMessage | None:
         """Read a place or, if it names a message, what surrounds that. Return that message."""

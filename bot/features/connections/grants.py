@@ -123,7 +123,7 @@ def _reveal(secret: SecretStr | None) -> str | None:
 
 @dataclass(frozen=True, slots=True)
 class _SdkStore:
-    """Is the SDK's `OAuthStore` for one account. Each token that passes is noted for redaction."""
+    """Stores one account's secrets for the SDK, and notes each token for redaction."""
 
     account: Account
     store: Store

@@ -32,7 +32,7 @@ from trunkline.bot.engine.redaction import Redact, conceal, conceal_json
 from trunkline.bot.engine.work import Options, Origin
 from trunkline.bot.features.replay.past import Recording
 from trunkline.bot.features.replay.rows import Outcome, Row, Side
-from trunkline.bot.features.replay.spending import Purse, own_job
+from trunkline.bot.features.replay.spending import ReplayMeter, own_job
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.protocol import Logs
 
@@ -72,7 +72,7 @@ class Answerer:
     async def working(self, max_cost: Decimal) -> AsyncIterator[None]:
         """Let turns be answered while the block runs. What they spent is stored as it ends."""
         async with self._mcp, own_job(self._store, self._lease_seconds) as job:
-            self._job, self._purse = job, Purse(self._budgets, job, max_cost)
+            self._job, self._meter = job, ReplayMeter(self._budgets, job, max_cost)
             yield
 
     async def answer(self, past: Recording, candidate: Candidate) -> Row | None:
@@ -94,9 +94,9 @@ class Answerer:
         await self._job.commit()  # which settles its last call
 
         steps = [each for each in new if isinstance(each, e.Responded)]
-        if self._purse.is_low and steps and steps[-1].stop == "cut_off":
+        if self._meter.is_low and steps and steps[-1].stop == "cut_off":
             outcome, reason = "failed", _NO_ROOM
-        if outcome == "failed" and reason in (_NO_ROOM, self._purse.refusal):
+        if outcome == "failed" and reason in (_NO_ROOM, self._meter.refusal):
             self.out_of_money = reason
             if not (steps or turn.spent.cost):
                 return None
@@ -133,7 +133,7 @@ class Answerer:
             ),
             toolkit=await self._toolkit(origin, agent),
             host=_NoHost(),
-            meter=self._purse,
+            meter=self._meter,
             person=origin.person,
             platform=settings.platform if settings else origin.adapter,
             goal=Goal(until_exit=exit_tool.name in calls),

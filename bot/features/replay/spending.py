@@ -24,8 +24,8 @@ _LIMITS = ("--max-cost", "bot_day", "bot_month")
 _CLAIMED_WITHIN = 60
 
 
-class Purse:
-    """Is the meter of every replayed turn."""
+class ReplayMeter:
+    """Reserves money for the calls of every replayed turn."""
 
     def __init__(self, budgets: Budgets, job: Job, max_cost: Decimal) -> None:
         run, options = job.lease.item.key, Options(max_cost=max_cost)

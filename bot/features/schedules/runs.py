@@ -16,6 +16,7 @@ from trunkline.bot.engine.posts import digest, plain, reply
 from trunkline.bot.engine.work import NOTHING, Message, Origin, Work
 from trunkline.bot.features.schedules.book import SCHEDULE, Book, Firing, Schedule, queue_firing
 from trunkline.bot.services.access import Access
+from trunkline.bot.services.approvals.closing import the_bot
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.protocol import Store
@@ -157,11 +158,10 @@ class _Run:
             f"Schedule {schedule.id} is paused because {reason}. "
             f"Use /schedule resume {schedule.id} once that is fixed."
         )
-        bot = replace(origin, person="trunkline")
         return [
             *self.book.put(replace(schedule, due=None, paused=reason)),
             *reply(origin, f"{origin.key}/paused", plain(notice)),
-            audited(bot, "schedule", schedule.id, "active", "paused"),
+            audited(the_bot(origin), "schedule", schedule.id, "active", "paused"),
         ]
 
     async def _is_behind(self) -> bool:

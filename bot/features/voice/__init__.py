@@ -32,20 +32,20 @@ TABLES = (VOICE,)
 
 def feature(services: Services) -> Feature:
     settings = VOICE.of(services.config)
-    listener = _Listener((settings or VoiceSettings()).model, services.config.folder)
+    transcriber = _Transcriber((settings or VoiceSettings()).model, services.config.folder)
 
     def check() -> None:
         if settings and not find_spec("faster_whisper"):
             logger.warning("[voice] has no effect without the extra: pip install trunkline[voice]")
 
     return Feature(
-        readers={"audio": listener.transcribe},
+        readers={"audio": transcriber.transcribe},
         check=check,
-        check_ups={"voice": listener.check_up} if settings else {},
+        check_ups={"voice": transcriber.check_up} if settings else {},
     )
 
 
-class _Listener:
+class _Transcriber:
     def __init__(self, model: str, folder: Path) -> None:
         self._model = model
         self._folder = folder
