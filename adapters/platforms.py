@@ -9,7 +9,7 @@ from trunkline.adapters.matrix.settings import MATRIX
 from trunkline.adapters.settings import AdapterSettings, PlatformInfo
 from trunkline.adapters.slack.settings import SLACK
 from trunkline.adapters.telegram.settings import TELEGRAM
-from trunkline.bindings.delivery import person_id, with_escapes
+from trunkline.bindings.delivery import DeliveryId, person_id, with_escapes
 from trunkline.bindings.errors import BindingError, ConfigError, nearest
 
 BUILT_IN: Mapping[str, PlatformInfo] = {
@@ -36,6 +36,11 @@ def platform_info(platform: str) -> PlatformInfo:
 def platform_of(adapter: str, adapters: Mapping[str, AdapterSettings] | None) -> str:
     """Names an adapter's platform. A name that is not among `adapters` is taken for one."""
     return adapters[adapter].platform if adapters and adapter in adapters else adapter
+
+
+def may_be_direct(id: DeliveryId, adapters: Mapping[str, AdapterSettings]) -> bool:
+    """Tells from its ID alone whether a conversation is in a direct chat. In doubt, it is."""
+    return bool(id.adapter) and platform_info(platform_of(id.adapter, adapters)).may_be_direct(id)
 
 
 def find_platform(name: str) -> type[AdapterSettings]:

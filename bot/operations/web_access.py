@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import SecretStr
 
-from trunkline.adapters.platforms import platform_info
+from trunkline.adapters.platforms import may_be_direct
 from trunkline.agents.log.entries import ENTRY, WorkflowStarted
 from trunkline.bindings.delivery import DeliveryId, SessionId, with_escapes
 from trunkline.bindings.settings import Settings
@@ -79,8 +79,9 @@ class DirectChats:
         """
         if self.are_shown:
             return False
-        settings = self._adapters.get(delivery.adapter)
-        return platform_info(settings.platform if settings else "").may_be_direct(delivery)
+        if delivery.adapter not in self._adapters and (delivery.thread or delivery.user):
+            return True  # only its name is left to say which platform it was
+        return may_be_direct(delivery, self._adapters)
 
     async def sight(self, id: str) -> Sight:
         """Say whether a token reads a conversation's or a session's `words`, or its `outline`."""

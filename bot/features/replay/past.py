@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
-from trunkline.adapters.platforms import platform_info
+from trunkline.adapters.platforms import may_be_direct
 from trunkline.agents.log import entries as e
 from trunkline.agents.log.fold import State, standing
 from trunkline.bindings.delivery import SessionId
@@ -226,18 +226,12 @@ class Past:
                 if isinstance(entry, e.TurnEnded):
                     span.ends.append(index)
                     span.status, span = entry.status, None
-        is_direct = any(places) if places else self._may_be_direct(session)
-        return _Outline(spans, set(standing(reverts)), is_direct, is_readable)
+        if not places:  # only scripts have written to it, so its ID has to tell
+            places = {may_be_direct(SessionId.parse(session).delivery, self._config.adapters)}
+        return _Outline(spans, set(standing(reverts)), any(places), is_readable)
 
     def _origin(self, session: str, prompt: e.Prompted) -> Origin:
         return origin_of(session, turn_of(prompt), self._config, self._programs)
-
-    def _may_be_direct(self, session: str) -> bool:
-        """Judge by its ID a session that only scripts have written to."""
-        here = SessionId.parse(session).delivery
-        settings = self._config.adapters.get(here.adapter)
-        platform = platform_info(settings.platform if settings else here.adapter)
-        return bool(here.adapter) and platform.may_be_direct(here)
 
 
 def _is_erased(entry: e.Entry) -> bool:

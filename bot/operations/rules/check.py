@@ -4,7 +4,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from trunkline.adapters.messages import Place
-from trunkline.adapters.platforms import PLATFORMS, parse_person, platform_info, spell_id
+from trunkline.adapters.platforms import (
+    PLATFORMS,
+    may_be_direct,
+    parse_person,
+    spell_id,
+)
 from trunkline.agents.arguments import read_call
 from trunkline.agents.log.entries import Need
 from trunkline.agents.models.protocol import JsonObject
@@ -171,9 +176,8 @@ class Check:
                 raise BadCommand(f"--at takes a channel's or a thread's ID, or direct. {hint}")
             return Origin(conversation=str(here), person=person, key="", operator=operator)
         _one_of(adapters, here.adapter, "adapter")
-        settings = self._adapters.get(here.adapter)
-        may_be_direct = platform_info(settings.platform if settings else here.adapter).may_be_direct
-        direct = here.adapter == TERMINAL or may_be_direct(replace(here, thread=None))
+        channel = replace(here, thread=None)
+        direct = here.adapter == TERMINAL or may_be_direct(channel, self._adapters)
         place = Place(channel=here.channel, thread=here.thread, user=here.user, direct=direct)
         if platform := self._platforms.get(here.adapter):
             place = await with_former(self._store, platform, place)

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, replace
 
 from trunkline.adapters.messages import Place
-from trunkline.adapters.platforms import platform_info
+from trunkline.adapters.platforms import may_be_direct
 from trunkline.agents.log import entries as e
 from trunkline.agents.log.fold import calls_of
 from trunkline.agents.messages import ToolCall
@@ -153,9 +153,7 @@ def origin_of(
     program = programs.get(turn.person)
     if adapter != here.adapter and not (program and program.to):
         return origin
-    settings = config.adapters.get(here.adapter)
-    may_be_direct = platform_info(settings.platform if settings else "").may_be_direct(here)
-    direct = origin.operator or (may_be_direct and not turn.shared)
+    direct = origin.operator or (may_be_direct(here, config.adapters) and not turn.shared)
     place = Place(channel=here.channel, thread=here.thread, direct=direct)
     return replace(origin, adapter=here.adapter, place=place)
 

@@ -237,6 +237,17 @@ async def test_direct_chats_are_hidden_as_on_the_dashboard(api, discord):
     assert (await api.get(f"sessions/{row['id']}"))["title"] == "my salary"
 
 
+async def test_a_direct_chat_stays_hidden_once_its_adapter_is_gone(api, rig, slack, telegram):
+    await api.start(dashboard={"show_direct_chats": True})
+    await api.send("telegram:42", "my salary")
+    await api.send("telegram:-100", "the plan")
+
+    rig.teams.remove(telegram)
+    await api.start(dashboard=None, adapters={"telegram": None})
+    await api.get("sessions/telegram:42/log", 403)
+    await api.get("sessions/telegram:-100/log")
+
+
 async def test_it_reads_sessions_logs_and_usage_a_page_at_a_time(api):
     await api.start()
     for name in "abc":
