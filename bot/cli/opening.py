@@ -1,17 +1,26 @@
 """Opens the bot for a command: as little of it as that command needs."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from trunkline.agents.log.entries import Status
 from trunkline.bindings.delivery import SessionId
-from trunkline.bot.app.assembly import Extensions, build_bot, load_config, open_bot, open_services
+from trunkline.bot.app.assembly import (
+    Extensions,
+    build_bot,
+    load_config,
+    open_bot,
+    open_services,
+    platforms_of,
+)
 from trunkline.bot.app.process import log_to_stderr
 from trunkline.bot.config.load import Config
+from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.operations.console import ServeInline
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.open import SQLITE, open_store
@@ -52,6 +61,12 @@ def bot_of(file: Path | None) -> AbstractAsyncContextManager[tuple[Services, Ext
     """Open the whole bot. A turn that is served here is confined as it would be under `serve`."""
     config = configure(file)
     return open_bot(config, sandbox=config.tables.shell.sandbox)
+
+
+def platforms_named(config: Config, names: Collection[str]) -> list[Platform]:
+    """Build only these adapters, since their SDKs are slow to import."""
+    adapters = {name: each for name, each in config.adapters.items() if name in names}
+    return platforms_of(replace(config, adapters=adapters))
 
 
 def build_unopened(config: Config) -> tuple[Services, Extensions]:

@@ -6,8 +6,8 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import astuple, fields, replace
 from pathlib import Path
 
-from trunkline.bot.app.assembly import open_bot, platforms_of
-from trunkline.bot.cli.opening import blocking, configure, services_of
+from trunkline.bot.app.assembly import open_bot
+from trunkline.bot.cli.opening import blocking, configure, platforms_named, services_of
 from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.operations.audit import AuditFilter, AuditSearch
 from trunkline.bot.operations.naming import with_id
@@ -57,8 +57,7 @@ async def _asking_platforms(file: Path | None) -> AsyncIterator[Services]:
     """Open the bot, and connect to the platforms whose own groups the config's groups list."""
     config = configure(file)
     asked = ids_to_ask(config.tables.groups, (), config.adapters)
-    adapters = {name: each for name, each in config.adapters.items() if name in asked}
-    platforms = platforms_of(replace(config, adapters=adapters))
+    platforms = platforms_named(config, asked)
     async with (
         open_bot(config, platforms) as (services, _),
         alongside(*(each.stay_connected() for each in platforms)),

@@ -2,12 +2,13 @@
 
 import json
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from datetime import datetime
 from pathlib import Path
 
 from trunkline.agents.models.protocol import JsonObject
+from trunkline.bindings.delivery import adapter_of
 from trunkline.bindings.errors import shortened
 from trunkline.bot.app.assembly import (
     build_checked,
@@ -17,10 +18,9 @@ from trunkline.bot.app.assembly import (
     read_catalog,
     redactor,
 )
-from trunkline.bot.cli.opening import blocking, configure
+from trunkline.bot.cli.opening import blocking, configure, platforms_named
 from trunkline.bot.config.load import Config, adapters_from_environment
 from trunkline.bot.config.rules import Kind
-from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.redaction import Redact, conceal, conceal_all, read_arguments
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.printing import one_line, print_json, until_pipe_closes
@@ -42,7 +42,7 @@ async def check(
     if not isinstance(read_arguments(arguments := arguments.strip() or "{}"), dict):
         raise BadCommand("""--arguments takes a JSON object in straight quotes: '{"a": "b"}'.""")
     config = _as_served(configure(file))
-    platforms = _platforms(config, {id.strip().lower().partition(":")[0] for id in (person, at)})
+    platforms = platforms_named(config, {adapter_of(id.strip().lower()) for id in (person, at)})
     async with open_bot(config, platforms) as (services, _), Trial(services) as trial:
         found = await Check(services, trial).explain(person, at, kind, name, arguments)
     notes = [services.redact(note) for note in found.notes]
@@ -55,12 +55,6 @@ async def check(
 
 def _as_served(config: Config) -> Config:
     return replace(config, adapters=config.adapters or adapters_from_environment())
-
-
-def _platforms(config: Config, names: Collection[str]) -> list[Platform]:
-    """Build only these adapters, since their SDKs are slow to import."""
-    adapters = {name: each for name, each in config.adapters.items() if name in names}
-    return platforms_of(replace(config, adapters=adapters))
 
 
 def _in_words(found: Explanation) -> Iterator[tuple[str, str]]:

@@ -144,7 +144,7 @@ class TurnSpans(_Spans):
                 if self._turn and entry.status == "failed":
                     self._turn.fail("failed", conceal(entry.reason, self.redact))
                 yield from self._end_turn(entry.status, entry.at)
-            case _ if str(entry.kind) == "revert":
+            case e.Reverted():
                 yield from self.cut_short("cancelled")
         self._previous = entry.at
 

@@ -19,6 +19,7 @@ from trunkline.bot.chat.context.scene import Scene
 from trunkline.bot.chat.declarations.calling import is_generator
 from trunkline.bot.chat.workflows.asking import Question
 from trunkline.bot.chat.workflows.calls import WorkflowCalls
+from trunkline.bot.config.tables import APPROVERS
 from trunkline.bot.engine.work import Task, Work
 from trunkline.bot.errors import ContextError, Refused
 from trunkline.bot.services.approvals.requests import without_ticket
@@ -29,7 +30,6 @@ M = TypeVar("M", bound=BaseModel)
 Args = TypeVarTuple("Args")
 
 LONGEST_WAIT = 366 * 86400
-_APPROVERS = ("admin", "owner", "requester", "second_admin")
 _ASKED_AGAIN = "The workflow's code has changed since this was approved, so I am asking again."
 
 
@@ -192,7 +192,7 @@ class Workflow(Context):
         return await self._calls.wait("agent", task.agent, asked, begin, TaskFinished)
 
     def _approver(self, by: str) -> str:
-        known, name = (*_APPROVERS, *self._scene.groups.listed), str(by).strip()
+        known, name = (*APPROVERS, *self._scene.groups.listed), str(by).strip()
         if found := next((each for each in known if each.lower() == name.lower()), None):
             return found
         raise ContextError(f"There is no group {name} to approve this. {nearest(name, known)}")
