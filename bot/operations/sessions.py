@@ -8,7 +8,7 @@ from typing import Any
 
 from trunkline.adapters.platforms import PLATFORMS, spell_id
 from trunkline.bindings.delivery import DeliveryId, SessionId
-from trunkline.bindings.errors import BindingError, nearest
+from trunkline.bindings.errors import BindingError, nearest, shortened
 from trunkline.bindings.levels import Position
 from trunkline.bot.config.load import TERMINAL
 from trunkline.bot.engine.posts import UNDELIVERED_POSTS
@@ -27,6 +27,7 @@ from trunkline.bot.services.sessions import (
     SessionStatus,
     Setup,
     Summary,
+    is_lane_of,
 )
 from trunkline.bot.store.protocol import Queued
 
@@ -227,7 +228,7 @@ class SessionReader:
             work = Work.decode(each.item.body)
             target = getattr(work.payload, "session", None) or current
             # Work in a lane outside the conversation holds up none of its turns.
-            in_its_lanes = f"{each.item.lane}@".startswith(f"{session.delivery}@")
+            in_its_lanes = is_lane_of(session.conversation, each.item.lane)
             if not (in_its_lanes and is_within(target, str(session))):
                 continue
             words = " ".join(conceal(_words(work.payload), self._redact).split())
@@ -236,7 +237,7 @@ class SessionReader:
                     key=key_of(each, work),
                     kind=work.payload.kind,
                     person=work.origin.person,
-                    text=words if len(words) <= _FIRST_WORDS else f"{words[: _FIRST_WORDS - 1]}…",
+                    text=shortened(words, _FIRST_WORDS),
                     started=each.begun,
                 )
             )

@@ -1,12 +1,13 @@
-"""Reads and compares the secret of a request over HTTP, and says which chats it may not read."""
+"""Reads and compares the secret of a request over HTTP, and says how much of a chat it may see."""
 
 import hashlib
 import hmac
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import SecretStr
 
-from trunkline.adapters.platforms import platform_info
+from trunkline.adapters.platforms import may_be_direct
 from trunkline.agents.log.entries import ENTRY, WorkflowStarted
 from trunkline.bindings.delivery import DeliveryId, SessionId, with_escapes
 from trunkline.bindings.settings import Settings
@@ -18,6 +19,17 @@ from trunkline.bot.store.protocol import Logs
 if TYPE_CHECKING:
     from aiohttp import web
 
+Sight = Literal["nothing", "outline", "words"]
+"""How much of a chat a reader may see. An outline is who, when, which model and tools, and what it
+cost, with nothing that was said."""
+
+Sees = Callable[[str], Awaitable[Sight]]
+"""Gives one reader's sight of a channel, a conversation or a session."""
+
+
+async def sees_all(id: str) -> Sight:
+    return "words"
+
 
 def bearer(request: "web.BaseRequest") -> str:
     """Read the token in the Authorization header, if there is one."""
@@ -26,13 +38,20 @@ def bearer(request: "web.BaseRequest") -> str:
 
 
 def is_secret(secret: SecretStr | None, presented: str) -> bool:
-    """Compare digests, so that the time taken tells nothing of the secret, even its length."""
-    if secret is None:
-        return False
-    return hmac.compare_digest(_digest(secret.get_secret_value()), _digest(presented))
+    return secret is not None and is_same(secret.get_secret_value(), presented)
 
 
-def _digest(text: str) -> bytes:
+def is_same(secret: str, presented: str) -> bool:
+    """Compare two texts in a time that tells nothing of the secret, even its length."""
+    return hmac.compare_digest(_sha256(secret), _sha256(presented))
+
+
+def hashed(secret: str) -> str:
+    """Name the record of a link or a cookie, so that reading the store lets nobody sign in."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def _sha256(text: str) -> bytes:
     return hashlib.sha256(text.encode(errors="surrogatepass")).digest()
 
 
@@ -60,10 +79,11 @@ class DirectChats:
         """
         if self.are_shown:
             return False
-        settings = self._adapters.get(delivery.adapter)
-        return platform_info(settings.platform if settings else "").may_be_direct(delivery)
+        if delivery.adapter not in self._adapters and (delivery.thread or delivery.user):
+            return True  # only its name is left to say which platform it was
+        return may_be_direct(delivery, self._adapters)
 
-    async def sight(self, id: str) -> str:
+    async def sight(self, id: str) -> Sight:
         """Say whether a token reads a conversation's or a session's `words`, or its `outline`."""
         chat = await chat_behind(self._logs, id)
         return "words" if self.are_shown or (chat and not self.hides(chat)) else "outline"

@@ -6,22 +6,24 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from trunkline.agents.result import Result
-from trunkline.bindings.delivery import DeliveryId, SessionId
+from trunkline.bindings.delivery import DeliveryId, SessionId, user_of
 from trunkline.bindings.errors import BindingError
 from trunkline.bot.chat.inbound.admission import Admission
 from trunkline.bot.engine.posts import UNDELIVERED_POSTS
 from trunkline.bot.engine.work import CommandLine, Origin, workflow_of
 from trunkline.bot.errors import BadCommand, Conflict, Refused
 from trunkline.bot.features.dashboard.parameters import Parameters
-from trunkline.bot.features.dashboard.passes import ACTS, Act, digest
-from trunkline.bot.features.dashboard.places import Places, chat_at, chat_of, user_of
+from trunkline.bot.features.dashboard.passes import ACTS, Act
+from trunkline.bot.features.dashboard.places import Places, chat_at, chat_of
 from trunkline.bot.features.dashboard.viewer import Viewer
 from trunkline.bot.features.dashboard.waiting import may_stop, reply_sight, request_sight
 from trunkline.bot.operations.sessions import SessionReader
 from trunkline.bot.operations.submitting import unfinished
+from trunkline.bot.operations.web_access import hashed
 from trunkline.bot.services.approvals.requests import SETTLED, WAITING
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.services import Services
+from trunkline.bot.services.sessions import is_lane_of
 from trunkline.bot.services.workflows import WORKFLOWS
 
 _LOOKS = 40
@@ -61,7 +63,7 @@ class Actions:
             raise Refused("The shared token only reads. To act, sign in with /dashboard in a chat.")
         if not all(form.get(name, "").isprintable() for name in ("id", "turn")):
             raise Gone
-        key = digest(repr((viewer.person, sorted(form.items()))))[:32]
+        key = hashed(repr((viewer.person, sorted(form.items()))))[:32]
         try:
             await self._queue(viewer, viewer.origin, form, key)
         except (Gone, Conflict):
@@ -98,7 +100,7 @@ class Actions:
                 workflow = await WORKFLOWS.get(self._store, id)
                 if workflow and await may_stop(viewer, workflow):
                     return Stoppable("stop-workflow", id)
-            elif session.delivery.user in (None, user_of(viewer.origin)):
+            elif session.delivery.user in (None, user_of(viewer.origin.person)):
                 for turn in (await self._turns(session))[:1]:
                     if await viewer.is_in(chat_at(turn)):
                         return Stoppable("stop", str(session), turn.key)
@@ -179,7 +181,7 @@ class Actions:
         """Make the origin that a command would have if the person typed it there, if they can."""
         if not (place := await self._places.enter(me, chat)):
             return None
-        own = replace(conversation, user=conversation.user and user_of(me))
+        own = replace(conversation, user=conversation.user and user_of(me.person))
         return replace(me, conversation=str(own), place=replace(place, former=former))
 
     async def _turns(self, session: SessionId) -> list[Origin]:
@@ -191,7 +193,7 @@ class Actions:
             (queued.item.lane != conversation, work.origin)
             for queued, work in await unfinished(self._store, conversation)
             if queued.item.queue == "turn" and (queued.begun or not queued.item.gate)
-            if f"{queued.item.lane}@".startswith(f"{conversation}@")
+            if is_lane_of(conversation, queued.item.lane)
         ]
         waiting = [
             each.origin

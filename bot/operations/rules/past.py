@@ -4,11 +4,12 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, replace
 
 from trunkline.adapters.messages import Place
-from trunkline.adapters.platforms import platform_info
+from trunkline.adapters.platforms import may_be_direct
 from trunkline.agents.log import entries as e
+from trunkline.agents.log.fold import calls_of
 from trunkline.agents.messages import ToolCall
 from trunkline.agents.tools.tool import Verdict
-from trunkline.bindings.delivery import DeliveryId, SessionId
+from trunkline.bindings.delivery import DeliveryId, SessionId, adapter_of
 from trunkline.bot.config.load import TERMINAL, Config
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.services.access import Program
@@ -83,9 +84,9 @@ class PastCalls:
                 case e.Prompted():
                     turn = turn_of(entry, parent)
                 case e.Responded(message=message):
-                    for number, call in enumerate(message.calls):
+                    for ref, call in calls_of(index, entry):
                         is_erased = message.text == ERASED or ERASED in call.arguments
-                        unjudged[f"{index}.{number}"] = (call, is_erased)
+                        unjudged[ref] = (call, is_erased)
                 case e.Asked():
                     waiting |= {ask.id: turn for ask in entry.asks}
                 # Others may have spoken meanwhile, but what follows is for whoever began it.
@@ -135,7 +136,7 @@ def origin_of(
     here = SessionId.parse(session).delivery
     if turn.where and turn.where.conversation:  # a workflow's agent acts where that began
         here = DeliveryId.parse(turn.where.conversation)
-    adapter = turn.person.partition(":")[0]
+    adapter = adapter_of(turn.person)
     origin = Origin(
         conversation=str(here), person=turn.person, key="", operator=adapter == TERMINAL
     )
@@ -152,9 +153,7 @@ def origin_of(
     program = programs.get(turn.person)
     if adapter != here.adapter and not (program and program.to):
         return origin
-    settings = config.adapters.get(here.adapter)
-    may_be_direct = platform_info(settings.platform if settings else "").may_be_direct(here)
-    direct = origin.operator or (may_be_direct and not turn.shared)
+    direct = origin.operator or (may_be_direct(here, config.adapters) and not turn.shared)
     place = Place(channel=here.channel, thread=here.thread, direct=direct)
     return replace(origin, adapter=here.adapter, place=place)
 
