@@ -3,7 +3,7 @@
 from trunkline.agents.agent import Agent
 from trunkline.agents.events import Event, Retrying, TextDelta, ThinkingDelta
 from trunkline.agents.executors.protocol import Executor
-from trunkline.agents.log.entries import Ask, Exited, Need, Responded, ToolFinished, ToolStarted
+from trunkline.agents.log.entries import Ask, Exited, Responded, ToolFinished, ToolStarted
 from trunkline.agents.log.lines import LogStore
 from trunkline.agents.messages import (
     AssistantMessage,
@@ -44,7 +44,6 @@ __all__ = [
     "Model",
     "ModelError",
     "ModelInfo",
-    "Need",
     "Price",
     "Request",
     "Responded",

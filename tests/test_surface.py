@@ -1,24 +1,28 @@
 """What users rely on is listed in surface.txt, so that no change to it is made by accident.
 
 A line that goes or changes is a broken promise, unless the old form still works.
-To accept a change: UPDATE_SURFACE=1 uv run pytest tests/test_surface.py
+To accept a change: UPDATE_SURFACE=1 uv run pytest -n0 tests/test_surface.py
+Each release's copy is in released/, and is never changed.
 """
 
 import inspect
 import os
 import re
 import sys
+from collections import defaultdict
 from difflib import unified_diff
 from importlib import import_module
 from pathlib import Path
 from typing import get_args
 
+import pytest
 import typer
+from outputs import observe
 from pydantic import BaseModel
 
 from trunkline.adapters import platforms
 from trunkline.agents import Event, files
-from trunkline.agents.models import catalog
+from trunkline.agents.models import catalog, providers
 from trunkline.bot.app.assembly import (
     build_bot,
     feature_tables,
@@ -32,17 +36,22 @@ from trunkline.bot.config.tables import tables_with
 from trunkline.bot.testing import LoopbackPlatform
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
+RELEASED = Path(__file__).with_name("released")
 PACKAGES = ("bot", "bot.testing", "agents", "adapters", "bindings")
 SPECIAL = ("__aenter__", "__call__")
 INTERNAL = {
     "Agent": ["revision"],
-    "Ask": ["session", "call", "target", "form"],
+    "Ask": ["session", "call", "target", "form", "needs"],
     "AssistantMessage": ["raw"],
     "Call": ["json"],
     "ChatFile": ["scene", "adapter", "attachment"],
     "Context": ["scene"],
+    "ContextOverflow": ["no_output"],
+    "Inbox": ["count_replicas"],
     "LoopbackPlatform": ["route"],
+    "MenuEntry": ["is_alias", "is_declared"],
     "Modal": ["fields", "enter"],
+    "ModelError": ["no_output"],
     "ModelInfo": ["sees"],
     "ScriptedModel": ["route"],
     "SessionId": ["conversation", "root"],
@@ -50,15 +59,36 @@ INTERNAL = {
     "State": ["scene", "record", "owner"],
     "Tool": [
         *("spec", "run", "read_only", "idempotent", "default", "permission", "subjects"),
-        *("supplied", "approver", "needs_chat"),
+        *("supplied", "approver", "needs_chat", "convert", "has_subjects"),
     ],
+    "ToolFinished": ["unseen"],
     "ToolSpec": ["weight"],
+    "Traits": ["paces_threads"],
     "Workflow": ["scene", "calls"],
 }
 """Members that our own modules use across files. They are not promised."""
+INTERNAL_PATHS = ("/static/", "/act", "/open", "/outcome")
+"""Only the dashboard's own pages lead to these."""
+WIDENED = {
+    "0.1.0": {
+        "class agents.Ask": ["argument *type:"],
+        "class bot.testing.LoopbackPlatform": ["calls:", "fail("],
+        "class bot.testing.Rehearsal": ["async say("],
+        "trunkline usage": ["--by "],
+        "# Chat commands": ["/stop ", "/schedule ", "/budget ", "/help ", "/start "],
+        "# Keys of an agent file": ["tools ="],
+    },
+}
+"""How the released lines start that have since changed, but only so as to take or give more."""
 POSTED_TO = """
 [http]
 listen = "127.0.0.1:8080"
+public_url = "https://bot.example.com"
+[store]
+secret_key = "0123456789abcdef0123456789abcdef0123456789abcdef"
+[mcp.tickets]
+url = "https://mcp.example.com"
+oauth = "person"
 [adapters.slack]
 bot_token = "xoxb-1"
 signing_secret = "secret"
@@ -169,9 +199,26 @@ def routes(services, extensions):
     webhooks = {p: r for i in inboxes for p, r in i.platform.adapter.routes(i).items()}
     found = application(extensions.features.values(), webhooks).router.routes()
     pairs = sorted((route.resource.canonical, route.method) for route in found)
-    return [f"{m} {path}" for path, m in pairs if m != "HEAD" and not path.startswith("/static/")]
+    return [
+        f"{m} {path}" for path, m in pairs if m != "HEAD" and not path.startswith(INTERNAL_PATHS)
+    ]
 
 
+def variables():
+    """List those that the source spells out, and those of the platforms and the providers."""
+    folders = [Path(import_module(f"trunkline.{each}").__file__).parent for each in PACKAGES]
+    source = "".join(file.read_text() for each in folders for file in each.rglob("*.py"))
+    return sorted(
+        {
+            *re.findall(r'"(TRUNKLINE_\w+)"', source),
+            *re.findall(r'environ\.get\("((?!PATH")[A-Z]\w+)"', source),
+            *(name for each in platforms.PLATFORMS.values() for name in each.environment.values()),
+            *(name for each in providers.BUILT_IN.values() for name in each.variables.values()),
+        }
+    )
+
+
+@pytest.mark.timeout(300)
 async def test_the_surface_is_as_it_was_promised(tmp_path):
     (tmp_path / "config.toml").write_text(POSTED_TO)
     config = load_config(tmp_path / "config.toml")
@@ -192,12 +239,56 @@ async def test_the_surface_is_as_it_was_promised(tmp_path):
         ],
         "Keys of an agent file": keys(files._FrontMatter),
         "HTTP routes": routes(services, extensions),
+        "Environment variables": variables(),
+        **await observe(tmp_path),
     }
     text = "\n".join("\n".join([f"# {title}", *lines, ""]) for title, lines in sections.items())
     if os.environ.get("UPDATE_SURFACE"):
         SNAPSHOT.write_text(text)
     changes = "".join(unified_diff(SNAPSHOT.read_text().splitlines(True), text.splitlines(True)))
     assert not changes, f"{__doc__}\n{changes}"
+
+
+def promises(file):
+    """Group a snapshot's lines: each under the line that it is indented from, or its section."""
+    groups = defaultdict(list)
+    for line in filter(None, file.read_text().splitlines()):
+        if line.startswith("# "):
+            section = line
+        elif line.startswith(" "):
+            groups[groups[section][-1]].append(line.strip())
+        else:
+            groups[section].append(line)
+    return groups
+
+
+@pytest.mark.parametrize("file", sorted(RELEASED.glob("*.txt")), ids=lambda file: file.stem)
+def test_all_that_a_release_promised_still_holds(file):
+    now, broken = promises(SNAPSHOT), []
+    for owner, lines in promises(file).items():
+        widened = WIDENED.get(file.stem, {}).get(owner, ())
+        for line in lines:
+            start = next(filter(line.startswith, widened), None)
+            if not any(each.startswith(start) if start else each == line for each in now[owner]):
+                broken.append(f"{owner}: {line} is gone")
+        added = [each for each in now[owner] if not each.startswith((*lines, *widened))]
+        demands = r"argument [^=]*$|abstract |(?!.*\.).* required$"
+        if not owner.startswith("# "):
+            broken += [f"{owner}: {each} is new" for each in added if re.match(demands, each)]
+        was, are = (
+            [e for e in some if re.match(r"argument \w", e)] for some in (lines, now[owner])
+        )
+        if are[: len(was)] != was:
+            broken.append(f"{owner}: its positional arguments have moved")
+    assert broken == []
+
+
+def test_each_command_with_json_has_its_fields_listed():
+    now = promises(SNAPSHOT)
+    listed = "\n".join(now["# JSON fields and CSV columns"])
+    commands = [each.removeprefix("trunkline") for each, flags in now.items() if "--json" in flags]
+    unlisted = [each.strip() for each in commands if f"{each} " not in listed]
+    assert unlisted == ["manifest discord", "manifest slack"]  # the platforms define those
 
 
 def test_a_public_signature_names_no_type_of_ours_that_is_not_public():

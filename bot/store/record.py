@@ -75,6 +75,7 @@ class Record(Generic[T]):
     ) -> None:
         """Each lasts `ttl` seconds. If `per_session`, a session names it and takes it along."""
         self.prefix = prefix
+        self.kind = kind
         self.erase = cast("Erase[T]", erase)
         self.ttl = ttl
         self.per_session = per_session

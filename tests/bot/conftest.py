@@ -216,7 +216,7 @@ class Rig:
 
 @pytest.fixture
 async def model():
-    async with ScriptedModel(undated=True) as model:
+    async with ScriptedModel() as model:
         yield model
         assert model.refusals == []
 

@@ -73,7 +73,7 @@ def set_up(folder, slack, model):
 @pytest.mark.usefixtures("prometheus")
 async def test_an_incident_from_the_alert_to_the_bill(tmp_path, monkeypatch, kubectl):
     sender = httpx.AsyncClient(headers={"Authorization": "Bearer the-alerts-secret"})
-    async with LoopbackSlack() as slack, ScriptedModel(undated=True) as model, sender:
+    async with LoopbackSlack() as slack, ScriptedModel() as model, sender:
         admin, engineer = slack.person("admin", admin=True), slack.person("engineer")
         owner, channel = slack.person("owner"), slack.channel()
         monkeypatch.setenv("ONCALL_CHANNEL", channel.channel)

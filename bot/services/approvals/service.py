@@ -79,7 +79,7 @@ class Approvals:
         for ask in asks:
             if WAITING.key(ask.id) in known or SETTLED.key(ask.id) in known:
                 continue
-            request = replace(self._request(await self._with_name(origin), ask, session), task=task)
+            request = replace(self._request(origin, ask, session), task=task)
             with suppress(Refused):  # the last approver has just gone, so it will expire
                 request = replace(request, asked_in=await self._route(request))
             writes += await self.board.post(request)
@@ -94,7 +94,7 @@ class Approvals:
 
         With nobody to ask, this refuses.
         """
-        origin, what = await self._with_name(work.origin), wanted.what
+        origin, what = work.origin, wanted.what
         payload = Work.decode(work.encode()).payload  # a feature's own kind becomes a plain one
         label, shown = _described(wanted, payload)
         if origin.approval_of(what):
@@ -135,7 +135,7 @@ class Approvals:
         self, origin: Origin, ask: Ask, seconds: float, mentions: Sequence[Mention] = ()
     ) -> list[Write]:
         """Make the writes that open a workflow's own request. With nobody to ask, this refuses."""
-        origin = await self._with_name(without_ticket(origin))
+        origin = without_ticket(origin)
         request = self._request(origin, ask, ask.session)
         request = replace(request, expires=request.at + seconds, mentions=tuple(mentions))
         try:
@@ -160,7 +160,7 @@ class Approvals:
         filling: Filling | None,
     ) -> list[Write]:
         """Make the writes that put a workflow's question to `ask.person`: here, or `directly`."""
-        there = origin = await self._with_name(without_ticket(origin))
+        there = origin = without_ticket(origin)
         if directly:
             user = DeliveryId.parse(ask.person).channel
             place = Place(channel=user, user=user, direct=True)
@@ -276,9 +276,6 @@ class Approvals:
             at=now,
             expires=now + self._table.expire_seconds,
         )
-
-    async def _with_name(self, who: Origin) -> Origin:
-        return replace(who, name=await self._access.name(who))
 
     async def _route(self, request: ApprovalRequest) -> Origin:
         origin, needs = request.origin, needs_of(request, self._table.by)

@@ -45,9 +45,7 @@ class ScriptedModel(LoopbackServer):
     refusals: list[str]
     """Why each of the others was refused."""
 
-    def __init__(self, *, context: int | None = None, undated: bool = False) -> None:
-        """With `undated`, `messages` lack the line that gives each one's time. `body` has it."""
-        self._undated = undated
+    def __init__(self, *, context: int | None = None) -> None:
         self.context = context
         """A request of more tokens than this, at 4 characters each, gets the overflow error."""
         self.key = "scripted-model-key"
@@ -74,9 +72,9 @@ class ScriptedModel(LoopbackServer):
         except Refusal as refusal:
             self.refusals.append(str(refusal))
             return _fail(wire, refusal.failure)
-        if self._undated:
-            messages = [replace(each, text=_TIME.sub("", each.text)) for each in asked.messages]
-            asked = replace(asked, messages=messages)
+        # Tests compare what was said, so only `body` keeps the line that gives a message's time.
+        messages = [replace(each, text=_TIME.sub("", each.text)) for each in asked.messages]
+        asked = replace(asked, messages=messages)
         self.requests.append(asked)
         tokens = _tokens(asked)
         if self.context is not None and tokens > self.context:
@@ -122,7 +120,7 @@ class ScriptedModel(LoopbackServer):
 
 def _echo(asked: Asked) -> str:
     said = [message.text for message in asked.messages if message.role == "user"]
-    return f"You said: {_TIME.sub('', said[-1]) if said else ''}"
+    return f"You said: {said[-1] if said else ''}"
 
 
 def _tokens(asked: Asked) -> int:

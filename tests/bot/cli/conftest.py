@@ -17,7 +17,7 @@ from trunkline.bot.testing import ScriptedModel
 @pytest.fixture
 def served():
     """A scripted model on a thread, since the command runs an event loop of its own."""
-    loop, model = asyncio.new_event_loop(), ScriptedModel(undated=True)
+    loop, model = asyncio.new_event_loop(), ScriptedModel()
     thread = threading.Thread(target=loop.run_forever)
     thread.start()
     asyncio.run_coroutine_threadsafe(model.__aenter__(), loop).result()

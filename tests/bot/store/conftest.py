@@ -46,6 +46,21 @@ WORKFLOWS = """
         return "Woke up."
 """
 
+HANDLERS = """
+    from trunkline.bot import Context, command, every, on_message
+
+    @on_message("^thanks")
+    async def thanks(ctx: Context) -> str:
+        return f"Thanks number {await ctx.person_state.update('thanks', lambda n: n + 1, 0)}."
+
+    @command
+    def restart(host: str) -> str:
+        return f"Restarted {host}."
+
+    @every("0 9 1 1 *", to="%s")
+    async def new_year() -> None: ...
+"""
+
 
 @pytest.fixture
 def ops_bot(rig, slack):
@@ -60,3 +75,21 @@ def ops_bot(rig, slack):
 def workflow_bot(rig, ops_bot):
     rig.write("flows.py", WORKFLOWS)
     rig.configure(bot={"plugins": ["ops.py", "flows.py"]})
+
+
+@pytest.fixture
+def team_bot(rig, slack, workflow_bot, address):
+    """Also has handlers, a hook, a group, a rule, monthly budgets and a dashboard."""
+    slack.direct(slack.visitor)
+    elsewhere = f"slack:{slack.other_channel.channel}"
+    rig.write("handlers.py", HANDLERS % elsewhere)
+    rig.configure(
+        bot={"plugins": ["ops.py", "flows.py", "handlers.py"]},
+        http={"listen": address, "public_url": f"http://{address}", "token": "the-read-only-token"},
+        adapters={"slack": {"scope": "channel"}},  # a new stand-in lacks the old one's threads
+        hooks={"jobs": {"to": elsewhere, "secret": "the-secret-of-the-hook"}},
+        groups={"sre": [slack.id(each) for each in (slack.admin, slack.colleague)]},
+        rules=[{"command": "restart", "verdict": "ask", "by": "sre", "approvers": 2}],
+        approvals={"remind_seconds": 300},
+        budgets={"bot_month": 100, "group_month": {"sre": 50}},
+    )

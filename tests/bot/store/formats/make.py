@@ -1,29 +1,34 @@
-"""Makes the stores that test_formats.py opens, by talking to a real bot.
+"""Makes this version's sample stores, which test_formats.py opens, by talking to a real bot.
 
     uv run pytest -n0 tests/bot/store/formats/make.py
 
-Run it when `FORMAT` grows, with Redis 7.0, whose files every later Redis reads. It makes only the
-files that are missing, since those that have been released must never be made again.
+Run it with Redis 7.0, whose files every later Redis reads. It replaces the samples of the version
+in pyproject.toml, and refuses once that has been released. No conversation leaves every kind of
+thing behind, so a sample also holds a specimen of each kind, under the prefix `specimen/`.
 """
 
 import asyncio
+import json
 import shutil
 import struct
 import time
+import tomllib
 from dataclasses import replace
 from pathlib import Path
 
-import pytest
+import httpx
 import redis
+from specimens import stored_specimens
 
 from trunkline.adapters.messages import Upload
 from trunkline.bot.services.approvals import EXPIRY_LANE, WAITING
 from trunkline.bot.store.copy import transfer
 from trunkline.bot.store.open import open_store
-from trunkline.bot.store.protocol import FORMAT
+from trunkline.bot.store.writes import Put
 from trunkline.bot.testing import Call, Fault, Reply, until
 
 HERE = Path(__file__).parent
+ROOT = HERE.parents[3]
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", 8, 8)
 FIFTY_YEARS = 50 * 365 * 86400
 
@@ -97,38 +102,55 @@ async def converse(slack, model):
     await refusal.reached.wait()
 
 
-async def start_workflows(slack, model):
-    async def ask(person, text, expect):
-        await slack.ask(person, slack.direct(person), text, expect)
+async def work_as_a_team(rig, slack, model):
+    member, admin, channel, server = slack.member, slack.admin, slack.channel, slack.server
+    await slack.ask(member, channel, "thanks", "Thanks number 1.", mention=False)
+    grant = f"!access grant {server.mention(slack.visitor)} member"
+    await slack.ask(slack.owner, channel, grant, "now a member")
+    answer = await slack.ask(member, channel, "Is it up?", "You said")
+    await slack.ask(member, answer.chat, "!feedback bad Too curt.", "")
+    await slack.ask(member, slack.direct(member), "/dashboard", "Open the dashboard")
+    async with httpx.AsyncClient() as client:
+        hook = client.post(
+            f"http://{rig.config['http']['listen']}/hooks/jobs?group=backup",
+            json={"title": "The backup failed"},
+            headers={"Authorization": f"Bearer {rig.config['hooks']['jobs']['secret']}"},
+        )
+        await slack.after(hook, "You said")
 
+    card = await slack.ask(member, channel, "!restart db1", "Approval")
+    await server.click(admin, card, "Approve")
+    await until(lambda: card.earlier)
     model.script("Hardly risky.")
-    await ask(slack.owner, "/release v7", "Release v7?")
-    card = await slack.ask(slack.member, slack.direct(slack.member), "/survey", "Your plan?")
-    id = card.buttons["Fill in"].split()[1]
-    await ask(slack.member, f"/answer {id} db2", "Due (2 of 2)")
-    await slack.tell(slack.admin, slack.direct(slack.admin), "/nap")
-    await asyncio.sleep(1)
-    await ask(slack.admin, "/status", "a set time")
+    await slack.ask(member, slack.other_channel, "!release v7", "Release v7?")
+    card = await slack.ask(slack.visitor, slack.direct(slack.visitor), "/survey", "Your plan?")
+    answer = f"/answer {card.buttons['Fill in'].split()[1]} db2"
+    await slack.ask(slack.visitor, slack.direct(slack.visitor), answer, "Due (2 of 2)")
+
+    server.fail("send", refusal := Fault("forbidden"))
+    await slack.tell(member, channel, "The refused reply.")
+    await refusal.reached.wait()
 
 
-@pytest.mark.parametrize(
-    ("name", "bot", "play"),
-    [(FORMAT, "ops_bot", converse), (f"{FORMAT}-workflows", "workflow_bot", start_workflows)],
-)
-async def test_make_the_stores(rig, slack, model, start_redis, tmp_path, request, name, bot, play):
-    if (file := HERE / f"{name}.sqlite").exists():
-        pytest.skip(f"{file.name} is there already.")
-    request.getfixturevalue(bot)
+async def test_make_the_samples(rig, slack, model, team_bot, start_redis, tmp_path):
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert not (ROOT / "tests" / "released" / f"{version}.txt").exists(), "Raise the version."
     await rig.start(store={"url": (url := f"sqlite:///{tmp_path}/live.db")})
-    await play(slack, model)
+    await work_as_a_team(rig, slack, model)
+    await converse(slack, model)
+    await slack.tell(slack.admin, slack.channel, "!nap")
+    await asyncio.sleep(2)
     await rig.stop()
 
-    server = start_redis("appendonly no")
+    server, file = start_redis("appendonly no"), HERE / f"{version}.sqlite"
+    file.unlink(missing_ok=True)
     async with (
         open_store(url) as live,
         open_store(f"sqlite:///{tmp_path}/lasting.db") as on_sqlite,
         open_store(server.url) as on_redis,
     ):
+        specimens = stored_specimens().items()
+        await live.commit([Put(f"specimen/{k}", json.dumps(v).encode()) for k, v in specimens])
         await transfer(Lasting(live), on_sqlite)
         await transfer(Lasting(live), on_redis)
         await on_sqlite.back_up(file)
