@@ -42,6 +42,8 @@ from trunkline.bot import Workflow, command
 async def count(flow: Workflow) -> str:
     return f"Counted {await flow.step(len, 'abc')}."
 """
+MANY_TOOLS = "".join(f"@tool\ndef deploy_{n}() -> None: ...\n" for n in range(120))
+"""So many that the bot leaves some out, and offers a tool to find them."""
 AGENT = "---\ntools: ['*']\n---\nYou have every tool."
 WHILE_SERVING = """
 audit
@@ -169,17 +171,26 @@ def set_up(rig, slack, collector):
     rig.write("strict.toml", rig.configure().read_text() + '[permissions]\ndeploy = "deny"')
 
 
-def answer_with(model, *replies):
-    """Script the next steps of turns. A title is asked for meanwhile, with no tools."""
-    left = list(replies)
-    model.default = lambda asked: left.pop(0) if left and asked.tools else "Fine."
+def script(model, hold):
+    """Answer by what was said, since titles and a hook's turn are asked for at any moment."""
+    deploy = Reply(calls=[Call("deploy", {"version": "v7"})])
+    replies = {
+        "Ship it.": deploy,
+        "Live.": "Shipped.",
+        "Again.": deploy,
+        "Fail.": Failure(400),
+        "Stream.": Reply("One word after another. " * 9, hold=hold),
+        "Hang.": Reply(delay=3600),
+        "Exit.": Reply("Done.", calls=[Call("exit", {"status": "success"})]),
+    }
+    model.default = lambda asked: next(
+        (reply for said, reply in replies.items() if asked.tools and said in asked.last), "Fine."
+    )
 
 
-async def converse(slack, model):
+async def converse(slack):
     """Leave an approved call, a rated answer, a call that waits, and a reply that was refused."""
     member, channel = slack.member, slack.channel
-    deploy = Reply(calls=[Call("deploy", {"version": "v7"})])
-    answer_with(model, deploy, "Shipped.", Failure(400), deploy)
     card = await slack.ask(member, channel, "Ship it.", "Approval", files=[Upload("a.png", PNG)])
     answer = await slack.after(slack.server.click(slack.admin, card, "Approve"), "Shipped.")
     await slack.ask(member, answer.chat, "!feedback good", "")
@@ -192,7 +203,7 @@ async def converse(slack, model):
     await refusal.reached.wait()
 
 
-async def call_the_api(rig, client, names, listing):
+async def call_the_api(rig, client, names, listing, hold):
     def add(heading, response):
         listing.add_json(heading, [response.json()])
 
@@ -201,11 +212,10 @@ async def call_the_api(rig, client, names, listing):
     stream = await rig.spawn("session", "stream", "nightly", "--json", files=files)
     await until(files[2].read_text)
     key = {"Idempotency-Key": "first"}
-    answer_with(rig.model, Reply("One word after another. " * 9, hold=(hold := asyncio.Event())))
-    await client.post(path, json={"text": "Hi"}, headers=key)
+    await client.post(path, json={"text": "Stream."}, headers=key)
     await until(lambda: '"kind": "text"' in files[1].read_text())
     hold.set()
-    add(f"POST {path}", await client.post(f"{path}?wait=20", json={"text": "Hi"}, headers=key))
+    add(f"POST {path}", await client.post(f"{path}?wait=20", json={"text": "Stream."}, headers=key))
     await until(lambda: "turn-end" in files[1].read_text())
     stream.terminate()
     await stream.wait()
@@ -243,7 +253,7 @@ def metrics(text):
 def tools(offered):
     listing = Listing()
     for tool in (each["function"] for each in offered.values()):
-        if tool["name"] != "deploy":
+        if not tool["name"].startswith("deploy"):
             schema = tool["parameters"]
             listing.add(tool["name"], *arguments(schema, schema.get("$defs", {})))
     return listing.lines()
@@ -257,20 +267,20 @@ async def observe(folder):
         collector = await stack.enter_async_context(Collector())
         slack = await rig.join(LoopbackSlack())
         set_up(rig, slack, collector)
-        rig.configure(mcp={"gone": {"command": "false"}})
+        script(model, hold := asyncio.Event())
+        rig.configure(mcp={"gone": {"command": ["false"]}})
         files = [os.devnull, os.devnull, log]
         bot = await rig.spawn("serve", files=files, env={"TRUNKLINE_LOG_FORMAT": "json"})
         await rig.connected()
         rig.configure(mcp=None)  # it is there for its metric, and would slow each command down
         names = {"channel": f"slack:{slack.channel.channel}", "member": slack.id(slack.member)}
-        await converse(slack, model)
+        await converse(slack)
         listed = (await rig.cli("session", "list", "--json")).lines
         (names["session"],) = [each["id"] for each in listed if names["channel"] in each["id"]]
         url, token = f"http://{rig.config['http']['listen']}", {"Authorization": f"Bearer {TOKEN}"}
         async with httpx.AsyncClient(base_url=url, headers=token, timeout=30) as client:
-            await call_the_api(rig, client, names, listing)
+            await call_the_api(rig, client, names, listing, hold)
             scraped = (await client.get("/metrics")).text
-            answer_with(model, Reply(delay=3600))
             await client.post("/api/sessions/slow/messages", json={"text": "Hang."})
             await until(lambda: any(a.tools and a.last == "Hang." for a in model.requests))
         await run_commands(rig, WHILE_SERVING, names, listing)
@@ -278,8 +288,8 @@ async def observe(folder):
         await bot.wait()
 
         await run_commands(rig, ONCE_STOPPED, names, listing)
-        answer_with(model, Reply("Done.", calls=[Call("exit", {"status": "success"})]))
-        run = await rig.cli("run", "--until-exit", "--events", "Go.")
+        rig.write("ops.py", PLUGIN + MANY_TOOLS)
+        run = await rig.cli("run", "--until-exit", "--events", "Exit.")
         listing.add_json("trunkline run --events", run.lines, by_kind=True)
         offered = {
             t["function"]["name"]: t for r in model.requests for t in r.body.get("tools", ())
