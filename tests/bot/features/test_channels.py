@@ -111,8 +111,12 @@ async def test_each_message_has_its_time_and_a_greeting_stays_small(tmp_path):
         await chat.advance(3600)
         await chat.say("again")
         first, second = chat.model.requests
-    assert first.last.startswith("[Tue 2031-05-06 09:00 Europe/Berlin]\n")
-    assert second.last.startswith("[Tue 2031-05-06 10:00 Europe/Berlin]\n")
+    assert first.body["messages"][-1]["content"].startswith(
+        "[Tue 2031-05-06 09:00 Europe/Berlin]\n"
+    )
+    assert second.body["messages"][-1]["content"].startswith(
+        "[Tue 2031-05-06 10:00 Europe/Berlin]\n"
+    )
     assert (second.system, second.messages[0]) == (first.system, first.messages[0])
     assert len(json.dumps(first.body)) < 6000
 
