@@ -5,8 +5,6 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from aiohttp import web
-
 from trunkline.adapters.errors import Rejected
 from trunkline.adapters.events import Wants
 from trunkline.adapters.messages import (
@@ -97,9 +95,11 @@ class TelegramAdapter(Adapter):
         webhook, intake = self._webhook, Intake(self._name, self._bot, inbox, self._wants)
         if not webhook:
             return {}
+        from aiohttp import web  # a bot that polls does without the server
 
         async def updates(request: web.Request) -> web.Response:
-            return await webhook.answer(request, intake if self._connected else None)
+            status, text = await webhook.answer(request, intake if self._connected else None)
+            return web.Response(status=status, text=text)
 
         return {webhook.path: updates}
 

@@ -12,10 +12,9 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from aiohttp import web
 from telegram import Bot
 
 from trunkline.adapters.errors import Misconfigured, PlatformError, Rejected, repeatable
@@ -30,6 +29,9 @@ from trunkline.adapters.telegram.events import read_events, update_kinds
 from trunkline.adapters.telegram.incoming import Move, parse_update, read_update
 from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.errors import Unavailable
+
+if TYPE_CHECKING:
+    from aiohttp import web
 
 logger = logging.getLogger(__name__)
 
@@ -237,25 +239,25 @@ class Webhook:
                 backoff.reset()
                 await asyncio.sleep(pause)
 
-    async def answer(self, request: web.Request, intake: Intake | None) -> web.Response:
-        """Takes one update. After any answer but 200, Telegram sends it again."""
+    async def answer(self, request: "web.Request", intake: Intake | None) -> tuple[int, str]:
+        """Takes one update, and gives a status and a text. After any but 200, it comes again."""
         offered = request.headers.get(_SECRET_HEADER, "").encode(errors="replace")
         if not hmac.compare_digest(offered, self._secret.encode()):
-            return web.Response(status=401, text="The secret token is wrong or missing.")
+            return 401, "The secret token is wrong or missing."
         try:
             update = json.loads(await request.read())
         except (ValueError, RecursionError):
             update = None
         if not (isinstance(update, dict) and isinstance(update.get("update_id"), int)):
-            return web.Response(status=400, text="The body is not a Telegram update.")
+            return 400, "The body is not a Telegram update."
         if not intake:
-            return web.Response(status=503, text="The bot is not connected to Telegram.")
+            return 503, "The bot is not connected to Telegram."
         if received := intake.read(update):
             if not await intake.store(received):
-                return web.Response(status=503, text="The update could not be stored.")
+                return 503, "The update could not be stored."
             if received.click:
                 await acknowledge_click(self._name, self._bot, received.click)
-        return web.Response()
+        return 200, ""
 
     async def _is_lost(self) -> bool:
         lost = (await self._bot.get_webhook_info()).url != self._url

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from types import MappingProxyType
@@ -107,6 +108,12 @@ class Catalog:
                 name, context=entry.context, max_output=entry.max_output, tools=entry.tools
             )
         return self._local[name]
+
+    async def warm_up(self, name: str) -> None:
+        """Make the HTTP client, if that model needs it, so that its first call need not wait."""
+        if not self._require(name).startswith("local/"):
+            with suppress(ModelError):  # each call raises it again
+                await self._connections.client()
 
     def chain(self, name: str) -> list[Model]:
         """List a model, then its fallbacks in the order to try them."""

@@ -33,6 +33,7 @@ _YOUNG_OBJECTS = 100_000
 
 
 def run(main: Coroutine[object, object, T]) -> T:
+    gc.freeze()  # what has been imported stays, so no collection need walk it
     gc.set_threshold(_YOUNG_OBJECTS)
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         return runner.run(main)

@@ -14,8 +14,9 @@ from contextlib import (
     nullcontext,
     suppress,
 )
-from functools import partial
+from functools import cache, partial
 from itertools import count
+from typing import TYPE_CHECKING
 
 from trunkline.adapters.errors import OutcomeUnknown, TryLater
 from trunkline.adapters.protocol import Route
@@ -29,7 +30,6 @@ from trunkline.bot.app.restart import Port, Running
 from trunkline.bot.chat.inbound.intake import Listeners, PlatformInbox
 from trunkline.bot.chat.runner import Runner
 from trunkline.bot.chat.turns.turn import Turns
-from trunkline.bot.chat.workflows.service import Workflows
 from trunkline.bot.config.tables import split_address
 from trunkline.bot.engine.heartbeat import Heartbeat
 from trunkline.bot.engine.outbox import Outbox
@@ -43,6 +43,9 @@ from trunkline.bot.services.budgets.accounts import has_limit_from_chat
 from trunkline.bot.services.budgets.meter import no_price, reports_cost
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.writes import SHARED, Queue
+
+if TYPE_CHECKING:
+    from trunkline.bot.chat.workflows.service import Workflows
 
 logger = logging.getLogger(__name__)
 
@@ -78,8 +81,12 @@ class Runtime:
         turns = Turns(services, extensions.plugins, features)
         self._drafts = turns.drafts
         self._names = services.names
-        self.workflows = Workflows(services, extensions.plugins)
-        runner = Runner(services, turns, self.workflows, extensions.work)
+        self.workflows = cache(partial(_workflows, services, extensions))
+        if services.approvals.has_workflows:  # if not, only one whose handler is gone may wake
+            self.workflows()
+        runner = Runner(
+            services, turns, lambda *wake: self.workflows().serve(*wake), extensions.work
+        )
         self.can_pause = runner.can_pause
         outbox = Outbox(services.platforms, store, services.redact, services.outages)
         queues: dict[Queue, tuple[Handler, int]] = {
@@ -131,6 +138,12 @@ class Runtime:
             await asyncio.sleep(0.02)
 
 
+def _workflows(services: Services, extensions: Extensions) -> "Workflows":
+    from trunkline.bot.chat.workflows.service import Workflows
+
+    return Workflows(services, extensions.plugins)
+
+
 class Server:
     """Runs the shared pool's runtime, with all else that `trunkline serve` does."""
 
@@ -140,6 +153,7 @@ class Server:
         """If it does not `listen`, it is a worker, and receives nothing from the platforms."""
         self._config = services.config
         self._store = services.store
+        self._catalog = services.catalog
         self._definitions = services.definitions
         self._budgets = services.budgets
         self._session_editor = services.session_editor
@@ -163,8 +177,9 @@ class Server:
         """Serve every platform while the block runs, and then let turns finish."""
         runtime, worker, listeners = self._runtime, self._runtime.worker, self._runtime.listeners
         await self._model_check.announce(self._default_model)
-        await self._extensions.prepare()
         async with AsyncExitStack() as stack:
+            await stack.enter_async_context(alongside(self._catalog.warm_up(self._default_model)))
+            await self._extensions.prepare()
             if is_structured():
                 stack.enter_context(self._events.listening(log_turn))
             await stack.enter_async_context(runtime.connected())

@@ -15,7 +15,6 @@ from trunkline.bindings.levels import Position
 from trunkline.bot.chat.inbound.answers import Answers
 from trunkline.bot.chat.inbound.threads import rewind_cursor
 from trunkline.bot.chat.turns.turn import Turns
-from trunkline.bot.chat.workflows.service import Workflows
 from trunkline.bot.engine.job import STOP, Crashed, Job, Paused
 from trunkline.bot.engine.logs import log_failed
 from trunkline.bot.engine.posts import Post, plain, reply, with_names
@@ -79,7 +78,7 @@ class Runner:
         self,
         services: Services,
         turns: Turns,
-        workflows: Workflows,
+        for_workflow: Callable[[Job, Origin, Proceed | Resume | Wake], Awaitable[None]],
         of_features: Sequence[WorkKind[Any]],
     ) -> None:
         self._access = services.access
@@ -92,14 +91,14 @@ class Runner:
         self._sessions = services.sessions
         self._shares = Shares(services.store)
         self._share = max(services.config.tables.limits.concurrent_turns * 3 // 4, 1)
-        self._workflows = workflows
+        self._for_workflow = for_workflow
         self._commands, repairs = _Commands(services), _Repairs(services)
         kinds: list[WorkKind[Any]] = [
             WorkKind(Message, turns.on_message),
             WorkKind(Resume, self._or_workflow(turns.on_decision)),
             WorkKind(Task, turns.on_task),
             WorkKind(Wake, self._or_workflow(turns.on_task_result)),
-            WorkKind(Proceed, workflows.serve),
+            WorkKind(Proceed, for_workflow),
             WorkKind(Standby, turns.on_standby, pauses=False),
             WorkKind(CommandLine, self._commands.run),
             WorkKind(Refusal, _raise_refusal),
@@ -138,7 +137,7 @@ class Runner:
 
         async def serve(job: Job, origin: Origin, news: News) -> None:
             is_workflow = news.session == workflow_of(news.session)
-            await (self._workflows.serve if is_workflow else for_turn)(job, origin, news)
+            await (self._for_workflow if is_workflow else for_turn)(job, origin, news)
 
         return serve
 

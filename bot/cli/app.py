@@ -313,7 +313,7 @@ app.add_typer(store, name="store")
 
 
 def main() -> NoReturn:
-    gc.set_threshold(30_000)  # importing makes many objects, and no garbage
+    gc.set_threshold(1_000_000)  # importing makes many objects, and no garbage
     rejoin_bash_words()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # its locale may not spell what people wrote

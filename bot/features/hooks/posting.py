@@ -16,7 +16,7 @@ from trunkline.agents.log.codec import Codec
 from trunkline.agents.log.fold import State
 from trunkline.bindings.delivery import DeliveryId, deliver
 from trunkline.bot.chat.inbound.admission import MAX_QUEUE, queue_up
-from trunkline.bot.chat.inbound.threads import FOLLOW_SECONDS, never_alone, with_former
+from trunkline.bot.chat.inbound.threads import never_alone, with_former
 from trunkline.bot.chat.turns.quoting import quote
 from trunkline.bot.config.zones import time_with_zone
 from trunkline.bot.engine.job import Job
@@ -27,13 +27,14 @@ from trunkline.bot.engine.work import Message, Options, Origin, Work, place_of
 from trunkline.bot.errors import Conflict
 from trunkline.bot.features.hooks.notification import SEEN, Notification
 from trunkline.bot.features.hooks.openings import MAX_OPENINGS, OPENINGS, Opening, mark_resolved
+from trunkline.bot.features.hooks.records import HOURLY, PENDING, READ_UNTIL, THREADS, Pending
 from trunkline.bot.features.hooks.settings import HOOKS, HookSettings
 from trunkline.bot.services.approvals.board import Board
 from trunkline.bot.services.approvals.requests import topics_of
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.protocol import Store
-from trunkline.bot.store.record import KEEP, SWEEP, Record
+from trunkline.bot.store.record import Record
 from trunkline.bot.store.writes import Enqueue, Mark, Put
 
 logger = logging.getLogger(__name__)
@@ -44,22 +45,6 @@ RESOLVED = "The alert has resolved, so this may no longer be needed."
 MAX_PENDING = 5
 THREAD_SECONDS = 60
 """How long a thread is tried for, before replies have to do."""
-
-
-@dataclass(frozen=True, slots=True)
-class _Pending:
-    at: float
-    summary: str
-
-
-THREADS = Record("hook-thread/", Place, erase=KEEP, ttl=FOLLOW_SECONDS)
-"""Where each group of notifications is being posted."""
-PENDING = Record("untold/", tuple[_Pending, ...], erase=SWEEP, ttl=FOLLOW_SECONDS)
-"""The latest notifications that started no turn, by hook and place."""
-READ_UNTIL = Record("told/", float, erase=KEEP, ttl=FOLLOW_SECONDS)
-"""The time of the last pending notification that a conversation has read."""
-HOURLY = Record("rate/turns/", int, erase=KEEP, ttl=3600)
-"""How many turns a hook has started in this hour, and whether it has said that it is over."""
 
 
 class Poster:
@@ -237,7 +222,7 @@ class _Posting:
         """Keep the summary for the next turn there. Only this hook's lane writes the record."""
         name = _pending_name(self.notification.hook, DeliveryId.parse(self.notification.to), place)
         kept = _if_readable(PENDING, await self.store.get([PENDING.key(name)]), name) or ()
-        return PENDING.put(name, (*kept, _Pending(at, self.notification.summary))[-MAX_PENDING:])
+        return PENDING.put(name, (*kept, Pending(at, self.notification.summary))[-MAX_PENDING:])
 
     async def _open_thread(self, summary: str, waited: float) -> Place | None:
         """Return the place for what follows the summary, or None if this is to be tried again."""

@@ -96,21 +96,22 @@ class Index:
         """Find the best parts that have any word of a query, among those with any of the tags."""
 
         def search(db: sqlite3.Connection) -> list[Hit]:
-            match, least = _match(db, terms_of(query), tags)
+            match, least = _match(db, terms, tags)
             best = (
                 "SELECT rowid AS id, bm25(words, 0, 2, 1) AS score FROM words "
                 "WHERE words MATCH ? AND rowid >= ? ORDER BY score, id DESC LIMIT ?"
             )
             return _hits(db, f"JOIN ({best}) USING (id)", "ORDER BY score", match, least, limit)
 
-        return await self._run(search) if terms_of(query) and (tags is None or tags) else []
+        terms = await asyncio.to_thread(terms_of, query)
+        return await self._run(search) if terms and (tags is None or tags) else []
 
     async def sources_with(self, query: str, key: str, values: Collection[str]) -> dict[str, str]:
         """Give the stamp of each source with a part that has every word, and one of these values.
 
         No query, or no values, is no condition.
         """
-        terms, tests, given = terms_of(query), ["1"], []
+        terms, tests, given = await asyncio.to_thread(terms_of, query), ["1"], []
         if query:
             tests.append("parts.id IN (SELECT rowid FROM words WHERE words MATCH ?)")
             given.append("body: (" + " AND ".join(f'"{term}"' for term in terms) + ")")

@@ -2,17 +2,20 @@
 
 import re
 import unicodedata
+from functools import cache
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
-import regex
+if TYPE_CHECKING:
+    import regex
 
 TOKENIZER = "porter unicode61 remove_diacritics 2 categories 'L* N* M* Co So'"
 MAX_TERMS = 64
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{So}ー"
 """Scripts whose words have no spaces between them, or carry their particles, and emoji."""
-_ONE_UNSPACED = regex.compile(rf"([{_UNSPACED}])")
-_RUN = regex.compile(rf"([{_UNSPACED}]+)|(?:(?![{_UNSPACED}])[\p{{L}}\p{{N}}\p{{M}}])+")
+_ONE_UNSPACED = rf"([{_UNSPACED}])"
+_RUN = rf"([{_UNSPACED}]+)|(?:(?![{_UNSPACED}])[\p{{L}}\p{{N}}\p{{M}}])+"
 _OPTIONAL_MARKS = re.compile("[\u0591-\u05c7\u0640\u064b-\u065f\u0307\ufe0f\xad\u200b-\u200d]")
 """Hebrew and Arabic vowels, the dot that a Turkish İ leaves, and what cannot be seen."""
 _COMMON = frozenset(
@@ -24,6 +27,13 @@ _COMMON = frozenset(
 )
 
 
+@cache
+def _compiled(pattern: str) -> "regex.Pattern[str]":
+    import regex  # only once something is indexed or searched for, which happens in a thread
+
+    return regex.compile(pattern)
+
+
 def _folded(text: str) -> str:
     if text.isascii():
         return text.lower()
@@ -33,7 +43,7 @@ def _folded(text: str) -> str:
 
 def indexed(text: str) -> str:
     """Give a text as the index is to read it, with each unspaced character a word of its own."""
-    return text if text.isascii() else _ONE_UNSPACED.sub(r" \1 ", _folded(text))
+    return text if text.isascii() else _compiled(_ONE_UNSPACED).sub(r" \1 ", _folded(text))
 
 
 def terms_of(query: str) -> list[str]:
@@ -42,7 +52,7 @@ def terms_of(query: str) -> list[str]:
     Nothing in a query is syntax. Common English words count only if it has no others.
     """
     terms = []
-    for run in _RUN.finditer(_folded(query[: 100 * MAX_TERMS])):
+    for run in _compiled(_RUN).finditer(_folded(query[: 100 * MAX_TERMS])):
         terms += [" ".join(pair) for pair in pairwise(run[1] or "")] or [run[0]]
     unique = list(dict.fromkeys(terms))
     return ([term for term in unique if term not in _COMMON] or unique)[:MAX_TERMS]

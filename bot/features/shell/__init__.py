@@ -6,6 +6,8 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from trunkline.bot.engine.job import Job
+    from trunkline.bot.engine.work import Origin
     from trunkline.bot.services.feature import Feature
     from trunkline.bot.services.services import Services
 
@@ -13,12 +15,17 @@ if TYPE_CHECKING:
 def feature(services: "Services") -> "Feature":
     from trunkline.bot.engine.work import WorkKind
     from trunkline.bot.features.shell.history import Histories
-    from trunkline.bot.features.shell.runner import STOPPING, Script, ScriptRunner
+    from trunkline.bot.features.shell.script import STOPPING, Script
     from trunkline.bot.services.feature import Feature
+
+    async def serve(job: "Job", origin: "Origin", script: Script) -> None:
+        from trunkline.bot.features.shell.runner import ScriptRunner
+
+        await ScriptRunner(services).serve(job, origin, script)
 
     histories = Histories(services.config, services.store)
     return Feature(
-        work=[WorkKind(Script, ScriptRunner(services).serve, pauses=False)],
+        work=[WorkKind(Script, serve, pauses=False)],
         records=[STOPPING],
         histories=histories.files,
         chores=[histories.prune] if services.config.tables.store.retention_days else [],

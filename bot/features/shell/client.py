@@ -18,11 +18,10 @@ from trunkline.bot.features.shell.runner import (
     INCOMPLETE,
     NOT_RUN,
     STOPPED,
-    STOPPING,
     Ending,
     Sandbox,
-    Script,
 )
+from trunkline.bot.features.shell.script import STOPPING, Script
 from trunkline.bot.operations.console import ServeInline
 from trunkline.bot.operations.sessions import SessionReader
 from trunkline.bot.operations.submitting import Submitter

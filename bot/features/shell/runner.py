@@ -5,7 +5,7 @@ import logging
 import posixpath
 from dataclasses import dataclass, field, replace
 from shlex import quote
-from typing import Literal, cast
+from typing import cast
 
 from pydantic import JsonValue
 
@@ -29,20 +29,17 @@ from trunkline.bot.chat.inbound.admission import control_lane
 from trunkline.bot.chat.turns.assigning import Assigner
 from trunkline.bot.engine.job import STOP, Job, Stopped
 from trunkline.bot.engine.tasks import alongside
-from trunkline.bot.engine.work import WEEK, Origin, Work
+from trunkline.bot.engine.work import Origin, Work
 from trunkline.bot.errors import BadCommand, Conflict, Refused
+from trunkline.bot.features.shell.script import STOPPING, Script
 from trunkline.bot.services.approvals.needs import an_owner_meets, in_words, needs_in_force
 from trunkline.bot.services.rules.policy import Deed
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions import PAUSED, Sessions, StoredLog
 from trunkline.bot.store.protocol import Store
-from trunkline.bot.store.record import KEEP, Record
 from trunkline.bot.store.writes import Expect, Finish, Mark, Write
 
 logger = logging.getLogger(__name__)
-
-STOPPING = Record("stop-script/", bytes, ttl=WEEK, erase=KEEP)
-"""Marks each script that is to stop. A signal would stop background tasks too."""
 
 TIMED_OUT = 124
 INCOMPLETE = 125
@@ -67,25 +64,6 @@ _HINTS = {
         '[ -d "$name" ] && name+=/; printf "%s\\0" "$name"; done'
     ),
 }
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Script:
-    """Asks for a command to be run. It is the shell's work in the inbox."""
-
-    kind: Literal["script"] = "script"
-    session: str
-    command: str
-    directory: str = "."
-    """Where it starts: relative to the session's own directory, or absolute."""
-    previous: str = ""
-    """Where `cd -` leads."""
-    timeout: float | None = None
-    tool: str = "bash"
-    is_followed: bool = False
-    """Whether it is one of several, at a prompt or from a pipe."""
-    hint: Literal["place", "commands", "paths", "tools"] | None = None
-    """If set, it is the prompt's own question about `command`, and runs nothing that was typed."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,7 +21,8 @@ from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.engine.work import WEEK, Origin
 from trunkline.bot.errors import BadCommand, StoreError
 from trunkline.bot.features.shell.client import MAX_SCRIPT, TOO_LONG, Leave, ShellClient, Signals
-from trunkline.bot.features.shell.runner import NOT_RUN, STOPPED, Ending, Script
+from trunkline.bot.features.shell.runner import NOT_RUN, STOPPED, Ending
+from trunkline.bot.features.shell.script import Script
 from trunkline.bot.operations.console import Console
 from trunkline.bot.operations.printing import discard_stdout, print_json
 from trunkline.bot.operations.submitting import operator

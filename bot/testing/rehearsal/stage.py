@@ -166,7 +166,7 @@ class Stage:
             services.access.several_workspaces = False  # each room only plays one
             self._extensions.handlers.check()
             self._runtime = runtime = Runtime(services, self._extensions)
-            runtime.workflows.replays_each_wake = True
+            runtime.workflows().replays_each_wake = True
             with services.events.listening(self._note_fault):
                 async with runtime.connected(), alongside(runtime.work()):
                     for platform in self._platforms:

@@ -128,3 +128,39 @@ async def test_the_manuals_feature_works_as_one_file_and_one_line(rig, telegram,
     forget = ("store", "forget", telegram.id(telegram.member))
     erasing = await rig.spawn(*forget, program=program, stdout=asyncio.subprocess.PIPE)
     assert b"Away notes: 1." in (await erasing.communicate())[0]
+
+
+UNCONFIGURED = """
+    bs4 discord faster_whisper genai_prices jinja2 jsonschema mcp prometheus_client prompt_toolkit
+    redis regex slack_bolt slack_sdk aiohttp.web
+    trunkline.agents.executors.remote trunkline.agents.models.local trunkline.bot.app.http
+    trunkline.bot.chat.workflows.service
+""".split()  # noqa: SIM905
+DECLARATIONS = {
+    "hooks": {"notification", "openings", "records", "settings"},
+    "voice": set(),
+    "connections": {"records"},
+    "shell": {"cli", "history", "script"},
+    "replay": {"cli"},
+    "monitoring": set(),
+    "api": set(),
+    "dashboard": {"passes"},
+}
+"""The files that hold the tables, records and commands of each feature that is off by default."""
+
+
+async def test_what_is_not_configured_is_not_imported(rig, telegram, model):
+    rig.configure(models={"acme/small": {"price": {"input": 1, "output": 1}, "context": 100_000}})
+    program = (sys.executable, rig.write("program.py", PROGRAM.format(names=features.FEATURES)))
+    serve = await rig.spawn("serve", program=program)
+    await rig.connected()
+    await telegram.ask(telegram.member, telegram.direct(telegram.member), "hello", "hello")
+    serve.terminate()
+    assert await serve.wait() == 0
+
+    modules = (rig.folder / "modules").read_text().split()
+    assert [name for name in UNCONFIGURED if name in modules] == []
+    assert "trunkline.bot.features.search.knowledge" not in modules
+    for name, files in DECLARATIONS.items():
+        folder = f"trunkline.bot.features.{name}."
+        assert {each.removeprefix(folder) for each in modules if each.startswith(folder)} == files
