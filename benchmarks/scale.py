@@ -5,10 +5,13 @@ uv run python benchmarks/scale.py [NAME]...
 
 import argparse
 import asyncio
+import pickle
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -17,6 +20,10 @@ from harness import config, converse, cpu_each, run, serving, telegram_table, tr
 from redis_rig import counted_redis
 from services import END, Model, Telegram
 
+from trunkline.bot.store.copy import rows
+from trunkline.bot.store.open import open_store
+from trunkline.bot.store.protocol import StoredItem, StoredRecord
+from trunkline.bot.store.writes import Append, Enqueue, Put
 from trunkline.bot.testing import LoopbackDiscord, LoopbackSlack
 
 WARM_UP = 10**7
@@ -30,6 +37,19 @@ async def tasks() -> str:
     "Count the tasks."
     return f"{len(asyncio.all_tasks())} END"
 """
+WORKFLOWS = """
+from trunkline.bot import Workflow, command
+
+@command
+async def wait(flow: Workflow, what: str) -> None:
+    "Wait for a time, an approval or an answer."
+    await flow.post("Waiting. END")
+    if what == "time":
+        await flow.sleep(86400)
+    else:
+        await (flow.approve if what == "approval" else flow.ask)("Shall I?")
+"""
+FIRST_CHAT = 7_000_000_000
 
 
 def report(what, small, large, unit="ms"):
@@ -105,6 +125,88 @@ async def idle():
         await telegram.say(WARM_UP)
         await asyncio.sleep(2)
         print(f"Idle: {await cpu_each(bot, 20, asyncio.sleep(20)) / 10:.2f}% of a core")
+
+
+async def workflows(count=100_000):
+    with tempfile.TemporaryDirectory() as folder:
+        await _beside_workflows(count, *(f"sqlite:///{folder}/{name}" for name in ("none", "many")))
+
+
+async def redis_workflows(count=100_000):
+    async with counted_redis() as none, counted_redis() as many:
+        await _beside_workflows(count, none.url, many.url, [none.process, many.process])
+
+
+async def _beside_workflows(count, none, many, servers=()):
+    """Compare two bots. A third of the workflows each sleep, await approval, and await answers."""
+
+    def serve(url):
+        tables = {"bot": {"plugins": ["ops.py"]}, "access": {"owners": [f"telegram:{FIRST_CHAT}"]}}
+        return serving("trunkline", files={"ops.py": WORKFLOWS}, store={"url": url}, **tables)
+
+    async with serve(many) as (telegram, _):
+        for what in ("time", "approval", "answer"):
+            await telegram.say(FIRST_CHAT, f"/wait {what}")
+        await asyncio.sleep(1)
+        await _command(telegram, FIRST_CHAT, "/status")
+    await _clone_workflows(many, count // 3)
+
+    async with serve(none) as one, serve(many) as other:
+        pair = (one, other)
+        for telegram, _ in pair:
+            await converse(telegram, range(WARM_UP, WARM_UP + 20), 1)
+            await _command(telegram, WARM_UP, "/status")
+        await asyncio.sleep(2)
+        watched = [*(bot for _, bot in pair), *servers]
+        idle = await asyncio.gather(*(cpu_each(each, 45, asyncio.sleep(45)) for each in watched))
+        report(f"No workflow, then {count:,} that wait: CPU in an idle second", *idle[:2])
+        if servers:
+            report("Redis's own, likewise", *idle[2:])
+        report("Memory, likewise", *(bot.mebibytes("VmRSS") for _, bot in pair), "MiB")
+        work = {
+            "a message": lambda telegram: converse(telegram, range(2, 52), 1),
+            "/status and a message": lambda telegram: _commands(telegram, "/status"),
+            "/stop and a message": lambda telegram: _commands(telegram, "/stop"),
+        }
+        for name, do in work.items():  # in turns, as the machine's speed drifts
+            runs = [[await cpu_each(bot, 50, do(chat)) for chat, bot in pair] for _ in range(5)]
+            report(f"CPU for {name}, likewise", *map(median, zip(*runs, strict=True)))
+
+
+async def _commands(telegram, line):
+    await asyncio.gather(*(_command(telegram, chat, line) for chat in range(2, 52)))
+
+
+async def _command(telegram, chat, line):
+    """A message waits for the commands before it, so its answer shows that they are done."""
+    telegram.say(chat, line)
+    await telegram.say(chat)
+
+
+async def _clone_workflows(url, times):
+    """Store the three real workflows so many times more, each time with a new chat and new IDs."""
+    async with open_store(url) as store:
+        ids = [key.removeprefix("waiting/") for key in await store.scan("waiting/")]
+        ids += [key.partition(":")[2][:8] for key in await store.scan("workflow/")]
+        assert len(ids) == 5, ids
+        writes = []
+        async for row in rows(store):
+            match row:
+                case StoredItem(item=item) if any(id in item.lane for id in ids):
+                    writes.append(Enqueue(replace(item, delay=row.due - time.time())))
+                case StoredRecord(key=key) if any(id in key for id in ids):
+                    writes.append(Put(key, row.value, row.expires and row.expires - time.time()))
+                case Append(log=log) if any(id in log for id in ids):
+                    writes.append(row)
+        original, batch = pickle.dumps(writes), []
+        for number in range(1, times + 1):
+            clone = original.replace(b"%d" % FIRST_CHAT, b"%d" % (FIRST_CHAT + number))
+            for index, id in enumerate(ids):
+                clone = clone.replace(id.encode(), b"%x%07x" % (index, number))
+            batch += pickle.loads(clone)
+            if number % 50 == 0 or number == times:
+                await store.commit(batch)
+                batch = []
 
 
 async def platforms():
@@ -183,7 +285,11 @@ async def start():
 
 
 MEASURES = {
-    f.__name__: f for f in (crowd, session, answer, endurance, idle, platforms, redis, start)
+    f.__name__: f
+    for f in (
+        *(crowd, session, answer, endurance, idle, platforms, redis, start),
+        *(workflows, redis_workflows),
+    )
 }
 
 if __name__ == "__main__":

@@ -61,8 +61,7 @@ class LocalConversation:
 
     async def waiting(self) -> list[ApprovalRequest]:
         """List the conversation's open requests."""
-        waiting = await self._approvals.waiting()
-        return [each for each in waiting if each.origin.conversation == self._origin.conversation]
+        return await self._approvals.waiting_from(self._origin.conversation)
 
     async def show_cards_again(self) -> None:
         """Post the cards that an earlier chat left open, since its screen is gone."""

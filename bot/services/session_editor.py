@@ -78,6 +78,8 @@ class SessionEditor:
         children = all_records(self.store, SUMMARIES.key(f"{session}/"))
         sessions = [session, *[f"{session}/{path}" async for path, _ in children]]
         writes = [write for each in sessions for write in await self._removal(each)]
+        if workflow := await WORKFLOWS.get(self.store, session):
+            writes.append(workflow.unlist())
         for request in await self.approvals.waiting():
             if request.ask.session in sessions:
                 writes += cancel_without_resuming(request, origin)

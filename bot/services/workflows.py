@@ -8,7 +8,8 @@ from trunkline.bot.engine.posts import plain, reply
 from trunkline.bot.engine.work import Origin, Proceed, Work
 from trunkline.bot.services.approvals.closing import the_bot
 from trunkline.bot.services.audit import audited
-from trunkline.bot.store.record import Erase, Record, Stored
+from trunkline.bot.store.protocol import Store
+from trunkline.bot.store.record import KEEP, Erase, Record, Stored
 from trunkline.bot.store.writes import Enqueue, Signal, Write
 
 
@@ -33,6 +34,12 @@ class Unfinished:
     def label(self) -> str:
         return f"{self.title} (workflow {self.id})"
 
+    def enlist(self) -> Write:
+        return _BY_CHANNEL.put(f"{self.origin.channel_id} {self.session}", b"")
+
+    def unlist(self) -> Write:
+        return _BY_CHANNEL.drop(f"{self.origin.channel_id} {self.session}")
+
     def wake(self) -> Enqueue:
         """Make the write that runs it again, with no news."""
         return Work(self.origin, Proceed(session=self.session)).enqueue(
@@ -42,6 +49,17 @@ class Unfinished:
 
 def session_of(id: str) -> str:
     return f"workflow:{id}@1"
+
+
+async def in_channel(store: Store, channel: str) -> list[tuple[Stored[Unfinished], Unfinished]]:
+    """List the workflows that were started in a channel, oldest first."""
+    if await _BY_CHANNEL.get(store) is None:  # an earlier version may have left some unmarked
+        marks = [each.value.enlist() async for each in WORKFLOWS.scan(store) if each.value]
+        await store.commit([*marks, _BY_CHANNEL.put("", b"")])
+    sessions = [each.name.split()[-1] async for each in _BY_CHANNEL.scan(store, f"{channel} ")]
+    found = [(it, it.value) async for it in WORKFLOWS.read_each(store, sessions) if it.value]
+    here = (pair for pair in found if pair[1].origin.channel_id == channel)
+    return sorted(here, key=lambda pair: pair[1].at)
 
 
 def stop_workflow(stored: Stored[Unfinished], who: Origin, why: str = "") -> list[Write]:
@@ -56,6 +74,7 @@ def stop_workflow(stored: Stored[Unfinished], who: Origin, why: str = "") -> lis
     notice = plain(f"I have stopped {workflow.label}, because {why}.")
     return [
         *stored.drop(),
+        workflow.unlist(),
         Signal(SessionId.parse(workflow.session).conversation, STOP, before=0),
         replace(workflow, origin=there).wake(),
         audited(who, "workflow", workflow.label, "running", "stopped"),
@@ -77,3 +96,5 @@ WORKFLOWS = Record(
     per_session=True,
 )
 """By session. A workflow that has none does nothing more."""
+_BY_CHANNEL = Record("workflow-in/", bytes, erase=KEEP)
+"""Marks each under its channel and its session. The mark with no name says that none is missing."""

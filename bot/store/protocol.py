@@ -172,6 +172,9 @@ class Queues(Protocol):
     async def backlog(self, pool: str) -> dict[Queue, Backlog]:
         """Count the items of each queue that has any. It need not show a single moment."""
 
+    async def is_answering(self, pool: str) -> bool:
+        """Say whether any process holds a turn or a post of this pool."""
+
     async def is_held(self, number: int, token: int) -> bool:
         """Say whether this lease can still write."""
 

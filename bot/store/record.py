@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, Never, TypeVar, cast
 
+from pydantic_core import to_json
+
 from trunkline.agents.log.codec import Codec
 from trunkline.bindings.backoff import Backoff
 from trunkline.bot.errors import Conflict
@@ -15,6 +17,8 @@ from trunkline.bot.store.writes import Add, Drop, Expect, Put, Write
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+_PAGE = 500
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -97,15 +101,35 @@ class Record(Generic[T]):
     async def get(self, store: Lookup, name: str = "") -> T | None:
         return (await self.read(store, name)).value
 
-    async def scan(self, store: Records, within: str = "") -> AsyncIterator[Stored[T]]:
-        """Read all whose names start with `within`. One that cannot be decoded is left out."""
+    async def read_each(self, store: Lookup, names: Sequence[str]) -> AsyncIterator[Stored[T]]:
+        """Read those of these names that exist, and that this version can decode."""
+        for first in range(0, len(names), _PAGE):
+            some = names[first : first + _PAGE]
+            found = await store.get([self.key(name) for name in some])
+            for name in some:
+                data = found.get(self.key(name))
+                if data is not None and (stored := self._readable(name, data)):
+                    yield stored
+
+    async def scan(
+        self, store: Records, within: str = "", naming: Sequence[str] = ()
+    ) -> AsyncIterator[Stored[T]]:
+        """Read all whose names start with `within`. One that cannot be decoded is left out.
+
+        With `naming`, only those are decoded whose JSON has a text that starts with one of these.
+        """
+        starts = [to_json(each)[:-1] for each in naming]
         async for rest, data in all_records(store, self.key(within)):
-            try:
-                value = self.decode(data)
-            except ValueError:  # its text would quote what is stored
-                logger.warning("This version cannot read the record %s.", self.key(within + rest))
-            else:
-                yield Stored(self, within + rest, value, data)
+            is_wanted = not starts or any(start in data for start in starts)
+            if is_wanted and (stored := self._readable(within + rest, data)):
+                yield stored
+
+    def _readable(self, name: str, data: bytes) -> Stored[T] | None:
+        try:
+            return Stored(self, name, self.decode(data), data)
+        except ValueError:  # its text would quote what is stored
+            logger.warning("This version cannot read the record %s.", self.key(name))
+            return None
 
     def put(self, name: str, value: T, ttl: float | None = None) -> Put:
         return Put(self.key(name), self.encode(value), self.ttl if ttl is None else ttl)

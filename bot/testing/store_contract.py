@@ -349,6 +349,15 @@ class StoreContract:
         assert 0.05 <= (wait := backlog["turn"].longest_wait) < 60
         assert backlog == {"turn": Backlog(held=1, waiting=601, longest_wait=wait)}
 
+    async def test_a_pool_is_answering_only_while_a_turn_or_a_post_is_held(self, store, holder):
+        await store.commit([enqueue("c", "c1", queue="control")])
+        await claim(store, holder)
+        await store.commit([enqueue("a", "a1")])
+        assert not await store.is_answering(w.SHARED)
+        await claim(store, holder)
+        assert await store.is_answering(w.SHARED)
+        assert not await store.is_answering("mine")
+
     async def test_a_closed_store_says_so(self, connect):
         async with connect() as store:
             pass

@@ -91,7 +91,7 @@ class DecisionCommands:
                     "Another version of this bot stored that request, and I cannot read it. "
                     "Nothing was decided. Try again in a moment."
                 ) from None
-        asked = [each for each in await approvals.waiting() if each.is_asked_in(origin)]
+        asked = await approvals.asked_in(origin)
         near = [each for each in asked if typed_as(each.ask) == type]
         if not near and or_own:
             near = [each for each in asked if each.asked_in.person == origin.person]

@@ -192,9 +192,8 @@ class SessionCommands:
             await job.commit(Signal(conversation, STOP, min(numbers) + 1), Mark(str(True)))
         requests = [
             each
-            for each in await self._approvals.waiting()
-            if (each.origin.conversation, each.origin.key) == (conversation, call.turn)
-            if not workflow_of(each.session)
+            for each in await self._approvals.waiting_from(conversation)
+            if each.origin.key == call.turn and not workflow_of(each.session)
         ]
         if not (requests or job.lease.mark):
             raise BadCommand("That turn is no longer running, so I stopped nothing.")
@@ -220,8 +219,8 @@ class SessionCommands:
             await job.commit(Signal(conversation, STOP, number), *also, Mark(str(was_running)))
         requests = [
             each
-            for each in await self._approvals.waiting()
-            if each.origin.conversation == conversation and not workflow_of(each.session)
+            for each in await self._approvals.waiting_from(conversation)
+            if not workflow_of(each.session)
         ]
         job.add(Signal(conversation, STOP, before=0))  # for a request that was decided in between
         for request in requests:
@@ -237,8 +236,8 @@ class SessionCommands:
             lines.append(f"{noun(kind).capitalize()}: {value}")
         held = [
             f"Waiting for a decision: {each.ask.tool} (ID {each.ask.id})"
-            for each in await self._approvals.waiting()
-            if each.held and each.origin.conversation == call.origin.conversation
+            for each in await self._approvals.waiting_from(call.origin.conversation)
+            if each.held
         ]
         workflows, starters = await self._workflows.describe(call.origin)
         held += workflows

@@ -8,9 +8,14 @@ from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.services.commands import CommandCall
 from trunkline.bot.services.services import Services
-from trunkline.bot.services.workflows import WORKFLOWS, Unfinished, session_of, stop_workflow
+from trunkline.bot.services.workflows import (
+    WORKFLOWS,
+    Unfinished,
+    in_channel,
+    session_of,
+    stop_workflow,
+)
 from trunkline.bot.store.protocol import all_entries
-from trunkline.bot.store.record import Stored
 from trunkline.bot.store.writes import Write
 
 _LISTED = 20
@@ -29,7 +34,7 @@ class WorkflowCommands:
 
     async def describe(self, origin: Origin) -> tuple[list[str], list[str]]:
         """Give a line for each unfinished workflow of the channel, and the people in them."""
-        here = [workflow for _, workflow in await self._in_channel(origin)]
+        here = [workflow for _, workflow in await in_channel(self._store, origin.channel_id)]
         lines = [
             f"Workflow {each.id}: {each.title}, started by {each.origin.person}, is "
             f"{await self._doing(each)}"
@@ -75,7 +80,8 @@ class WorkflowCommands:
         It stops the sender's own in this conversation or, outside any, in this channel.
         """
         origin, lines, writes = call.origin, list[str](), list[Write]()
-        here, is_outside = await self._in_channel(origin), not call.position.key("session")
+        here = await in_channel(self._store, origin.channel_id)
+        is_outside = not call.position.key("session")
         for stored, workflow in here:
             started_in = workflow.origin.conversation
             is_near = is_outside or started_in in (origin.conversation, origin.channel_id)
@@ -83,11 +89,6 @@ class WorkflowCommands:
                 lines.append(f"Stopped {workflow.label}.")
                 writes += stop_workflow(stored, origin)
         return lines, writes, _HOW_TO_STOP if here else ""
-
-    async def _in_channel(self, origin: Origin) -> list[tuple[Stored[Unfinished], Unfinished]]:
-        found = [(each, each.value) async for each in WORKFLOWS.scan(self._store) if each.value]
-        here = (pair for pair in found if pair[1].origin.channel_id == origin.channel_id)
-        return sorted(here, key=lambda pair: pair[1].at)
 
     async def _doing(self, workflow: Unfinished) -> str:
         history = History(workflow.session)

@@ -62,7 +62,7 @@ class Answers:
 
     async def give_to_agent(self, job: Job, origin: Origin, message: Message) -> bool:
         """If the agent had asked its sender something here, add the message as the answer."""
-        waiting = await self._approvals.waiting()
+        waiting = await self._approvals.waiting_from(origin.conversation)
         own = [each for each in waiting if not workflow_of(each.session)]
         request = await self._meant(job, origin, own)
         if request and (message.text or (message.attachments and not request.sheet)):

@@ -236,7 +236,7 @@ class WorkflowCalls:
             elif started and made.kind != "step":
                 if made.kind == "agent":
                     writes.append(CALLED_OFF.put(started.key, b""))
-                for request in await self.approvals.waiting():
+                for request in await self.approvals.waiting_from(self.origin.conversation):
                     if started.key in (request.ask.id, request.session):
                         writes += call_off(request, "The workflow no longer needs this.")
             return [made.finished("dropped")], writes

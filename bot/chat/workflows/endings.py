@@ -66,7 +66,7 @@ class Endings:
             writes += wakeup.notice("waiting", text)
         asks: list[e.Ask] = []
         if workflow.origin.collect or workflow.origin.operator:
-            waiting = await self._approvals.waiting()
+            waiting = await self._approvals.waiting_from(workflow.origin.conversation)
             asks = [each.ask for each in waiting if workflow_of(each.session) == workflow.session]
         result = Result(status="suspended", text=text, pending=tuple(asks))
         writes += self._sessions.store_result(workflow.origin, workflow.session, result)
@@ -111,7 +111,7 @@ class Endings:
     async def _end(self, wakeup: Wakeup, result: Result, posts: Sequence[Write]) -> None:
         workflow = wakeup.workflow
         row = audited(workflow.origin, "workflow", workflow.label, "running", result.status)
-        writes = [WORKFLOWS.drop(workflow.session), row, *posts]
+        writes = [WORKFLOWS.drop(workflow.session), workflow.unlist(), row, *posts]
         await self._commit(wakeup.job, workflow.origin, wakeup.log, result, writes)
 
     async def _commit(
@@ -130,7 +130,8 @@ class Endings:
         why = f"The workflow {'was stopped' if result.status == 'cancelled' else 'has ended'}."
 
         async def commit() -> None:  # someone may be deciding one of its requests just now
-            waiting = await self._approvals.waiting() if kinds - {"sleep", "step"} else []
+            may_ask = kinds - {"sleep", "step"}
+            waiting = await self._approvals.waiting_from(origin.conversation) if may_ask else []
             own = (each for each in waiting if workflow_of(each.session) == session)
             closed = (write for request in own for write in call_off(request, why))
             await job.commit(*closed, *writes, Finish())

@@ -42,6 +42,7 @@ def start_workflow(
         SUMMARIES.absent(session),
         *WorkflowLog(job, session, Summary()).writes(e.Created(), started),
         WORKFLOWS.put(session, workflow),
+        workflow.enlist(),
         audited(origin, "workflow", workflow.label, None, "running"),
         Work(origin, Proceed(session=session, first=True)).enqueue("turn", session, "start"),
     )

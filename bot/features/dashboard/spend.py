@@ -134,7 +134,7 @@ class Spend:
             "months": _by_month(sums, today),
             "rated": {kind: _rated(by[kind], ratings, kind) for kind in ("agent", "model")},
             **await _remarks(asked, ratings),
-            "waiting": len(await self._approvals.waiting()),
+            "waiting": await self._approvals.count(),
         }
 
     async def _today(self, people: Cells) -> dict[str, object]:

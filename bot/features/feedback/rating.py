@@ -68,9 +68,8 @@ class Rater:
             return
         name = message_name(origin.adapter, event.place, event.place.message)
         # People see a message a moment before the outbox has stored what it is.
-        backlog = await self._store.backlog(origin.pool)
+        is_busy = await self._store.is_answering(origin.pool)
         is_known = await ANSWERS.get(self._store, name) is not None
-        is_busy = any(each.held for queue, each in backlog.items() if queue in ("turn", "outbox"))
         if not ((is_known or is_busy) and await self._access.has(origin, "member")):
             return
         origin = replace(origin, key=f"{origin.key}/thumb")

@@ -31,6 +31,7 @@ from trunkline.bot.services.approvals.needs import (
 from trunkline.bot.services.approvals.requests import (
     ASKED,
     CLOSERS,
+    EXPIRY_LANE,
     SETTLED,
     WAITING,
     ApprovalRequest,
@@ -46,7 +47,7 @@ from trunkline.bot.services.budgets.asking import extra_of
 from trunkline.bot.services.forms.filling import Filling
 from trunkline.bot.services.rules.rulebook import NeedsApproval
 from trunkline.bot.services.sessions import Sessions
-from trunkline.bot.store.protocol import Store
+from trunkline.bot.store.protocol import Store, all_records
 from trunkline.bot.store.writes import Item, Write
 
 
@@ -179,13 +180,10 @@ class Approvals:
     async def put_to(self, person: str) -> list[ApprovalRequest]:
         """List the open questions that a person has been asked, oldest first."""
         marks = ASKED.scan(self._store, f"{person}/")
-        ids = [each.name.rpartition("/")[2] async for each in marks]
-        found = await self._store.get([WAITING.key(id) for id in ids]) if ids else {}
-        requests = []
-        for id in ids:
-            with suppress(ValueError):  # another version stored it
-                if (stored := WAITING.find(found, id)).value:
-                    requests.append(as_read(stored))
+        return await self._read([each.name.rpartition("/")[2] async for each in marks])
+
+    async def _read(self, ids: Sequence[str]) -> list[ApprovalRequest]:
+        requests = [as_read(each) async for each in WAITING.read_each(self._store, ids)]
         return sorted(requests, key=lambda request: request.at)
 
     async def get(self, id: str) -> ApprovalRequest:
@@ -200,6 +198,20 @@ class Approvals:
         """List the open requests, oldest first, without those that this version cannot read."""
         found = [as_read(each) async for each in WAITING.scan(self._store)]
         return sorted(found, key=lambda request: request.at)
+
+    async def count(self) -> int:
+        return len([id async for id, _ in all_records(self._store, WAITING.prefix)])
+
+    async def waiting_from(self, conversation: str) -> list[ApprovalRequest]:
+        """List those that a conversation's work has opened. Each has its expiry queued there."""
+        items = (each.item for each in await self._store.queued(conversation))
+        return await self._read([it.key for it in items if it.lane == EXPIRY_LANE + it.key])
+
+    async def asked_in(self, there: Origin) -> list[ApprovalRequest]:
+        """List those that have a card in a channel."""
+        likely = WAITING.scan(self._store, naming=(there.channel_id, there.person))
+        found = [as_read(each) async for each in likely]
+        return sorted((each for each in found if each.is_asked_in(there)), key=lambda it: it.at)
 
     async def may_mistake(self, who: Origin, request: ApprovalRequest) -> bool:
         """Say whether the person may mean an earlier request, which has closed without them."""

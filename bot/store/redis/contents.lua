@@ -26,6 +26,19 @@ function steps.backlog()
   return { #ids == tonumber(limit) and tonumber(ids[#ids]), rows }
 end
 
+function steps.is_answering()
+  local pool = take(1)
+  for _, holder in ipairs(call('ZRANGE', prefix .. 'holders', 0, -1)) do
+    for _, id in ipairs(call('SMEMBERS', prefix .. 'held:' .. holder)) do
+      local queue, its_pool = unpack(call('HMGET', prefix .. 'item:' .. id, 'queue', 'pool'))
+      if its_pool == pool and (queue == 'turn' or queue == 'outbox') then
+        return 1
+      end
+    end
+  end
+  return 0
+end
+
 function steps.holders()
   return call('ZCOUNT', prefix .. 'holders', now + 1, '+inf')
 end

@@ -221,6 +221,9 @@ class RedisStore:
                 sums[queue.decode()] = added(sums.get(queue.decode(), Backlog()), *counts)
         return sums
 
+    async def is_answering(self, pool: str) -> bool:
+        return bool(await self._database.step("is_answering", pool, access=Access.READ))
+
     async def is_held(self, number: int, token: int) -> bool:
         return bool(await self._database.step("is_held", number, token, access=Access.READ))
 

@@ -142,6 +142,13 @@ class SqliteStore:
             lambda db: queues.backlog(db, pool, self.clock()), writes=False
         )
 
+    async def is_answering(self, pool: str) -> bool:
+        query = (
+            "SELECT 1 FROM items WHERE queue IN ('turn', 'outbox') AND holder IS NOT NULL "
+            "AND pool = ? LIMIT 1"
+        )
+        return bool(await self._select(query, pool))
+
     async def is_held(self, number: int, token: int) -> bool:
         return await self._database.step(lambda db: is_held(db, number, token), writes=False)
 

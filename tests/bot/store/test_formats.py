@@ -98,6 +98,7 @@ async def test_waiting_workflows_of_a_committed_store_are_resumed(
 ):
     await rig.start(store={"url": old_store})
     await slack.server.shown("Woke up.", slack.direct(slack.admin))
+    await slack.ask(slack.member, slack.direct(slack.member), "/status", "/survey, started by")
     plan = "Plan(hosts=('db2',), due=datetime.date(2031, 5, 7))"
     await slack.ask(slack.member, slack.direct(slack.member), "7 May 2031", f"Surveyed {plan}")
     plan = "Plan(hosts=('db1',), due=datetime.date(2031, 5, 6))"
