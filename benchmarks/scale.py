@@ -145,10 +145,10 @@ async def _beside_workflows(count, none, many, servers=()):
         return serving("trunkline", files={"ops.py": WORKFLOWS}, store={"url": url}, **tables)
 
     async with serve(many) as (telegram, _):
+        await _command(telegram, FIRST_CHAT, "/status")
         for what in ("time", "approval", "answer"):
             await telegram.say(FIRST_CHAT, f"/wait {what}")
         await asyncio.sleep(1)
-        await _command(telegram, FIRST_CHAT, "/status")
     await _clone_workflows(many, count // 3)
 
     async with serve(none) as one, serve(many) as other:

@@ -13,6 +13,12 @@ END = "END"
 """The last word of an answer. A message that holds it is the whole reply."""
 DELTAS = 20
 BOT = {"id": 1, "is_bot": True, "first_name": "Bot", "username": "the_bot"}
+_GIFTS = ("unlimited_gifts", "limited_gifts", "unique_gifts", "gifts_from_channels")
+_CHAT_DETAILS = {
+    "accent_color_id": 0,
+    "max_reaction_count": 1,
+    "accepted_gift_types": dict.fromkeys((*_GIFTS, "premium_subscription"), False),
+}
 
 
 def answer_of(characters):
@@ -57,6 +63,8 @@ class Telegram(Service):
         result = True
         if method == "getMe":
             result = {**BOT, "can_read_all_group_messages": True}
+        elif method == "getChat":
+            result = {**_message(0, int(call["chat_id"]), "")["chat"], **_CHAT_DETAILS}
         elif method == "getUpdates":
             result = await self._poll(int(call.get("offset") or 0), float(call.get("timeout", 0)))
         elif method in ("sendMessage", "editMessageText", "sendDocument"):
