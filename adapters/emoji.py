@@ -36,11 +36,11 @@ def plain_emoji(written: str) -> str:
 
 def is_emoji(written: str) -> bool:
     """Say whether the text is one emoji, or could be the name of one."""
+    if short_name(plain := plain_emoji(written)):
+        return True
     import regex
 
-    plain = plain_emoji(written)
-    newer = r"(?=\p{Extended_Pictographic})\X"
-    return bool(short_name(plain) or regex.fullmatch(newer, plain))
+    return bool(regex.fullmatch(r"(?=\p{Extended_Pictographic})\X", plain))  # newer than our data
 
 
 def custom_name(emoji: str) -> str | None:

@@ -1,6 +1,7 @@
 """Defines `Bot`, which takes an author's declarations, and starts and stops the whole."""
 
 import asyncio
+import gc
 import logging
 import signal
 import sys
@@ -196,6 +197,7 @@ class Bot(Declarations):
 
         async def serve() -> None:
             async with self._server(config, port) as server, server.serving():
+                gc.freeze()  # the SDKs, the plugins and the config stay too
                 started.set()
                 async with alongside(reload(server)):
                     await stopping.wait()

@@ -117,7 +117,9 @@ class RuleTable(Conditions):
 
     @property
     def kind(self) -> Kind:
-        return next(kind for kind in KINDS if getattr(self, kind))
+        if self.tool or self.command:
+            return "tool" if self.tool else "command"
+        return "handler" if self.handler else "agent"
 
     @property
     def patterns(self) -> tuple[str, ...]:

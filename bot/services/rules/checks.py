@@ -94,7 +94,7 @@ def _wrong_deeds(
     known = {name for deed in deeds for each, name in deed.names if each == kind}
     later = {pattern for pattern in table.tool if _servers_meant(pattern, servers)}
     for pattern in table.patterns:
-        if pattern not in later and not any(is_named(name, [pattern]) for name in known):
+        if pattern not in later and not any(is_named(name, (pattern,)) for name in known):
             hint = nearest(pattern, (name.removeprefix("group:") for name in known))
             yield kind, f"there is no {kind} {pattern}. {hint}"
         if table.verdict == "ask" and kind == "command" and pattern in NEVER_HELD:

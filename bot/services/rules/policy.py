@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from trunkline.agents.mcp.settings import SIGN_IN, wire_names
 from trunkline.agents.models.protocol import JsonObject
@@ -119,7 +119,8 @@ def names_it(table: RuleTable, names: Sequence[Name]) -> bool:
     return any(is_named(name, table.patterns) for each, name in names if each == kind)
 
 
-def is_named(name: str, patterns: Sequence[str]) -> bool:
+@lru_cache(maxsize=8192)  # a start asks this for every rule and every name
+def is_named(name: str, patterns: tuple[str, ...]) -> bool:
     if name.startswith("group:"):  # a glob covers tools, and never their groups
         return name.removeprefix("group:") in patterns
     return any(fits(name, pattern) for pattern in patterns)
