@@ -10,9 +10,10 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import company
 import tomli_w
 import uvloop
-from services import Model, Telegram
+from services import Model, Slack, Telegram
 
 SUBJECTS = Path(__file__).with_name("subjects")
 PATIENCE = 3600
@@ -27,6 +28,12 @@ class Process:
     def cpu(self):
         """Read its CPU seconds, over all its threads."""
         return time.clock_gettime(~self.pid << 3 | 2)  # what clock_getcpuclockid(3) gives
+
+    @property
+    def commits(self):
+        """Read how many transactions have changed Trunkline's store, from SQLite's WAL index."""
+        (index,) = Path(f"/proc/{self.pid}/cwd/data").glob("*-shm")
+        return int.from_bytes(index.read_bytes()[8:12], sys.byteorder)
 
     def mebibytes(self, field="VmHWM"):
         lines = Path(f"/proc/{self.pid}/status").read_text().splitlines()
@@ -101,12 +108,31 @@ async def serving(subject, model=None, files=None, **tables):
             yield telegram, bot
 
 
-async def converse(telegram, chats, turns):
+def in_company(platform):
+    """Give the files and the tables that load Trunkline with 100 rules and 50 handlers."""
+    return {"files": {"company.py": company.plugin(platform)}, **company.tables(platform)}
+
+
+@asynccontextmanager
+async def serving_slack(subject, files=None, **tables):
+    """Run Bolt or Trunkline between a fresh Slack and a model."""
+    async with Slack() as slack, Model() as model:
+        if subject == "trunkline":
+            table = {"bot_token": "xoxb-1", "app_token": "xapp-1", "api_url": slack.url}
+            running = trunkline(config(model, {"slack": table}, **tables), files=files)
+        else:
+            running = process(sys.executable, SUBJECTS / "bolt.py", slack.url)
+        async with running as bot:
+            await slack.connected.wait()
+            yield slack, bot
+
+
+async def converse(platform, chats, turns, act="say"):
     """Each chat writes again as soon as it has its answer."""
 
     async def chat(number):
         for _ in range(turns):
-            await telegram.say(number)
+            await getattr(platform, act)(number)
 
     await asyncio.gather(*map(chat, chats))
 

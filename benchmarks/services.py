@@ -1,4 +1,4 @@
-"""Stands in for Telegram and a model on 127.0.0.1, cheaply: they check and keep nothing."""
+"""Stands in for Telegram, Slack and a model on 127.0.0.1, cheaply: they check nothing."""
 
 import asyncio
 import json
@@ -12,6 +12,7 @@ from aiohttp import web
 END = "END"
 """The last word of an answer. A message that holds it is the whole reply."""
 DELTAS = 20
+CHATTER = "I pushed the fix for the login page, could somebody take a look before lunch?"
 BOT = {"id": 1, "is_bot": True, "first_name": "Bot", "username": "the_bot"}
 
 
@@ -38,17 +39,27 @@ class Telegram(Service):
     def __init__(self):
         self._updates = deque()
         self._news = asyncio.Event()
+        self._confirmed = asyncio.Event()
         self._ids = count(1)
         self._waiting = {}
 
     def say(self, chat, text="How are things?"):
         """Write in a direct chat. The result is done once the whole reply has arrived."""
-        number, person = next(self._ids), {"id": chat, "is_bot": False, "first_name": "Tester"}
+        self._write(chat, chat, text)
+        self._waiting[chat] = asyncio.get_running_loop().create_future()
+        return self._waiting[chat]
+
+    async def chatter(self, person):
+        """Write in a group, but not to the bot, and wait until it has confirmed the update."""
+        self._write(-person, person, CHATTER)
+        self._confirmed.clear()
+        await self._confirmed.wait()
+
+    def _write(self, chat, person, text):
+        number, person = next(self._ids), {"id": person, "is_bot": False, "first_name": "Tester"}
         message = {**_message(number, chat, text), "from": person}
         self._updates.append({"update_id": number, "message": message})
         self._news.set()
-        self._waiting[chat] = asyncio.get_running_loop().create_future()
-        return self._waiting[chat]
 
     async def handle(self, request):
         method = request.path.rpartition("/")[2]
@@ -70,6 +81,7 @@ class Telegram(Service):
         while self._updates and self._updates[0]["update_id"] < offset:
             self._updates.popleft()
         if not self._updates:
+            self._confirmed.set()
             self._news.clear()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._news.wait(), seconds)
@@ -77,8 +89,80 @@ class Telegram(Service):
 
 
 def _message(number, chat, text):
-    chat = {"id": chat, "type": "private", "first_name": "Tester"}
+    direct, group = {"type": "private", "first_name": "Tester"}, {"type": "group", "title": "Team"}
+    chat = {"id": chat, **(direct if chat > 0 else group)}
     return {"message_id": number, "date": int(time.time()), "chat": chat, "text": text}
+
+
+class Slack(Service):
+    """Serves Socket Mode. Each person writes in a channel of their own."""
+
+    def __init__(self):
+        self.connected = asyncio.Event()
+        self._ids = count(1)
+        self._waiting = {}
+        """By a channel's ID for a reply, and by an envelope's for its acknowledgement."""
+
+    async def say(self, person):
+        await self._send(self._event(person, "<@UBOT> How are things?"), f"C{person}")
+
+    async def chatter(self, person):
+        """Write in a thread that the bot is not in, and wait for the acknowledgement."""
+        await self._send(self._event(person, CHATTER, thread_ts="1700000000.000100"))
+
+    async def command(self, person):
+        payload = {"command": "/health", "text": "web", "trigger_id": self._ts()}
+        payload |= {"team_id": "T1", "channel_id": f"C{person}", "user_id": f"U{person}"}
+        payload["response_url"] = f"{self.url}/respond"
+        await self._send({"type": "slash_commands", "payload": payload}, f"C{person}")
+
+    async def handle(self, request):
+        method, result = request.path.rpartition("/")[2], {}
+        if method == "socket":
+            return await self._serve_socket(request)
+        is_json = request.content_type == "application/json"
+        call = {**request.query, **await (request.json() if is_json else request.post())}
+        if method == "auth.test":
+            result = {"team_id": "T1", "user_id": "UBOT", "bot_id": "B1", "user": "bot"}
+        elif method == "apps.connections.open":
+            result = {"url": f"{self.url}/socket"}
+        elif method == "users.info":
+            result = {"user": {"id": call["user"], "name": "tester", "team_id": "T1"}}
+        elif method.startswith("conversations."):
+            result = {"messages": [], "channel": {"id": call["channel"], "name": "team"}}
+        elif method.startswith("chat."):
+            result = {"channel": call["channel"], "ts": call.get("ts") or self._ts()}
+            if END in json.dumps(call):
+                self._settle(call["channel"])
+        return web.json_response({"ok": True, **result})
+
+    async def _serve_socket(self, request):
+        self._socket = web.WebSocketResponse(compress=False)
+        await self._socket.prepare(request)
+        await self._socket.send_json({"type": "hello"})
+        self.connected.set()
+        async for message in self._socket:
+            self._settle(message.json()["envelope_id"])
+        return self._socket
+
+    def _event(self, person, text, **more):
+        event = {"type": "message", "channel": f"C{person}", "user": f"U{person}", "text": text}
+        payload = {"type": "event_callback", "team_id": "T1"}
+        payload["event"] = {**event, "channel_type": "channel", "ts": self._ts(), **more}
+        return {"type": "events_api", "payload": payload}
+
+    async def _send(self, envelope, channel=None):
+        name = str(next(self._ids))
+        done = self._waiting[channel or name] = asyncio.get_running_loop().create_future()
+        await self._socket.send_json({"envelope_id": name, **envelope})
+        await done
+
+    def _settle(self, name):
+        if done := self._waiting.pop(name, None):
+            done.set_result(None)
+
+    def _ts(self):
+        return f"{time.time():.0f}.{next(self._ids):06}"
 
 
 class Model(Service):
