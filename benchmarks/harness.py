@@ -26,8 +26,11 @@ class Process:
 
     @property
     def cpu(self):
-        """Read its CPU seconds, over all its threads."""
-        return time.clock_gettime(~self.pid << 3 | 2)  # what clock_getcpuclockid(3) gives
+        """Read its CPU seconds, over all its threads and the child that searches for patterns."""
+        children = Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split()
+        ours = [it for it in children if "searcher" in Path(f"/proc/{it}/cmdline").read_text()]
+        # The clock's ID is what clock_getcpuclockid(3) gives.
+        return sum(time.clock_gettime(~int(pid) << 3 | 2) for pid in (self.pid, *ours))
 
     @property
     def commits(self):

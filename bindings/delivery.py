@@ -21,6 +21,7 @@ _FEDERATED = re.compile(
 """A part that opens with a sigil and may end in its server, such as `@ann:example.com`."""
 
 
+@lru_cache(maxsize=1024)
 def _escape(part: str) -> str:
     return part if _PLAIN.fullmatch(part) else quote(part, safe="")
 

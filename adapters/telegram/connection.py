@@ -160,7 +160,7 @@ class Poller:
         wait = math.ceil(self._seconds) if self.hearing else 0
         try:
             with translated(self._name):
-                updates = await self._bot.get_updates(
+                (carrier,) = await self._bot.get_updates(
                     self._offset, timeout=wait, allowed_updates=update_kinds(self._intake.wants)
                 )
         except WebhookActive:
@@ -170,7 +170,7 @@ class Poller:
         self.hearing = True
         # The offset has done its work, and after a quiet week Telegram's IDs may start lower.
         self._offset = None
-        return [update.api_kwargs["json"] for update in updates]
+        return list(carrier.api_kwargs["batch"])
 
     async def _store_all(self, updates: list[dict[str, Any]]) -> bool:
         """Stores all chats at once, and moves the offset up to the first update that failed."""

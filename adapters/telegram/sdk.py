@@ -106,13 +106,13 @@ class AiohttpRequest(BaseRequest):
 
 
 class _UpdatesRequest(AiohttpRequest):
-    """Leaves each update as JSON, since `get_updates` fails a whole batch over one bad one."""
+    """Leaves a batch as JSON inside one `Update`, since `get_updates` fails over one bad update."""
 
     @staticmethod
     def parse_json_payload(payload: bytes) -> dict[str, Any]:
         answer = AiohttpRequest.parse_json_payload(payload)
         updates = answer.get("result", ())
-        return answer | {"result": [{"update_id": u["update_id"], "json": u} for u in updates]}
+        return answer | {"result": [{"update_id": 0, "batch": updates}]}
 
 
 def _check_answer(status: int, answer: dict[str, Any]) -> None:

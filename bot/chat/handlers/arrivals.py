@@ -16,6 +16,7 @@ from trunkline.bot.chat.handlers.cause import Cause, Found
 from trunkline.bot.chat.handlers.patterns import Patterns, SearchFailed
 from trunkline.bot.chat.handlers.roster import Roster, is_at
 from trunkline.bot.chat.handlers.runs import queue_run
+from trunkline.bot.chat.handlers.sieve import Sieve
 from trunkline.bot.chat.inbound.admission import MAX_BOT_TURNS, Admission
 from trunkline.bot.engine.posts import plain, reply
 from trunkline.bot.engine.work import Origin
@@ -52,6 +53,7 @@ class Arrivals:
         self._on_reaction = roster.having(OnReaction)
         self._on_join = roster.having(OnJoin)
         self._patterns = Patterns()
+        self._sieves = {on: Sieve(on.pattern, on.flags) for _, on in self._on_message}
 
     @property
     def hears_messages(self) -> bool:
@@ -66,6 +68,11 @@ class Arrivals:
     async def close(self) -> None:
         await self._patterns.close()
 
+    def may_concern(self, message: Incoming) -> bool:
+        """Say whether `hear` could have anything to do, wherever the message was said."""
+        text = self._text_of(message)
+        return any(on.bots or sieve.passes(text) for on, sieve in self._sieves.items())
+
     async def hear(self, message: Incoming, origin: Origin, *, missed: bool) -> bool:
         """Start the handlers whose patterns are in a message, and say whether there were any.
 
@@ -77,9 +84,10 @@ class Arrivals:
             listening = for_bots
         elif for_bots and not missed:
             await self._end_streaks([handler for handler, _ in for_bots], origin)
+        text = self._text_of(message)
+        listening = [(handler, on) for handler, on in listening if self._sieves[on].passes(text)]
         if not listening:
             return False
-        text = self._redact(message.text.strip()).encode(errors="replace").decode()
         matches = await self._search(text, listening)
         for handler, found in matches:
             since = await _SINCE.get(self._store, handler.name) if missed else None
@@ -112,6 +120,9 @@ class Arrivals:
         if isinstance(event, Reaction) and event.emoji in THUMBS:
             for take in self.on_thumb:
                 await take(event, origin)
+
+    def _text_of(self, message: Incoming) -> str:
+        return self._redact(message.text.strip()).encode(errors="replace").decode()
 
     async def _search(
         self, text: str, listening: Sequence[tuple[DeclaredHandler, OnMessage]]

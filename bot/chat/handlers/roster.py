@@ -88,10 +88,12 @@ def timer_id(handler: DeclaredHandler) -> str:
 
 def is_at(trigger: Listening, origin: Origin, *, any_thread: bool = False) -> bool:
     """Say whether a handler listens there. With `any_thread`, the thread is not known yet."""
+    if not trigger.at:
+        return True
     group = origin.place and origin.place.group
     here = places_of(origin) | ({str(DeliveryId(origin.adapter, group))} if group else set())
     named = (":".join(at.split(":")[:2]) if any_thread else at for at in trigger.at)
-    return not trigger.at or not here.isdisjoint(named)
+    return not here.isdisjoint(named)
 
 
 def _may_be_on(adapters: Collection[str], places: Sequence[str]) -> bool:

@@ -146,11 +146,11 @@ class PlatformInbox(Inbox):
         if message.native or not self._arrivals.hears_messages or len(message.text) > MAX_TEXT:
             return await self._take(message)
         async with self._hearing(message.place.channel):  # or a later one could overtake it
-            place = await threads.with_former(self._store, self.platform, message.place)
-            origin = self._origin(
-                replace(message, place=threads.answer_place(self.platform, place))
-            )
-            was_heard = await self._arrivals.hear(message, origin, missed=missed)
+            if was_heard := self._arrivals.may_concern(message):
+                place = await threads.with_former(self._store, self.platform, message.place)
+                place = threads.answer_place(self.platform, place)
+                origin = self._origin(replace(message, place=place))
+                was_heard = await self._arrivals.hear(message, origin, missed=missed)
         await self._take(message)
         # What is said there during a later gap may match too.
         if was_heard and (cursors := self.backfill.cursors(message.place)):

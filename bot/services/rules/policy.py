@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from trunkline.agents.mcp.settings import SIGN_IN, wire_names
 from trunkline.agents.models.protocol import JsonObject
@@ -53,9 +53,14 @@ def places_of(origin: Origin) -> frozenset[str]:
     adapter = origin.adapter or here.adapter
     channels = {here.channel, *((place.channel, place.former) if place else ())}
     threads = {None, here.thread, place.thread if place else None}
-    ids = {str(DeliveryId(adapter, c, thread)) for c in channels if c for thread in threads}
+    ids = {_written(adapter, each, thread) for each in channels if each for thread in threads}
     is_direct = place.direct if place else bool(here.user)
     return frozenset({adapter, str(here), *ids, *([DIRECT] if is_direct else ())})
+
+
+@lru_cache(maxsize=4096)
+def _written(adapter: str, channel: str, thread: str | None) -> str:
+    return str(DeliveryId(adapter, channel, thread))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

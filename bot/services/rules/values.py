@@ -30,7 +30,7 @@ def all_fit(values: Sequence[object], globs: Sequence[str]) -> bool:
 def any_fits(values: Iterable[object], globs: Sequence[str]) -> bool:
     """Say whether any value, in any way that a tool might read it, fits a glob."""
     folded = [_folded(glob).removeprefix("./") for glob in globs]
-    readings = (each for value in values for text in _texts(value) for each in _readings(text))
+    readings = {each for value in values for text in _texts(value) for each in _readings(text)}
     return any(fits(reading, glob) for reading in readings for glob in folded)
 
 
