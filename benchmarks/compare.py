@@ -68,6 +68,8 @@ async def burst(subject):
 async def on_slack(subject):
     async with serving_slack(subject, **in_company("slack")) as (slack, bot):
         await converse(slack, CHATS, 1, "command")  # Trunkline looks each person up once
+        if subject == "trunkline":
+            await settled(bot)
         figures = {"command": await cpu_each(bot, 1000, converse(slack, CHATS, 5, "command"))}
         if subject == "trunkline":
             await slack.say(WARM_UP)
@@ -82,12 +84,20 @@ async def chatter(platform, bot):
 
     Each is the median of five rounds, since a heartbeat may fall into one.
     """
+    await settled(bot)
     cpu, commits = [], []
     for _ in range(5):
         before = bot.commits
         cpu.append(await cpu_each(bot, len(CHATS), converse(platform, CHATS, 1, "chatter")))
         commits.append(bot.commits - before)
     return median(cpu), median(commits)
+
+
+async def settled(bot):
+    """Wait for the end of what earlier messages have set going, such as the look-up of names."""
+    before = None
+    while before != (before := bot.commits):  # noqa: ASYNC110
+        await asyncio.sleep(0.3)
 
 
 async def figures_of(subject):
