@@ -18,7 +18,11 @@ _UNUSUAL = re.compile(r"\\[0-9xuUN]|\(\?(?:[(#]|P=|[a-z-]*x)")
 _FLAGS = re.compile(r"\A(?:\(\?[a-z]+\))+")
 _TOKEN = re.compile(
     r"""
-    (?P<atom> \\. | \[ \^?+ \]?+ (?:\\.|[^]\\])* \] | \( (?:\? (?:P<[^>]*>|<?[=!]|>|[a-z-]*:))? | . )
+    (?P<atom>
+        \[ \^?+ \]?+ (?: \\. | [^]\\] )* \]                     # a set
+      | \( (?: \? (?: P<[^>]*> | <?[=!] | > | [a-z-]*: ) )?     # the opening of a group
+      | \\?.
+    )
     (?: (?P<repeat> [*+?] | \{ (?:[0-9]+|[0-9]*,[0-9]*) \} ) [?+]? )?
     """,
     re.VERBOSE | re.DOTALL,
@@ -29,6 +33,8 @@ _Branch = list[tuple[str, float]]
 
 
 class Sieve:
+    """Holds the stretches of each alternative of one pattern."""
+
     def __init__(self, pattern: str, flags: int) -> None:
         self._branches: list[list[re.Pattern[str]]] = [[]]
         if not (flags & re.VERBOSE or _UNUSUAL.search(pattern)):
