@@ -16,7 +16,7 @@ from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.store.protocol import Lookup, Store
 from trunkline.bot.store.record import Erase, Record, Stored
-from trunkline.bot.store.writes import Write
+from trunkline.bot.store.writes import Put, Write
 
 logger = logging.getLogger(__name__)
 
@@ -85,6 +85,12 @@ class Names:
         found = re.finditer(rf"(?<![\w:/.-])([\w.-]++):{_PART}(?::[tu]:{_PART})?", text)
         return [it[0] for it in found if it[1] in self._adapters or it[1] in self._platforms]
 
+    def note(self, origin: Origin) -> list[Put]:
+        """Give the write for a name that came with a message. It saves `meet` a commit."""
+        if not origin.name or origin.operator or not self._is_due(origin.person):
+            return []
+        return [NAMES.put(origin.person, Name(_tidy(origin.name), origin.person))]
+
     def meet(self, origin: Origin) -> None:
         """Have the person and the channel looked up soon, unless they were lately."""
         if not (origin.place and origin.adapter in self._platforms) or origin.operator:
@@ -93,14 +99,20 @@ class Names:
         ids = [origin.person] if is_person else []
         if is_person or not origin.place.direct:  # a direct chat has its person's name
             ids.append(origin.channel_id)
-        now = time.monotonic()
         for id in ids:
-            if self._noted.get(id, now) <= now and not self._waiting.full():
+            if not self._waiting.full() and self._is_due(id):
                 self._waiting.put_nowait((id, origin))
-                self._noted[id] = now + FRESH_SECONDS
-                self._noted.move_to_end(id)
-        while len(self._noted) > _MOST_REMEMBERED:
+
+    def _is_due(self, id: str) -> bool:
+        """Say whether a name is to be stored, and if so, take it as fresh from now on."""
+        now = time.monotonic()
+        if self._noted.get(id, now) > now:
+            return False
+        self._noted[id] = now + FRESH_SECONDS
+        self._noted.move_to_end(id)
+        if len(self._noted) > _MOST_REMEMBERED:
             self._noted.popitem(last=False)
+        return True
 
     async def run(self) -> None:
         """Look up and store what `meet` was given, one at a time, until cancelled."""

@@ -61,6 +61,7 @@ class PlatformInbox(Inbox):
         self._answers = Answers(services)
         self._arrivals = arrivals
         self._commands = services.commands
+        self._names = services.names
         self._store = services.store
         self._pool = pool
         self._threads = KeyedLocks()
@@ -236,8 +237,10 @@ class PlatformInbox(Inbox):
             async with self._channels(origin.channel_id):
                 await asyncio.wait([is_stranger])
         cursors = [] if message.change else self.backfill.cursors(message.place)
-        if isinstance(payload, Message) and self.platform.adapter.traits.opens_threads:
-            also += tuple(() if is_stranger.result() else recent.note(origin))
+        if not is_stranger.result():
+            also += tuple(self._names.note(origin))
+            if isinstance(payload, Message) and self.platform.adapter.traits.opens_threads:
+                also += tuple(recent.note(origin))
         # The runner tells a stranger whom to ask. This is for one who was let in meanwhile.
         refused = _NO_ACCESS_THEN if is_stranger.result() else ""
         await self._admission.admit_incoming(
