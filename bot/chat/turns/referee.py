@@ -20,6 +20,8 @@ from trunkline.bot.services.rules.policy import Asker, Deed, Policy, places_of
 from trunkline.bot.services.rules.rulebook import Rulebook
 from trunkline.bot.store.protocol import Lookup
 
+_MOST_REMEMBERED = 20_000
+
 
 async def after_move(store: Lookup, platform: Platform, policy: Policy, origin: Origin) -> Origin:
     """Add the new ID of a group that has moved, if a rule has it and a schedule has the old one."""
@@ -47,10 +49,15 @@ class TurnReferee:
     _anyone: Asker = field(init=False)
 
     def __post_init__(self) -> None:
-        self._anyone = Asker("", places=places_of(self._origin))
+        self._anyone = Asker("", places=places_of(self._origin) & self._policy.places_named)
 
     def offers(self, tool: Tool) -> bool:
-        return not barring(self._policy, self._anyone, Deed.of_tool(tool), anyone=True)
+        known, key = self._policy.offered, (self._anyone.places, tool.name, tool.permission)
+        if key not in known:
+            if len(known) >= _MOST_REMEMBERED:
+                known.clear()
+            known[key] = not barring(self._policy, self._anyone, Deed.of_tool(tool), anyone=True)
+        return known[key]
 
     def offers_agent(self, name: str) -> bool:
         return not barring(self._policy, self._anyone, Deed.of_agent(name), anyone=True)

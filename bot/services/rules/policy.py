@@ -162,10 +162,22 @@ class Policy:
         exceptions = (rule.table.unless for rule in self.rules if rule.table.unless)
         return [name for each in exceptions for name in (*each.who, *each.at) if ":" in name]
 
-    def people_named(self, deed: Deed) -> set[str]:
-        """Gather the groups, roles and people that the rules for a deed name."""
-        conditions = (each for rule in self.covering(deed) for each in rule.table.conditions)
-        return {who for each in conditions for who in each.who}
+    def people_named(self, deed: Deed, places: frozenset[str] | None = None) -> set[str]:
+        """Gather the groups, roles and people that the rules for a deed name, there or anywhere."""
+        tables = [rule.table for rule in self.covering(deed)]
+        if places is not None:
+            tables = [each for each in tables if not (each.at and places.isdisjoint(each.at))]
+        return {who for table in tables for each in table.conditions for who in each.who}
+
+    @cached_property
+    def places_named(self) -> frozenset[str]:
+        conditions = (each for rule in self.rules for each in rule.table.conditions)
+        return frozenset(at for each in conditions for at in each.at)
+
+    @cached_property
+    def offered(self) -> dict[tuple[frozenset[str], str, str | None], bool]:
+        """Remembers what is offered, by a turn's `places_named` and a tool's name and group."""
+        return {}
 
     @cached_property
     def _covering(self) -> dict[tuple[Name, ...], Sequence[Rule]]:

@@ -95,7 +95,7 @@ class Rulebook:
         """Describe the person, looking up only the groups and the role that the rules name."""
         if not policy.covering(deed):
             return Asker(origin.person)
-        return await self.asker_among(origin, policy.people_named(deed))
+        return await self.asker_among(origin, policy.people_named(deed, places_of(origin)))
 
     async def asker_among(self, origin: Origin, whos: Collection[str]) -> Asker:
         """Describe the person, as far as these groups, roles and people need."""
