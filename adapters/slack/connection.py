@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -98,11 +98,17 @@ class Receiver:
         )
         app.error(self._on_error)
 
-        @app.event("message")
+        # Bolt tries its listeners one after another, so the busiest come first.
         @app.event("app_mention")
+        @app.event("message")
         async def on_message(event: Payload) -> None:
             if message := incoming.read_event(event, me):
                 await self._store(message)
+
+        @app.command(re.compile(".*"))
+        async def on_command(command: Payload, ack: AsyncAck) -> None:
+            await self._store(incoming.read_command(command, settings.command_prefix))
+            await ack()
 
         @app.event(events.REACTION_EVENT)
         @app.event(events.REMOVAL_EVENT)
@@ -130,11 +136,6 @@ class Receiver:
                 await self._ask_about(incoming.read_shortcut(body, me), names)
             await ack()
 
-        @app.command(re.compile(".*"))
-        async def on_command(command: Payload, ack: AsyncAck) -> None:
-            await self._store(incoming.read_command(command, settings.command_prefix))
-            await ack()
-
         @app.action({"block_id": re.compile(f"^{BUTTONS_IN}")})
         async def on_click(body: Payload, ack: AsyncAck) -> None:
             if not await modals.open(click := incoming.read_click(body)):
@@ -149,17 +150,13 @@ class Receiver:
                 await self._store(read_submission(body))
                 await ack()
 
-        @app.middleware  # Slack does not send this notice as an event, so no listener can match it
-        async def on_rate_limit(body: Payload, next_: Callable[[], Awaitable[None]]) -> None:
-            if body.get("type") == "app_rate_limited":
-                logger.warning("Slack is dropping events, of which it sends only 30,000 an hour")
-                await self._inbox.mind_gap()
-            await next_()
-
         return app
 
-    async def _on_error(self, error: Exception) -> BoltResponse:
+    async def _on_error(self, error: Exception, body: Payload) -> BoltResponse:
         if isinstance(error, BoltUnhandledRequestError):
+            if body.get("type") == "app_rate_limited":  # it is no event, so no listener can match
+                logger.warning("Slack is dropping events, of which it sends only 30,000 an hour")
+                await self._inbox.mind_gap()
             return BoltResponse(status=200)  # there is nothing to store, and Slack would retry
         if self._outage != repr(error):
             self._outage = repr(error)
