@@ -36,7 +36,7 @@ KEEP: Erase[Never] = Erase(sweep=False)
 """For a record that holds only IDs, numbers or an operator's text."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Stored(Generic[T]):
     """Holds one record as it was read. Its writes conflict if that has changed since."""
 
@@ -91,11 +91,16 @@ class Record(Generic[T]):
         data = found.get(self.key(name))
         return Stored(self, name, None if data is None else self.decode(data), data)
 
+    def value_in(self, found: Mapping[str, bytes], name: str = "") -> T | None:
+        """Pick out only the value, where no write depends on it."""
+        data = found.get(self.prefix + name)
+        return None if data is None else self.decode(data)
+
     async def read(self, store: Lookup, name: str = "") -> Stored[T]:
         return self.find(await store.get([self.key(name)]), name)
 
     async def get(self, store: Lookup, name: str = "") -> T | None:
-        return (await self.read(store, name)).value
+        return self.value_in(await store.get([self.key(name)]), name)
 
     async def scan(self, store: Records, within: str = "") -> AsyncIterator[Stored[T]]:
         """Read all whose names start with `within`. One that cannot be decoded is left out."""

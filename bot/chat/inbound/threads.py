@@ -69,7 +69,7 @@ class Thread:
         name, reader = thread_name(adapter, place), _reader(conversation, place)
         wanted = ((COMPANY, name), (_NEWEST, name), (_LAST_READ, reader))
         found = await store.get([record.key(each) for record, each in wanted])
-        return cls(name, reader, *(record.find(found, each).value for record, each in wanted))
+        return cls(name, reader, *(record.value_in(found, each) for record, each in wanted))
 
     @property
     def missed_after(self) -> str | None:

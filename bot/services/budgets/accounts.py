@@ -243,9 +243,9 @@ def balance_keys(accounts: Iterable[Account]) -> list[str]:
 
 
 def balance_of(account: Account, found: Mapping[str, bytes]) -> Balance:
-    charged, spent, unpriced, warned = (record.find(found, account.key).value for record in SUMS)
+    charged, spent, unpriced, warned = (record.value_in(found, account.key) for record in SUMS)
     names = _limit_names(account.name, account.whose)
-    limit = _limit([_LIMITS.find(found, name).value for name in names], account.configured)
+    limit = _limit([_LIMITS.value_in(found, name) for name in names], account.configured)
     return Balance(
         account,
         limit=limit if account.binds else None,

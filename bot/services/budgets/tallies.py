@@ -121,7 +121,8 @@ class Tallies:
             for name in TALLIED
             for group in (groups.listed if name.startswith("group") else [""])
         ]
-        self._in_force = self._limited({})
+        self._configured = [it for it in self._possible if accounts.configured(*it) is not None]
+        self._in_force = self._configured
         """The limits as they were last read. They tell the next read which records to ask for."""
 
     async def snapshot(
@@ -185,12 +186,10 @@ class Tallies:
 
     def _limited(self, found: Mapping[str, bytes]) -> list[tuple[str, str]]:
         """List the names and groups for which the config or a chat has set a limit."""
-        from_chat = TALLIED_FROM_CHAT.find(found).value or {}
+        if not (from_chat := TALLIED_FROM_CHAT.value_in(found)):
+            return self._configured
         return [
-            (name, group)
-            for name, group in self._possible
-            if from_chat.get(f"{name}/{group}")
-            or self._accounts.configured(name, group) is not None
+            it for it in self._possible if it in self._configured or from_chat.get("/".join(it))
         ]
 
     def _account(self, tally: Tally, person: str, channel: str) -> Account:
