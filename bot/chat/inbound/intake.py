@@ -61,6 +61,7 @@ class PlatformInbox(Inbox):
         self._answers = Answers(services)
         self._arrivals = arrivals
         self._commands = services.commands
+        self._names = services.names
         self._store = services.store
         self._pool = pool
         self._threads = KeyedLocks()
@@ -146,11 +147,11 @@ class PlatformInbox(Inbox):
         if message.native or not self._arrivals.hears_messages or len(message.text) > MAX_TEXT:
             return await self._take(message)
         async with self._hearing(message.place.channel):  # or a later one could overtake it
-            place = await threads.with_former(self._store, self.platform, message.place)
-            origin = self._origin(
-                replace(message, place=threads.answer_place(self.platform, place))
-            )
-            was_heard = await self._arrivals.hear(message, origin, missed=missed)
+            if was_heard := self._arrivals.may_concern(message):
+                place = await threads.with_former(self._store, self.platform, message.place)
+                place = threads.answer_place(self.platform, place)
+                origin = self._origin(replace(message, place=place))
+                was_heard = await self._arrivals.hear(message, origin, missed=missed)
         await self._take(message)
         # What is said there during a later gap may match too.
         if was_heard and (cursors := self.backfill.cursors(message.place)):
@@ -236,8 +237,10 @@ class PlatformInbox(Inbox):
             async with self._channels(origin.channel_id):
                 await asyncio.wait([is_stranger])
         cursors = [] if message.change else self.backfill.cursors(message.place)
-        if isinstance(payload, Message) and self.platform.adapter.traits.opens_threads:
-            also += tuple(() if is_stranger.result() else recent.note(origin))
+        if not is_stranger.result():
+            also += tuple(self._names.note(origin))
+            if isinstance(payload, Message) and self.platform.adapter.traits.opens_threads:
+                also += tuple(recent.note(origin))
         # The runner tells a stranger whom to ask. This is for one who was let in meanwhile.
         refused = _NO_ACCESS_THEN if is_stranger.result() else ""
         await self._admission.admit_incoming(

@@ -53,9 +53,14 @@ def places_of(origin: Origin) -> frozenset[str]:
     adapter = origin.adapter or here.adapter
     channels = {here.channel, *((place.channel, place.former) if place else ())}
     threads = {None, here.thread, place.thread if place else None}
-    ids = {str(DeliveryId(adapter, c, thread)) for c in channels if c for thread in threads}
+    ids = {_written(adapter, each, thread) for each in channels if each for thread in threads}
     is_direct = place.direct if place else bool(here.user)
     return frozenset({adapter, str(here), *ids, *([DIRECT] if is_direct else ())})
+
+
+@lru_cache(maxsize=4096)
+def _written(adapter: str, channel: str, thread: str | None) -> str:
+    return str(DeliveryId(adapter, channel, thread))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -158,10 +163,22 @@ class Policy:
         exceptions = (rule.table.unless for rule in self.rules if rule.table.unless)
         return [name for each in exceptions for name in (*each.who, *each.at) if ":" in name]
 
-    def people_named(self, deed: Deed) -> set[str]:
-        """Gather the groups, roles and people that the rules for a deed name."""
-        conditions = (each for rule in self.covering(deed) for each in rule.table.conditions)
-        return {who for each in conditions for who in each.who}
+    def people_named(self, deed: Deed, places: frozenset[str] | None = None) -> set[str]:
+        """Gather the groups, roles and people that the rules for a deed name, there or anywhere."""
+        tables = [rule.table for rule in self.covering(deed)]
+        if places is not None:
+            tables = [each for each in tables if not (each.at and places.isdisjoint(each.at))]
+        return {who for table in tables for each in table.conditions for who in each.who}
+
+    @cached_property
+    def places_named(self) -> frozenset[str]:
+        conditions = (each for rule in self.rules for each in rule.table.conditions)
+        return frozenset(at for each in conditions for at in each.at)
+
+    @cached_property
+    def offered(self) -> dict[tuple[frozenset[str], str, str | None], bool]:
+        """Remembers what is offered, by a turn's `places_named` and a tool's name and group."""
+        return {}
 
     @cached_property
     def _covering(self) -> dict[tuple[Name, ...], Sequence[Rule]]:
