@@ -44,17 +44,21 @@ def _trust(*variables: str | None) -> "ssl.SSLContext":
 
 
 def _make() -> "httpx.AsyncClient":
-    from http.cookiejar import CookieJar, DefaultCookiePolicy
-
     import httpx
     from httpx_aiohttp import HttpxAiohttpClient
 
+    class NoCookies(httpx.Cookies):
+        def extract_cookies(self, response: httpx.Response) -> None:
+            """Keep none, as every model and key shares this client."""
+
+    class Client(HttpxAiohttpClient):
+        cookies = NoCookies()
+
     try:
-        return HttpxAiohttpClient(
+        return Client(
             verify=_trust(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")),
             # Each stream holds a connection. Idle ones go before uvicorn's 5 s would drop them.
             limits=httpx.Limits(max_connections=None, keepalive_expiry=4),
-            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())),
         )
     except (ValueError, OSError, httpx.InvalidURL) as error:
         raise ModelError(

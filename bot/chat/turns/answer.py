@@ -37,6 +37,8 @@ QUIET_SECONDS = 0.35
 """An answer that is complete by then is a single send, with no call before it."""
 PREVIEW_CHARACTERS = 20_000
 """Each preview is stored and rendered whole, so past this the rest comes with the final one."""
+PREVIEWS_A_SECOND = 50
+"""For all of a process's chats together. Each costs a commit and a call."""
 _RENEW_SECONDS = 20
 _ACTIVITY_LINES = 500
 _MOST_TASKS = 50
@@ -114,7 +116,7 @@ class Answer:
         cost = "cost unknown" if usage.cost is None else show(usage.cost)
         return Post(text=text, activity=tuple(self._activity), footer=f"{footer} · {cost}")
 
-    async def grow(self, paces: Paces) -> None:
+    async def grow(self, paces: Paces, spacing: "Spacing") -> None:
         """Post previews until cancelled."""
         place = self._origin.place
         assert place
@@ -122,6 +124,7 @@ class Answer:
             return
         if not self._live:
             await _pause(QUIET_SECONDS)
+            await spacing.wait()
         shown = Post(text="", final=False)
         async with asyncio.TaskGroup() as tasks:
             gives_way = not (self._live or self._platform.adapter.traits.stop_button)
@@ -143,6 +146,8 @@ class Answer:
                     await _pause(preview_seconds(self._platform, place))
                 elif not await self._await_change(place):
                     shown = replace(shown, final=True)  # so that the same preview goes again
+                if not self._live:
+                    await spacing.wait()
 
     async def _await_change(self, place: Place) -> bool:
         """Wait for the turn to move on. Return False if a draft would have lapsed by then."""
@@ -192,6 +197,20 @@ def _closed(text: str) -> str:
     """Close a code block that was cut off, so that it does not swallow what follows."""
     fences = sum(line.lstrip().startswith("```") for line in text.splitlines())
     return f"{text}\n```" if fences % 2 else text
+
+
+class Spacing:
+    """Lets a process's turns show progress one after another, so that a crowd costs no more."""
+
+    def __init__(self) -> None:
+        self._queue = asyncio.Lock()
+        self._next = 0.0
+
+    async def wait(self) -> None:
+        async with self._queue:
+            if (early := self._next - time.monotonic()) > 0:
+                await asyncio.sleep(early)
+            self._next = time.monotonic() + 1 / PREVIEWS_A_SECOND
 
 
 async def _pause(seconds: float) -> None:

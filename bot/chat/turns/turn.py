@@ -22,7 +22,7 @@ from trunkline.bindings.delivery import SessionId
 from trunkline.bot.chat.declarations.plugins import Plugins
 from trunkline.bot.chat.inbound.albums import join_album
 from trunkline.bot.chat.inbound.answers import Answers
-from trunkline.bot.chat.turns.answer import Answer, Drafts, final_text
+from trunkline.bot.chat.turns.answer import Answer, Drafts, Spacing, final_text
 from trunkline.bot.chat.turns.attachments import weigh
 from trunkline.bot.chat.turns.attention import with_attention
 from trunkline.bot.chat.turns.host import Hosts, TurnHost
@@ -215,6 +215,7 @@ class _CommonPath:
         self._asks_for_more = services.config.tables.budgets.when_spent == "ask"
         self._hosts = hosts
         self._drafts = drafts
+        self._spacing = Spacing()
 
     async def run(self, opening: _Opening) -> None:
         job, origin, journal, log = opening.job, opening.origin, opening.journal, opening.log
@@ -269,7 +270,7 @@ class _CommonPath:
         if not opening.task and (platform := self._platforms.get(origin.adapter)):
             answer = Answer(turn, job, origin, platform, self._revisers)
             host.on_event = answer.on_event
-        async with alongside(answer.grow(self._store)) if answer else nullcontext():
+        async with alongside(answer.grow(self._store, self._spacing)) if answer else nullcontext():
             name = "" if opening.begun else await _log_cause(opening, turn)
             if answer:
                 answer.title = name
