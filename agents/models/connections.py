@@ -52,7 +52,7 @@ def _make() -> "httpx.AsyncClient":
             """Keep none, as every model and key shares this client."""
 
     class Client(HttpxAiohttpClient):
-        cookies = NoCookies()
+        cookies = NoCookies()  # type: ignore[override]  # httpx would parse each response
 
     try:
         return Client(

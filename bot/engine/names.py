@@ -15,8 +15,8 @@ from trunkline.bindings.errors import BindingError, Unavailable
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.store.protocol import Lookup, Store
-from trunkline.bot.store.record import Erase, Record, Stored
-from trunkline.bot.store.writes import Put, Write
+from trunkline.bot.store.record import Erase, Record, drop_if_theirs
+from trunkline.bot.store.writes import Put
 
 logger = logging.getLogger(__name__)
 
@@ -36,11 +36,7 @@ class Name:
     """Whose name it is: that of a person, or of the person of a direct chat."""
 
 
-def _erase(stored: Stored[Name], person: str) -> tuple[list[Write], int]:
-    return (stored.drop(), 1) if stored.value and stored.value.person == person else ([], 0)
-
-
-NAMES = Record("name/", Name, ttl=400 * 86400, erase=Erase(remove=_erase, sweep=False))
+NAMES = Record("name/", Name, ttl=400 * 86400, erase=Erase(remove=drop_if_theirs, sweep=False))
 """By the ID of a person or a channel. It outlasts a year, for the reports that go back so far."""
 
 

@@ -15,7 +15,7 @@ from trunkline.bindings.delivery import SessionId
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.work import WEEK, Origin
 from trunkline.bot.store.protocol import Logs, Store, all_entries
-from trunkline.bot.store.record import KEEP, Erase, Record, Stored
+from trunkline.bot.store.record import KEEP, Erase, Record, drop_if_theirs
 from trunkline.bot.store.writes import Append, PutBlob, Write
 
 _CACHE_BYTES = 32 * 2**20
@@ -74,15 +74,11 @@ class StoredResult:
     """The origin's key, which its entry in the log carries too."""
 
 
-def _drop_if_theirs(stored: Stored[StoredResult], person: str) -> tuple[Sequence[Write], int]:
-    return (stored.drop(), 1) if stored.value and stored.value.person == person else ([], 0)
-
-
 SUMMARIES = Record("session/", Summary, erase=KEEP, per_session=True)
 SETUPS = Record("setup/", Setup, erase=KEEP, per_session=True)
 LAST_TURNS = Record("last-turn/", str, erase=KEEP, per_session=True, ttl=WEEK)
 """The origin's key of each session's newest turn, which names that turn's account."""
-RESULTS = Record("result/", StoredResult, erase=Erase(remove=_drop_if_theirs))
+RESULTS = Record("result/", StoredResult, erase=Erase(remove=drop_if_theirs))
 """See `result_name`."""
 RESTARTS = Record("restarts/", int, erase=KEEP)
 """How many times each conversation has had `/new`."""

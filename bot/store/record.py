@@ -34,6 +34,11 @@ class Erase(Generic[T]):
     """Whether the person's messages and name are then cut out of whatever is left."""
 
 
+def drop_if_theirs(stored: "Stored[Any]", person: str) -> tuple[Sequence[Write], int]:
+    """Remove a record whose value has that `person`. It is a `remove` for `Erase`."""
+    return (stored.drop(), 1) if stored.value and stored.value.person == person else ([], 0)
+
+
 SWEEP: Erase[Never] = Erase()
 """For a record that can quote anybody."""
 KEEP: Erase[Never] = Erase(sweep=False)
