@@ -133,7 +133,8 @@ def test_the_tables_leave_nothing_out(built_in):
     typed = {line.split()[0] for line, _, _ in COMMANDS}
     assert typed == {f"/{name}" for each in built_in for name in (each.name, *each.aliases)}
     played = {name for name, *_ in FREE_TOOLS + ASKING_TOOLS} | {"question"}
-    assert played >= {*KERNEL_TOOLS, *(tool.name for tool in WORKSPACE_TOOLS)} - {"exit"}
+    rarely_offered = {"exit", "find_tools"}
+    assert played >= {*KERNEL_TOOLS, *(tool.name for tool in WORKSPACE_TOOLS)} - rarely_offered
 
 
 async def test_every_command_by_every_role(rig, team, model):

@@ -109,5 +109,5 @@ async def test_two_plugins_cannot_share_a_name(rig, telegram):
 
 
 def test_the_kernel_has_no_newer_tool():
-    """It offers its own tools last, so a newer one there would hide a plugin's."""
-    assert set(KERNEL_TOOLS) <= TAKEN_TOOLS
+    """It offers its own tools last, so a newer one would hide a plugin's. `find_tools` yields."""
+    assert set(KERNEL_TOOLS) - TAKEN_TOOLS == {"find_tools"}
