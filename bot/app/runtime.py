@@ -81,7 +81,14 @@ class Runtime:
         turns = Turns(services, extensions.plugins, features)
         self._drafts = turns.drafts
         self._names = services.names
-        self.workflows = cache(partial(_workflows, services, extensions))
+
+        @cache
+        def workflows() -> "Workflows":
+            from trunkline.bot.chat.workflows.service import Workflows
+
+            return Workflows(services, extensions.plugins)
+
+        self.workflows = workflows
         if services.approvals.has_workflows:  # if not, only one whose handler is gone may wake
             self.workflows()
         runner = Runner(
@@ -136,12 +143,6 @@ class Runtime:
             if not (waiting or self.worker.busy):
                 return
             await asyncio.sleep(0.02)
-
-
-def _workflows(services: Services, extensions: Extensions) -> "Workflows":
-    from trunkline.bot.chat.workflows.service import Workflows
-
-    return Workflows(services, extensions.plugins)
 
 
 class Server:
