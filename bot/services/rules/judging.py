@@ -183,8 +183,7 @@ def _has_value(deed: Deed, path: Sequence[str], globs: Sequence[str], *, strict:
     values = list(values_at(deed.arguments, deed.schema, path))
     if strict:  # a server may ignore an argument that it does not have, so that earns nothing
         return not unknown_name(deed.schema, path) and all_fit(values, globs)
-    is_respelt = deed.written and deed.written != deed.arguments
-    written = values_at(deed.written, deed.schema, path) if is_respelt else ()
+    written = values_at(deed.written, deed.schema, path) if deed.written else ()
     return any_fits(chain(values, written), globs)
 
 
