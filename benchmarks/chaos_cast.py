@@ -100,10 +100,17 @@ class Conversation:
         return [post.text.split()[0] for post in self.shows(" end")]
 
     @property
+    def given_up(self):
+        """Count the notices of a turn that met five crashes. They do not name its message."""
+        return len(self.shows("I crashed several times"))
+
+    @property
     def lost(self):
-        if self.kind == "spend":  # a budget's refusal does not name the message
-            return max(len(self.expected) - len(self.shows(" end", "budget")), 0)
-        return len(set(self.expected) - set(self.answered))
+        if self.kind == "spend":  # nor does a budget's refusal
+            unanswered = len(self.expected) - len(self.shows(" end", "budget"))
+        else:
+            unanswered = len(set(self.expected) - set(self.answered))
+        return max(unanswered - self.given_up, 0)
 
     @property
     def in_order(self):

@@ -50,6 +50,7 @@ async def judge(run):
     }
     others = {
         "answers owed": sum(len(each.expected) for each in everybody),
+        "given up after five crashes, with a notice": sum(each.given_up for each in everybody),
         "duplicates on Telegram": copies["telegram"],
         "messages on Matrix": sum(len(e.expected) for e in everybody if e.server.name == "matrix"),
         "tools and steps run": len(runs),

@@ -10,7 +10,6 @@ from decimal import Decimal
 from functools import cache, reduce
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, Protocol, Self, TypeVar, cast
-from zoneinfo import available_timezones
 
 from pydantic import (
     AfterValidator,
@@ -36,6 +35,7 @@ from trunkline.bindings.roles import Role
 from trunkline.bindings.settings import S, Secret, Settings, Word
 from trunkline.bot.config.groups import Entry, Listed, fold_names
 from trunkline.bot.config.rules import RuleTable
+from trunkline.bot.config.timing import read_zone
 from trunkline.bot.config.zones import zone_named
 
 T = TypeVar("T")
@@ -124,12 +124,7 @@ class BotTable(Settings):
     @field_validator("timezone")
     @classmethod
     def _a_known_zone(cls, name: str) -> str:
-        if name.upper() == "UTC":
-            return "UTC"
-        zones = {zone.lower(): zone for zone in available_timezones()}
-        if name.lower() not in zones:
-            raise ValueError(f"there is no such time zone. {nearest(name, zones.values())}")
-        return zones[name.lower()]
+        return read_zone(name)
 
     @property
     def zone(self) -> tzinfo:
