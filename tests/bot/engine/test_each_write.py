@@ -211,6 +211,8 @@ async def crash_a_workflow(rig, team, crasher, run, when):
     await see_through(lambda: False)
     status = await team.ask(team.owner, said.answer_in, "!status", "History")
     assert "Workflow" not in status.text
+    # A card is closed in a lane of its own, so that can come after the report.
+    await until(lambda: not any(post.buttons for post in server.posted))
     await rig.stop()
     return crashed
 
