@@ -1,4 +1,4 @@
-"""Serves as a program of its own, which SIGINT and SIGTERM stop and SIGHUP restarts."""
+"""Runs the bot until SIGINT or SIGTERM stops it, and restarts it on SIGHUP."""
 
 import asyncio
 import gc

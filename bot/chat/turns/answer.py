@@ -200,7 +200,7 @@ def _closed(text: str) -> str:
 
 
 class Spacing:
-    """Lets a process's turns show progress one after another, so that a crowd costs no more."""
+    """Limits how many previews a process sends each second, however many chats are waiting."""
 
     def __init__(self) -> None:
         self._queue = asyncio.Lock()
