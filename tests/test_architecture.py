@@ -2,8 +2,14 @@
 
 import ast
 import re
+import subprocess
+import sys
 import tomllib
+from graphlib import TopologicalSorter
+from itertools import accumulate
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[1]
 PLATFORMS = ("slack", "discord", "telegram", "matrix")
@@ -70,3 +76,29 @@ def test_no_code_outside_a_platforms_folder_goes_by_its_name():
         if path != Path("adapters/platforms.py")
     ]
     assert named == []
+
+
+def test_no_import_goes_in_a_circle():
+    """In a circle, whether an import works depends on what a program has imported before."""
+    named = {
+        ".".join(("trunkline", *path.with_suffix("").parts)).removesuffix(".__init__"): tree
+        for path, tree in trees("adapters", "agents", "bindings", "bot")
+    }
+
+    def with_packages(name):
+        return set(accumulate(name.split("."), "{}.{}".format)) & named.keys()
+
+    def loaded_by(name):
+        imports = (node for node in named[name].body if isinstance(node, ast.ImportFrom))
+        wanted = [(node.module, each.name) for node in imports for each in node.names]
+        packages = {it for module, each in wanted for it in with_packages(f"{module}.{each}")}
+        read = {module for module, each in wanted if f"{module}.{each}" not in named}
+        return (packages - with_packages(name)) | (read & named.keys())
+
+    graph = {name: loaded_by(name) for name in named}
+    assert len(list(TopologicalSorter(graph).static_order())) == len(named)
+
+
+@pytest.mark.parametrize("name", ["Approval", "Context", "SentPost", "State", "Workflow"])
+def test_a_public_name_can_be_a_programs_first_import(name):
+    assert subprocess.call([sys.executable, "-c", f"from trunkline.bot import {name}"]) == 0

@@ -12,9 +12,7 @@ from telegram import (
     Update,
     User,
 )
-from telegram.constants import ReactionEmoji
 
-from trunkline.adapters.emoji import custom_name, plain_emoji
 from trunkline.adapters.events import Join, Reaction, Wants, wanted_emoji
 from trunkline.adapters.telegram.incoming import chat_as_sender, place_in
 
@@ -32,18 +30,6 @@ def read_events(update: Update, me: User, wants: Wants) -> list[Reaction | Join]
     if update.message and wants.joins:
         return list(_joins(update.message, me))
     return []
-
-
-def reaction_type(emoji: str) -> ReactionType | None:
-    """Gives Telegram's form of an emoji, or None if it is not among the few that are allowed.
-
-    A custom emoji has no name there, so its ID serves as one.
-    """
-    emoji = plain_emoji(emoji)
-    if (name := custom_name(emoji)) and name.isdecimal():
-        return ReactionTypeCustomEmoji(name)
-    allowed = (each.value for each in ReactionEmoji if plain_emoji(each.value) == emoji)
-    return next(map(ReactionTypeEmoji, allowed), None)
 
 
 def _reactions(change: MessageReactionUpdated, me: User, wants: Wants) -> Iterator[Reaction]:

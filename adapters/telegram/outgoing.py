@@ -19,10 +19,14 @@ from telegram import (
     InlineKeyboardButton,
     InlineKeyboardMarkup,
     LinkPreviewOptions,
+    ReactionType,
+    ReactionTypeCustomEmoji,
+    ReactionTypeEmoji,
     ReplyParameters,
 )
-from telegram.constants import ChatAction, ParseMode
+from telegram.constants import ChatAction, ParseMode, ReactionEmoji
 
+from trunkline.adapters.emoji import custom_name, plain_emoji
 from trunkline.adapters.errors import (
     MessageGone,
     Misconfigured,
@@ -40,7 +44,6 @@ from trunkline.adapters.telegram.errors import (
     number,
     translated,
 )
-from trunkline.adapters.telegram.events import reaction_type
 
 logger = logging.getLogger(__name__)
 
@@ -90,6 +93,18 @@ async def edit(name: str, bot: Bot, place: Place, message_id: str, message: Outg
 async def delete(name: str, bot: Bot, place: Place, message_id: str) -> None:
     with suppress(MessageGone), translated(name):
         await bot.delete_message(*_locate(place, message_id))
+
+
+def reaction_type(emoji: str) -> ReactionType | None:
+    """Gives Telegram's form of an emoji, or None if it is not among the few that are allowed.
+
+    A custom emoji has no name there, so its ID serves as one.
+    """
+    emoji = plain_emoji(emoji)
+    if (name := custom_name(emoji)) and name.isdecimal():
+        return ReactionTypeCustomEmoji(name)
+    allowed = (each.value for each in ReactionEmoji if plain_emoji(each.value) == emoji)
+    return next(map(ReactionTypeEmoji, allowed), None)
 
 
 async def react(name: str, bot: Bot, place: Place, message_id: str, emoji: str) -> None:

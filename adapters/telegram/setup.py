@@ -11,7 +11,7 @@ from trunkline.adapters.events import Wants
 from trunkline.adapters.messages import Finding, MenuEntry
 from trunkline.adapters.telegram.commands import left_out, listed
 from trunkline.adapters.telegram.errors import Moved, call_in_chat, translated
-from trunkline.adapters.telegram.events import reaction_type
+from trunkline.adapters.telegram.outgoing import reaction_type
 from trunkline.adapters.telegram.people import is_member
 from trunkline.adapters.telegram.settings import TELEGRAM, TelegramSettings
 

@@ -42,7 +42,8 @@ from trunkline.bot.services.approvals import expire
 from trunkline.bot.services.audit import audited, refused
 from trunkline.bot.services.commands import Command, CommandCall, Said
 from trunkline.bot.services.events import InSession, TurnTaken
-from trunkline.bot.services.rules.rulebook import NeedsApproval, command_deed
+from trunkline.bot.services.rules.judging import NeedsApproval
+from trunkline.bot.services.rules.rulebook import command_deed
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.session_editor import NOT_UNDONE, nth_last_message
 from trunkline.bot.services.sessions import PAUSED, read_log

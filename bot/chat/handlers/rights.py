@@ -6,8 +6,9 @@ from trunkline.bot.chat.handlers.cause import Cause, held_as
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import Refused
 from trunkline.bot.services.access import GRANTS
+from trunkline.bot.services.rules.judging import NeedsApproval
 from trunkline.bot.services.rules.policy import Deed
-from trunkline.bot.services.rules.rulebook import NeedsApproval, command_deed
+from trunkline.bot.services.rules.rulebook import command_deed
 from trunkline.bot.services.services import Services
 
 

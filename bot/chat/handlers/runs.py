@@ -29,7 +29,7 @@ from trunkline.bot.engine.posts import reply
 from trunkline.bot.engine.work import Origin, Work
 from trunkline.bot.errors import BadCommand, Conflict, Refused
 from trunkline.bot.services.audit import audited
-from trunkline.bot.services.rules.rulebook import NeedsApproval
+from trunkline.bot.services.rules.judging import NeedsApproval
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.record import KEEP, Record
 from trunkline.bot.store.writes import Enqueue

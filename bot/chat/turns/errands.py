@@ -23,7 +23,7 @@ from trunkline.bot.engine.job import Job, Signals, Stopped
 from trunkline.bot.engine.work import Message, Origin, Standby, Task, Work
 from trunkline.bot.errors import ContextError, Refused, StoreError
 from trunkline.bot.services.events import InSession, LogStored
-from trunkline.bot.services.rules.rulebook import NeedsApproval
+from trunkline.bot.services.rules.judging import NeedsApproval
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions import ERRANDS, StoredLog, errand_number
 from trunkline.bot.store.writes import Withdraw

@@ -24,8 +24,8 @@ from trunkline.bot.services.approvals import Approvals
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.budgets.meter import BudgetMeter
 from trunkline.bot.services.events import Events, InSession
+from trunkline.bot.services.rules.judging import NeedsApproval
 from trunkline.bot.services.rules.policy import Deed
-from trunkline.bot.services.rules.rulebook import NeedsApproval
 from trunkline.bot.services.services import Services
 from trunkline.bot.store.record import KEEP, Record
 

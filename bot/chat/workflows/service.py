@@ -27,7 +27,7 @@ from trunkline.bot.engine.work import Origin, Proceed, Resume, Wake, Work
 from trunkline.bot.errors import BadCommand, Refused
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.events import HandlerFailed
-from trunkline.bot.services.rules.rulebook import NeedsApproval
+from trunkline.bot.services.rules.judging import NeedsApproval
 from trunkline.bot.services.services import Services
 from trunkline.bot.services.workflows import WORKFLOWS
 from trunkline.bot.store.writes import Mark

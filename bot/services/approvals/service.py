@@ -44,7 +44,7 @@ from trunkline.bot.services.approvals.requests import (
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.budgets.asking import extra_of
 from trunkline.bot.services.forms.filling import Filling
-from trunkline.bot.services.rules.rulebook import NeedsApproval
+from trunkline.bot.services.rules.judging import NeedsApproval
 from trunkline.bot.services.sessions import Sessions
 from trunkline.bot.store.protocol import Store, all_records
 from trunkline.bot.store.writes import Item, Write

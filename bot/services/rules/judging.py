@@ -28,6 +28,14 @@ _WORDS = {
 }
 
 
+class NeedsApproval(Exception):
+    """A command, a handler or a message for an agent is to be held until people approve it."""
+
+    def __init__(self, what: str, needs: Sequence[Need], words: str = "") -> None:
+        """`words` are for its card, if it is neither a command nor a message."""
+        self.what, self.needs, self.words = what, tuple(needs), words
+
+
 @dataclass(frozen=True, slots=True)
 class Ruling:
     verdict: Verdict

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from trunkline.agents.log.entries import Need
 from trunkline.agents.models.protocol import JsonObject, ToolSpec
 from trunkline.agents.toolbox import every_tool
 from trunkline.agents.tools.find import is_finder
@@ -22,14 +21,6 @@ from trunkline.bot.services.rules.judging import Ruling, barring, judge, refusal
 from trunkline.bot.services.rules.policy import Asker, Deed, Name, Policy, places_of
 
 logger = logging.getLogger(__name__)
-
-
-class NeedsApproval(Exception):
-    """A command, a handler or a message for an agent is to be held until people approve it."""
-
-    def __init__(self, what: str, needs: Sequence[Need], words: str = "") -> None:
-        """`words` are for its card, if it is neither a command nor a message."""
-        self.what, self.needs, self.words = what, tuple(needs), words
 
 
 def command_deed(command: Command, text: str | None = None) -> Deed:
