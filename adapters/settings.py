@@ -3,7 +3,7 @@
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import Annotated, ClassVar
 
@@ -14,6 +14,7 @@ from trunkline.adapters.messages import MenuEntry
 from trunkline.adapters.protocol import Adapter
 from trunkline.bindings.delivery import DeliveryId, Scope
 from trunkline.bindings.settings import Settings, Word
+from trunkline.bindings.values import value_class
 
 
 def _server(scheme: str, written: str) -> str:
@@ -61,7 +62,7 @@ class AdapterSettings(Settings):
         """Import the platform's SDK and make the adapter that the config calls `name`."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Flag:
     """Describes an option of a `manifest` command."""
 
@@ -75,7 +76,7 @@ UNSET = "unset"
 """Takes the place of an unset variable, so that the rest of a config can be read."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class ManifestSource:
     """Reads the config for a `manifest` command, if asked. A missing token is `UNSET`."""
 
@@ -85,7 +86,7 @@ class ManifestSource:
     """Gives what the handlers need of a platform's adapters, such as those of "slack"."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Manifest:
     """Holds what a `manifest` command prints."""
 
@@ -95,7 +96,7 @@ class Manifest:
     next_step: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class PlatformInfo:
     """Tells the rest of the bot what differs between platforms, so that it never asks for a name.
 

@@ -3,12 +3,12 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
 from trunkline.agents.models.protocol import JsonObject
 from trunkline.agents.tools.tool import ToolError
+from trunkline.bindings.values import value_class
 
 _COMBINERS = ("anyOf", "oneOf", "allOf")
 _CONTAINERS: Mapping[type, str] = {list: "array", dict: "object"}
@@ -56,7 +56,7 @@ def unknown_name(schema: JsonObject, path: Sequence[str]) -> tuple[str, set[str]
     return None
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Shape:
     """The schemas that one value may follow, with references and unions opened up."""
 

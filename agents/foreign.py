@@ -6,7 +6,6 @@ never comes out with more rights than its file gave it: what cannot be enforced 
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import Any, get_args
@@ -14,6 +13,7 @@ from typing import Any, get_args
 from trunkline.agents.mcp.settings import wire_names
 from trunkline.agents.models.protocol import Thinking
 from trunkline.agents.permissions import OTHERS
+from trunkline.bindings.values import value_class
 
 _KEYS = {
     "maxturns": "max_steps",
@@ -58,7 +58,7 @@ _LISTED = re.compile(r"[^\s,(]+(?:\([^)]*\)?)?")
 _EVERYTHING = ("*", "**", "**/*")
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Installed:
     """The things in a bot that its agent files may name."""
 

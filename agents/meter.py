@@ -10,6 +10,7 @@ from trunkline.agents.models.errors import ModelError
 from trunkline.agents.models.pricing import Rates, rates_for
 from trunkline.agents.models.protocol import ModelInfo
 from trunkline.bindings.errors import TrunklineError
+from trunkline.bindings.values import value_class
 
 Purpose = Literal["step", "compaction", "title"]
 
@@ -38,7 +39,7 @@ class Estimate:
     """Whether another call could finish its answer, if that is cut off."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Allowance:
     """The input tokens that the tightest budget pays for: all of it, and what is left of it."""
 
@@ -80,7 +81,7 @@ def priced(usage: Usage, rates: Rates | None) -> Usage:
     return replace(usage, cost=rates.cost(usage)) if usage.cost is None and rates else usage
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Unlimited:
     max_output: int
     rates: Rates | None

@@ -4,7 +4,6 @@ import re
 import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Annotated
 
@@ -13,6 +12,7 @@ from pydantic import BeforeValidator
 from trunkline.agents.tools.tool import Tool, Verdict
 from trunkline.agents.tools.workspace.script import Command, fragments, split
 from trunkline.bindings.errors import nearest
+from trunkline.bindings.values import value_class
 
 OTHERS = "<others>"
 """As a pattern: whatever no pattern beside it matches. Other programs' agent files need it."""
@@ -54,7 +54,7 @@ Rules = Annotated[Mapping[str, Verdict | Mapping[str, Verdict]], BeforeValidator
 """A verdict, or verdicts by pattern, for each tool name, permission group or glob of names."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Rule:
     pattern: str | None
     """None for a bare verdict, which covers every call."""
@@ -85,7 +85,7 @@ def judge(
     return strictest(v for part in found for v in (part.verdict or tool.default, part.tighter))
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Part:
     """One thing that a call does, which is judged alone: a path, or a command of a script."""
 

@@ -1,8 +1,7 @@
 """Estimates tokens without a tokenizer: a likely count for the window, a high one for budgets."""
 
-from dataclasses import dataclass
-
 from trunkline.agents.messages import AssistantMessage, Message
+from trunkline.bindings.values import value_class
 
 BYTES_A_TOKEN = 4
 """Usual for prose. No tokenizer makes more than one token of a byte."""
@@ -12,7 +11,7 @@ _MEDIA_BYTES = 6400
 _DENSE_BYTES_A_TOKEN = 2
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Size:
     """An amount of text: the tokens that are known, and the bytes that nobody has counted."""
 

@@ -19,6 +19,7 @@ from trunkline.agents.models.protocol import JsonObject, Model, ModelInfo, Think
 from trunkline.agents.permissions import Rules
 from trunkline.agents.skills import Skill
 from trunkline.agents.tools.tool import File, Supplied, Tool, ToolContext, Verdict
+from trunkline.bindings.values import value_class
 
 PRUNING_NOTE = "[Older output was pruned here to save space.]"
 EXIT_NUDGE = "You have not called `exit`. Finish the task, then call it with your status."
@@ -26,7 +27,7 @@ CALLS_AT_ONCE = 16
 """The model calls that a turn and all the subagents below it may have under way."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class CallRuling:
     verdict: Verdict
     refusal: str = ""

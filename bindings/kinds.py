@@ -6,6 +6,7 @@ from trunkline.bindings.delivery import GLOBAL
 from trunkline.bindings.errors import BindingError
 from trunkline.bindings.levels import LEVELS, Level, Position
 from trunkline.bindings.roles import Role
+from trunkline.bindings.values import value_class
 
 EVERY_AGENT = "*"
 
@@ -17,7 +18,7 @@ _LACKING: dict[Level, str] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Binding:
     """A value in a slot."""
 

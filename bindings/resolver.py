@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from trunkline.bindings.kinds import EVERY_AGENT, MODEL, Binding, Kind, submodel_slot
 from trunkline.bindings.levels import Level, Position
+from trunkline.bindings.values import value_class
 
 Exists = Callable[[Binding], bool]
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Hit:
     """A binding that applies, whether or not it wins."""
 
@@ -40,7 +41,7 @@ class Resolution:
         return self.winner if self.winner and self.winner.binding.locked else None
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Bindings:
     """Bindings by slot: the config's, and those set since, which override them."""
 

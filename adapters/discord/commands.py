@@ -10,6 +10,7 @@ from discord.utils import snowflake_time
 
 from trunkline.adapters.discord.errors import Code, DiscordRefusal, unless_refused
 from trunkline.adapters.discord.sdk import Rest
+from trunkline.bindings.values import value_class
 
 MOST_CHOICES, LONGEST_CHOICE = 25, 100
 REPLY, DEFER_REPLY, DEFER_UPDATE, CHOICES = 4, 5, 6, 8
@@ -31,7 +32,7 @@ def clip(text: str, limit: int) -> str:
     return units[: 2 * (limit - 1)].decode("utf-16-le", "ignore") + "…"
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Ticket:
     """Holds all that any process needs to answer a command or a click, as `Place.ticket`."""
 

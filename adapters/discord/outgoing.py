@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Self
 
@@ -18,6 +18,7 @@ from trunkline.adapters.emoji import custom_name, plain_emoji
 from trunkline.adapters.errors import MessageGone, Misconfigured, OutcomeUnknown, Rejected, TryLater
 from trunkline.adapters.messages import Button, Outgoing, Place
 from trunkline.bindings.backoff import Backoff
+from trunkline.bindings.values import value_class
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ ROW, BUTTON, GREY = 1, 2, 2
 BUTTONS_IN_A_ROW = 5
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class MessageRef:
     """Names one of our messages: Discord's ID, and the way to it if the place does not say."""
 

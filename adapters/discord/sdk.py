@@ -10,7 +10,6 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, Final, Literal
 
 import aiohttp
@@ -30,6 +29,7 @@ from trunkline.adapters.discord.errors import LIMITED, from_network, from_refusa
 from trunkline.adapters.discord.settings import DiscordSettings
 from trunkline.adapters.errors import TryLater
 from trunkline.adapters.http import proxy_for
+from trunkline.bindings.values import value_class
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ Reconnect = ReconnectWebSocket
 """Raised by `Socket` when its connection has ended and another should be opened."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Deleted:
     """Names a deleted message, which is all that Discord says of it."""
 

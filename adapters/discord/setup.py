@@ -3,12 +3,12 @@
 import asyncio
 import base64
 from collections.abc import Awaitable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from trunkline.adapters.errors import PlatformError, Rejected
 from trunkline.adapters.events import Wants
 from trunkline.adapters.messages import Finding, Place
+from trunkline.bindings.values import value_class
 
 if TYPE_CHECKING:
     import discord
@@ -35,7 +35,7 @@ WITHOUT_MEMBERS = f"The bot does not hear who joins. {TURN_ON_MEMBERS} Then rest
 ADMINISTRATOR = 1 << 3
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Permission:
     name: str
     bit: int

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Literal
 from urllib.parse import unquote
 
@@ -17,12 +17,13 @@ from trunkline.adapters.matrix.rooms import Room
 from trunkline.adapters.matrix.settings import ROOM_ID, USER_ID
 from trunkline.adapters.messages import Channel, Place, Right
 from trunkline.adapters.shelf import Shelf
+from trunkline.bindings.values import value_class
 
 _LINK = re.compile(rf"(?:{re.escape(MATRIX_TO)})?([!#][^/?]+)(?:/(\$[^?]+))?(?:\?.*)?")
 _ROOMS_SEARCHED = 200
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class DirectChats:
     """Remembers the room in which the bot last met each person alone."""
 

@@ -3,7 +3,7 @@
 import html
 import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 from urllib.parse import quote, unquote
 
@@ -11,6 +11,7 @@ from trunkline.adapters.matrix.client import Json, text_at
 from trunkline.adapters.matrix.markdown import MATRIX_TO
 from trunkline.adapters.matrix.settings import USER_ID
 from trunkline.adapters.messages import Attachment
+from trunkline.bindings.values import value_class
 
 OURS = "trunkline.message"
 """The field in which our messages carry their key, and the commands of their buttons."""
@@ -21,7 +22,7 @@ _MOST_PILLS = 100
 _QUOTED_LINES = re.compile(r"\A> (?:\* )?<@.*\n(?:>.*\n)*\n?")
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Event:
     """An event of a room, decrypted."""
 

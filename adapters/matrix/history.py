@@ -3,7 +3,6 @@
 import logging
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from dataclasses import dataclass
 
 from trunkline.adapters.errors import MessageGone
 from trunkline.adapters.matrix.client import Client, Json
@@ -13,6 +12,7 @@ from trunkline.adapters.matrix.megolm import Megolm
 from trunkline.adapters.matrix.people import mentioned_in, with_names
 from trunkline.adapters.matrix.rooms import Room
 from trunkline.adapters.messages import PastMessage, Place, Quoted, join_lines
+from trunkline.bindings.values import value_class
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ _PAGE = 100
 _MOST_PAGES = 100
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class History:
     """Reads events back from the server."""
 

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from trunkline.adapters.errors import MessageGone
 from trunkline.adapters.events import Join, Reaction, Wants, wanted_emoji
@@ -15,9 +15,10 @@ from trunkline.adapters.matrix.history import History, quoted
 from trunkline.adapters.matrix.people import MENTION, mentioned_in
 from trunkline.adapters.matrix.rooms import Room
 from trunkline.adapters.messages import OPENED, Incoming, Place, native_command
+from trunkline.bindings.values import value_class
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Reader:
     """Reads the events of one room, and looks up those that they refer to."""
 

@@ -7,7 +7,6 @@ import logging
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
 from trunkline.adapters.errors import PlatformError, TryLater, repeatable
@@ -21,6 +20,7 @@ from trunkline.adapters.matrix.megolm import Megolm
 from trunkline.adapters.matrix.rooms import Room
 from trunkline.adapters.messages import Outgoing, Place
 from trunkline.bindings.backoff import Backoff
+from trunkline.bindings.values import value_class
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ _FALLBACK_LENGTH = 1000
 _TYPING_SECONDS = 30
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Sender:
     """Writes to rooms, encrypting where the room asks for that."""
 

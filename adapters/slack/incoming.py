@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from trunkline.adapters.messages import (
@@ -17,6 +17,7 @@ from trunkline.adapters.messages import (
     native_command,
 )
 from trunkline.adapters.slack.commands import command_line
+from trunkline.bindings.values import value_class
 
 Payload = Mapping[str, Any]
 
@@ -64,7 +65,7 @@ PARTS = ("title", "text", "fallback", "fields", "elements", "details", "output",
 """The keys under which a block keeps what it shows, in reading order."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Identity:
     """Says who the bot is, according to its token."""
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from trunkline.adapters.errors import PlatformError, Rejected
@@ -12,6 +12,7 @@ from trunkline.adapters.slack.commands import UMBRELLA, declaration, declared
 from trunkline.adapters.slack.events import event_kinds
 from trunkline.adapters.slack.incoming import HOME_EVENT, SHORTCUT, STOP_EVENT, THREAD_EVENT
 from trunkline.adapters.slack.settings import WHERE_TO_FIND, SlackSettings
+from trunkline.bindings.values import value_class
 
 if TYPE_CHECKING:
     from trunkline.adapters.slack.people import Channels
@@ -24,7 +25,7 @@ APP_IN_TOKEN = re.compile(r"xapp-\d+-(A[A-Z0-9]+)-")
 SIGNING_SECRET = re.compile(r"[0-9a-f]{32}")
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Scope:
     """A permission of the bot token."""
 

@@ -1,13 +1,14 @@
 """Joins the messages that a client sends in a burst, which Telegram does not mark as one."""
 
 from collections import OrderedDict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from telegram import Message
 
 from trunkline.adapters.markdown.dialect import utf16_length
 from trunkline.adapters.messages import Incoming
 from trunkline.adapters.telegram.incoming import other_fields
+from trunkline.bindings.values import value_class
 
 _CUT_UNITS = 2048
 """Telegram Desktop cuts at the best break in the second half of its 4,096 UTF-16 units."""
@@ -19,7 +20,7 @@ _MOST_FORWARDS = 100
 _REMEMBERED = 100
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Part:
     number: int
     date: float

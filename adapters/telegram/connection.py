@@ -11,7 +11,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -29,6 +29,7 @@ from trunkline.adapters.telegram.events import read_events, update_kinds
 from trunkline.adapters.telegram.incoming import Move, parse_update, read_update
 from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.errors import Unavailable
+from trunkline.bindings.values import value_class
 
 if TYPE_CHECKING:
     from aiohttp import web
@@ -49,7 +50,7 @@ async def log_in(name: str, bot: Bot) -> None:
         raise Misconfigured(f"Check adapters.{name}.api_url. {error}") from None
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Received:
     """An update that has something to store."""
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from telegram import (
@@ -30,6 +30,7 @@ from trunkline.adapters.messages import (
 from trunkline.adapters.telegram.people import with_names, write_mention
 from trunkline.adapters.telegram.private import click_ticket, command_ticket
 from trunkline.adapters.telegram.rich import flatten, media_in
+from trunkline.bindings.values import value_class
 
 _FIELDS = frozenset({
     "message_id", "date", "chat", "from", "sender_chat", "author_signature", "message_thread_id",
@@ -50,7 +51,7 @@ _NOTICES = (
 _UNREADABLE = "[a kind of message that cannot be read here]"
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Move:
     """A group has become a supergroup, which has another ID."""
 

@@ -9,17 +9,17 @@ import secrets
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from trunkline.agents.tools.tool import ToolError
 from trunkline.agents.tools.workspace.text import MAX_FILE
+from trunkline.bindings.values import value_class
 
 # O_PATH needs no right to list a directory, but only Linux has it.
 _PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Content:
     data: bytes
     status: os.stat_result | None = None

@@ -7,12 +7,12 @@ import sys
 from asyncio.subprocess import Process
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 from typing import Any
 
 from trunkline.agents.executors.protocol import MAX_STREAM
+from trunkline.bindings.values import value_class
 
 MAX_OUTPUT = 1_000_000
 _DRAIN_SECONDS = 0.5
@@ -40,7 +40,7 @@ class Stream:
         return b"".join([self._head, gap.encode(), self._tail])
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Finished:
     stdout: Stream
     """With stderr in it as it came, unless they were kept apart."""

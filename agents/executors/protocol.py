@@ -1,7 +1,7 @@
 """Defines what the file tools and the shell ask of the machine that they work on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Protocol
 
@@ -9,12 +9,13 @@ from pydantic import ConfigDict, with_config
 
 from trunkline.agents.models.protocol import JsonObject
 from trunkline.agents.tools.tool import ToolError, ToolOutput
+from trunkline.bindings.values import value_class
 
 MAX_STREAM = 10 * 2**20
 """The bytes that are kept of stdout, and of stderr."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Execution:
     command: str
     directory: str = "."
@@ -26,7 +27,7 @@ class Execution:
 
 
 @with_config(ConfigDict(ser_json_bytes="base64", val_json_bytes="base64"))
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Executed:
     stdout: bytes = b""
     stderr: bytes = b""

@@ -8,7 +8,6 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 from shlex import quote
 
@@ -19,6 +18,7 @@ from trunkline.agents.executors.settings import ShellSettings
 from trunkline.agents.tools.tool import ToolError, ToolOutput
 from trunkline.agents.tools.workspace.calls import Bash
 from trunkline.agents.tools.workspace.script import split
+from trunkline.bindings.values import value_class
 
 logger = logging.getLogger(__name__)
 
@@ -219,7 +219,7 @@ def _masked(cwd: Path, shown: Sequence[Path], hidden: Sequence[Path]) -> Iterato
                 yield view / path.relative_to(real)
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Prelude:
     """A file that bash runs first. A tracked command appends to it where it ended."""
 

@@ -5,7 +5,6 @@ import json
 import secrets
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Annotated, Protocol
 
 from pydantic import Field, ValidationError
@@ -15,6 +14,7 @@ from trunkline.agents.log.entries import Entry
 from trunkline.agents.log.fold import State
 from trunkline.agents.log.journal import MemoryLog
 from trunkline.bindings.errors import TrunklineError, Unavailable
+from trunkline.bindings.values import value_class
 
 
 class LogStore(Protocol):
@@ -27,14 +27,14 @@ class LogStore(Protocol):
         """Keep these lines, in order. If it fails or is cancelled, they are given again."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _EntryLine:
     session: str
     index: int
     entry: Annotated[Entry, Field(discriminator="kind")]
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _BlobLine:
     session: str
     blob: str

@@ -1,16 +1,16 @@
 """Works out what a model can do from its name."""
 
 import re
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
 from typing import Literal, get_args
 
 from trunkline.agents.models.protocol import ModelInfo, Price, Thinking
 from trunkline.agents.models.settings import ModelSettings
+from trunkline.bindings.values import value_class
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Family:
     """Defaults for the models whose name begins with `pattern`."""
 

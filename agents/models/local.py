@@ -22,6 +22,7 @@ from trunkline.agents.models.opening import Opening, unparsed_call
 from trunkline.agents.models.protocol import Delta, ModelInfo, Price, Request, Response
 from trunkline.agents.models.wires.wire import as_function
 from trunkline.agents.threads import detached
+from trunkline.bindings.values import value_class
 
 if TYPE_CHECKING:
     import mistralrs
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Engine:
     runner: "mistralrs.Runner"
     context: int

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from trunkline.agents.messages import Usage
 from trunkline.agents.models.protocol import ModelInfo, Price
+from trunkline.bindings.values import value_class
 
 if TYPE_CHECKING:
     from genai_prices import types as table
@@ -21,7 +22,7 @@ _SELLERS = {"bedrock": "aws"}
 """What people call a provider, and what the table does."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class _Tier:
     """Dollars for a million tokens, and for the request, once the input exceeds `above`."""
 
@@ -34,7 +35,7 @@ class _Tier:
     fee: Decimal = Decimal(0)
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Period:
     """Prices from a date on, or for some hours of each day."""
 
@@ -46,7 +47,7 @@ class _Period:
         return self.since <= at.date() and (self.hours is None or self.hours(at))
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Rates:
     """One model's prices."""
 

@@ -6,7 +6,7 @@ import os
 import re
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -14,12 +14,13 @@ from pydantic import ValidationError
 from trunkline.agents.executors.process import run_process
 from trunkline.agents.models.errors import ModelError
 from trunkline.agents.models.settings import ProviderSettings
+from trunkline.bindings.values import value_class
 
 _MOST_READ = 2**14
 _ONE_KEY = re.compile(rf"[!-~]{{1,{_MOST_READ}}}")
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class BuiltIn:
     """A provider that needs no table."""
 
@@ -63,7 +64,7 @@ BUILT_IN: Mapping[str, BuiltIn] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Provider:
     """How to reach one provider."""
 

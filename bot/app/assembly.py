@@ -7,7 +7,7 @@ the store.
 import logging
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from itertools import chain
@@ -31,6 +31,7 @@ from trunkline.agents.tools.web.tools import web_tools
 from trunkline.agents.tools.workspace import WORKSPACE_TOOLS
 from trunkline.agents.turn import Toolkit
 from trunkline.bindings.errors import ConfigError
+from trunkline.bindings.values import value_class
 from trunkline.bot.app import features
 from trunkline.bot.app.records import core_records
 from trunkline.bot.chat.commands.builtin import BuiltInCommands
@@ -75,7 +76,7 @@ from trunkline.bot.store.protocol import BackEnd
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Extensions:
     """Holds what is added to the core: the features by name, and the plugins."""
 

@@ -10,10 +10,10 @@ import os
 import socket
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import NoReturn, Self
 
 from trunkline.agents.log.codec import Codec
+from trunkline.bindings.values import value_class
 from trunkline.bot.config.load import Config
 from trunkline.bot.config.tables import split_address
 from trunkline.bot.engine.posts import digest
@@ -29,7 +29,7 @@ _TRIAL_SECONDS = 120
 _LONGEST_REASON = 4000
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Running:
     """Tells a trial what the running bot uses, with a digest for whatever may hold a secret."""
 

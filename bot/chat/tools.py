@@ -2,10 +2,10 @@
 
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from trunkline.agents.tools.tool import ToolError
 from trunkline.agents.turn import CallContext
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.context.calls import Call, DirectCalls
 from trunkline.bot.chat.turns.host import TurnHost
 from trunkline.bot.engine.job import Job
@@ -16,7 +16,7 @@ from trunkline.bot.services.audit import audited
 from trunkline.bot.store.writes import Write
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Caller:
     """Says whose turn called a tool and where, and gives the job that commits the tool's writes."""
 

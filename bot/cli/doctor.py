@@ -6,7 +6,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -19,6 +19,7 @@ from trunkline.agents.models.catalog import Catalog
 from trunkline.agents.models.errors import ModelError
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.errors import ConfigError, TrunklineError
+from trunkline.bindings.values import value_class
 from trunkline.bot.app.assembly import (
     build_checked,
     load_config,
@@ -99,7 +100,7 @@ def _examine(config: Config, unset: list[str], seconds: float, spend: bool | Non
     return [Finding(redact(f.subject), f.outcome, redact(f.detail)) for f in findings]
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Check:
     subject: str
     table: str

@@ -11,7 +11,6 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
@@ -22,6 +21,7 @@ from trunkline.agents.models.catalog import STARTER, Catalog
 from trunkline.agents.models.providers import BUILT_IN
 from trunkline.agents.models.settings import ProviderSettings
 from trunkline.bindings.errors import ConfigError
+from trunkline.bindings.values import value_class
 from trunkline.bot.cli.checks import can_be_budgeted, export
 from trunkline.bot.config.load import config_path
 from trunkline.bot.config.tables import Tables
@@ -35,7 +35,7 @@ DAILY_DOLLARS = "20"
 _QUOTES = "\"'\u201c\u201d\u2018\u2019"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Flags:
     """Holds the flags as they were typed. An empty one was not given."""
 
@@ -47,7 +47,7 @@ class Flags:
     budget: str
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Answers:
     platforms: list[str]
     owners: list[str]

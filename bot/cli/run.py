@@ -29,6 +29,7 @@ from trunkline.agents.schemas import schema_check, unfenced
 from trunkline.bindings.delivery import GLOBAL, SessionId
 from trunkline.bindings.errors import ConfigError, TrunklineError
 from trunkline.bindings.levels import Position
+from trunkline.bindings.values import value_class
 from trunkline.bot.app.assembly import Extensions, open_bot
 from trunkline.bot.app.serve_inline import InlineServer, try_lock
 from trunkline.bot.app.terminal import LocalConversation
@@ -54,7 +55,7 @@ _IMAGE = re.compile(r"!\[[^\]\n]{0,500}\]\((?!<?(?:\w+://|data:))((?:[^()\n]|\(\
 _TITLE = re.compile(r' "[^"]*"$')
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Flags:
     prompt: str
     model: str | None

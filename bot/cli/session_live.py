@@ -5,7 +5,6 @@ import shlex
 import signal
 import sys
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from trunkline.adapters.terminal.text import harmless
@@ -13,6 +12,7 @@ from trunkline.agents.events import Event, Retrying, TextDelta
 from trunkline.agents.log import entries as e
 from trunkline.agents.result import Result
 from trunkline.bindings.delivery import SessionId
+from trunkline.bindings.values import value_class
 from trunkline.bot.app.assembly import Extensions
 from trunkline.bot.app.serve_inline import InlineServer
 from trunkline.bot.cli.opening import EXIT_CODES, blocking, bot_of, services_of
@@ -40,7 +40,7 @@ from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions import PAUSED
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Flags:
     key: str | None
     trigger: bool

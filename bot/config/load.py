@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from trunkline.agents.mcp.settings import McpSettings
 from trunkline.bindings.errors import BindingError, ConfigError, nearest
 from trunkline.bindings.levels import Position
 from trunkline.bindings.settings import Settings, read_settings
+from trunkline.bindings.values import value_class
 from trunkline.bot.config.groups import idle_entries, spell_entries
 from trunkline.bot.config.live_secrets import LiveSecrets
 from trunkline.bot.config.mcp_files import McpFile, map_texts
@@ -57,7 +58,7 @@ _SYNTAX_FIXES = (
 """Advice on a TOML error. The first whose pattern matches the error, or its line, is given."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Config:
     """Holds the checked tables, with defaults filled in and paths made absolute."""
 

@@ -4,7 +4,6 @@ A platform's, a provider's or a tool's table is kept with its code.
 """
 
 import re
-from dataclasses import dataclass
 from datetime import tzinfo
 from decimal import Decimal
 from functools import cache, reduce
@@ -33,6 +32,7 @@ from trunkline.bindings.errors import nearest
 from trunkline.bindings.levels import Position
 from trunkline.bindings.roles import Role
 from trunkline.bindings.settings import S, Secret, Settings, Word
+from trunkline.bindings.values import value_class
 from trunkline.bot.config.groups import Entry, Listed, fold_names
 from trunkline.bot.config.rules import RuleTable
 from trunkline.bot.config.timing import read_zone
@@ -343,7 +343,7 @@ class _HasTables(Protocol):
     def tables(self) -> Tables: ...
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Table(Generic[T]):
     """Declares a feature's part of the config: a table, or one key of a core table."""
 

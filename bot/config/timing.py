@@ -1,13 +1,13 @@
 """Reads the times and zones that people write, and finds when a schedule or a timer is next due."""
 
 import re
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import pairwise
 from typing import TYPE_CHECKING
 from zoneinfo import available_timezones
 
 from trunkline.bindings.errors import nearest
+from trunkline.bindings.values import value_class
 from trunkline.bot.config.zones import time_with_zone, zone_named
 from trunkline.bot.errors import BadCommand
 
@@ -37,7 +37,7 @@ class BadTiming(BadCommand, ValueError):
     """A time or a zone cannot be used. As a `ValueError`, it is a mistake in a config too."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Timing:
     """Says when a schedule runs: by a cron expression, or else at one moment."""
 

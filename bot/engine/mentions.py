@@ -9,7 +9,7 @@ import logging
 import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 from typing import Self
 
@@ -19,6 +19,7 @@ from trunkline.adapters.markdown.dialect import BREAK
 from trunkline.adapters.messages import Outgoing, Shown
 from trunkline.adapters.platforms import written_id
 from trunkline.bindings.delivery import DeliveryId
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.names import names_of
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.posts import Addressed, Mention, Post
@@ -33,7 +34,7 @@ _PATIENCE_SECONDS = 5
 """For this long, a post waits for a look-up that failed. Then an ID beats a card that is late."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Mentions:
     """Holds how the platform shows each of a post's mentions, by token."""
 

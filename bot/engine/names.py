@@ -7,11 +7,12 @@ import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from trunkline.adapters.errors import PlatformError
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.errors import BindingError, Unavailable
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.store.protocol import Lookup, Store
@@ -29,7 +30,7 @@ _LOOK_UP_SECONDS = 10
 _PART = r"[A-Za-z0-9._%-]*[A-Za-z0-9_]"
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Name:
     name: str
     person: str = ""

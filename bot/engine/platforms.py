@@ -2,19 +2,20 @@
 
 import asyncio
 import logging
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from trunkline.adapters.errors import OutcomeUnknown, TryLater
 from trunkline.adapters.protocol import Adapter, Inbox
 from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.delivery import Scope
 from trunkline.bindings.errors import Unavailable
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.tasks import alongside
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Platform:
     """Pairs an adapter with its name in the config and the settings that the bot applies."""
 

@@ -10,13 +10,14 @@ from dataclasses import dataclass, field, replace
 from trunkline.adapters.markdown import escape
 from trunkline.adapters.messages import Button, Outgoing, Place, Task
 from trunkline.agents.log.codec import Codec
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.work import WEEK, Origin
 from trunkline.bot.store.protocol import Lookup
 from trunkline.bot.store.record import KEEP, SWEEP, Erase, Record, Stored
 from trunkline.bot.store.writes import Enqueue, Item, PutBlob, Write
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Mention:
     """Shows a person, a platform's group or a channel natively, wherever a post has its `token`."""
 
@@ -40,7 +41,7 @@ Blob = tuple[str, str, str]
 """A file's name, and the log and the name under which its bytes wait in the store."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class TurnRef:
     """Names the turn that a post answers."""
 
@@ -99,7 +100,7 @@ class Attempt:
     message_id: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Parent:
     """Names the earlier post, in the same lane, that a reply or a reaction is for."""
 
@@ -133,7 +134,7 @@ class Addressed:
 ADDRESSED = Codec[Addressed](Addressed)
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Streamed:
     """Records what an open stream shows, so that any process can append to it."""
 

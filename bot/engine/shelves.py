@@ -1,8 +1,7 @@
 """Gives each adapter a place of its own in the store."""
 
-from dataclasses import dataclass
-
 from trunkline.adapters.shelf import Shelf
+from trunkline.bindings.values import value_class
 from trunkline.bot.errors import Conflict
 from trunkline.bot.store.protocol import BackEnd
 from trunkline.bot.store.record import KEEP, Record
@@ -11,7 +10,7 @@ from trunkline.bot.store.writes import Expect
 _SHELVED = Record("shelf/", str, erase=KEEP)
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class StoreShelf(Shelf):
     store: BackEnd
     adapter: str

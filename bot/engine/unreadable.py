@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from trunkline.agents.log.codec import Codec
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.logs import log_failed
 from trunkline.bot.engine.posts import ADDRESSED, Addressed
@@ -24,7 +25,7 @@ SET_ASIDE = Record("unreadable/", bytes, ttl=WEEK, erase=Erase(remove=_drop_if_n
 """Each is a `_Heading` on one line, and then the item's body as it was."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Heading:
     item: Item
     begun: bool

@@ -16,6 +16,7 @@ from trunkline.agents.log.entries import Decided, Need, Status, TaskFinished, co
 from trunkline.agents.messages import Media
 from trunkline.agents.models.protocol import Thinking
 from trunkline.bindings.delivery import DeliveryId, SessionId
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.job import Job
 from trunkline.bot.store.writes import SHARED, Enqueue, Item, Queue
 
@@ -31,7 +32,7 @@ def workflow_of(session: str) -> str:
     return found[0] if (found := _WORKFLOW.match(session)) else ""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Options:
     """Holds what a script or a program asks for beyond an answer."""
 
@@ -53,7 +54,7 @@ class Options:
     what a failure calls the work."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Approved:
     """Says that people approved one piece of held work."""
 
@@ -80,7 +81,7 @@ class Origin:
     operator: bool = False
     """Whether the person runs the CLI."""
     pool: str = SHARED
-    options: Options = Options()
+    options: Options = Options()  # noqa: RUF009 (it never changes)
     collect: tuple[str, float | None] | None = None
     """The key under which its caller fetches the result, and for how long that is kept."""
     wakes: int = 0
@@ -140,7 +141,7 @@ class Message:
     """The platform's IDs of the people whom it names."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class CommandLine:
     """Carries a typed command or a click."""
 
@@ -158,7 +159,7 @@ class CommandLine:
     """The origin's key of the one turn that a `/stop` is for, if it is not for whatever runs."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Refusal:
     """Tells a sender why their message was not let in."""
 
@@ -166,7 +167,7 @@ class Refusal:
     text: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Errand:
     """Says what an author's code wants of an agent, beyond the prompt."""
 
@@ -176,7 +177,7 @@ class Errand:
     """The child that its workflow waits for, if it carries on in an earlier one's session."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Task:
     """Starts a subagent in the background, or an agent on an errand."""
 
@@ -210,7 +211,7 @@ class Task:
         return work.enqueue("turn", origin.conversation, key)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Standby:
     """Stands among the turns for an errand that a plain handler runs in its own job.
 
@@ -222,7 +223,7 @@ class Standby:
     session: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Resume:
     """Brings a decision to the session that waits for it."""
 
@@ -234,7 +235,7 @@ class Resume:
     """Whether to end the turn instead of carrying it on."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Wake:
     """Brings a background task's result to its parent."""
 
@@ -243,7 +244,7 @@ class Wake:
     result: TaskFinished
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Proceed:
     """Runs a workflow. A `Resume` or a `Wake` for its session does so too."""
 
@@ -254,7 +255,7 @@ class Proceed:
     """The call whose sleep is over."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Expiry:
     """Closes a request that nobody has decided in time."""
 
@@ -262,7 +263,7 @@ class Expiry:
     ask: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Revert:
     """Takes a session back for an operator: to an index, or else by so many messages."""
 
@@ -272,7 +273,7 @@ class Revert:
     invocations: int = 1
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Delete:
     """Deletes a session for an operator."""
 
@@ -359,7 +360,7 @@ class Work:
         return Enqueue(item, cap)
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class WorkKind(Generic[P]):
     """Pairs a feature's kind of payload with the function that serves it."""
 

@@ -6,7 +6,7 @@ and remove them with `/memory`.
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Annotated
 
 from pydantic import Field
@@ -15,6 +15,7 @@ from trunkline.agents.log.fold import State
 from trunkline.agents.messages import UserMessage
 from trunkline.agents.tools.tool import ToolError, tool
 from trunkline.agents.turn import CallContext
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.tools import for_a_person
 from trunkline.bot.chat.turns.quoting import quote
 from trunkline.bot.engine.job import Job
@@ -56,7 +57,7 @@ def feature(services: Services) -> Feature:
 # What is stored
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Note:
     id: str
     text: str

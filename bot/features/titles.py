@@ -1,7 +1,6 @@
 """Gives each session a title: its first words, until `bot.title_model` has written a better one."""
 
 import logging
-from dataclasses import dataclass
 from typing import Literal
 
 from trunkline.agents.attempts import call_model
@@ -12,6 +11,7 @@ from trunkline.agents.models.protocol import Request
 from trunkline.agents.result import Result
 from trunkline.agents.tokens import Size, weigh_text
 from trunkline.bindings.kinds import MODEL
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.turns.host import Hosts
 from trunkline.bot.config.tables import Table
 from trunkline.bot.engine.job import Job, Stopped
@@ -33,7 +33,7 @@ MAX_TITLE = 60
 _ASK = "Write a title of at most six words for a conversation that opens like this. Only the title."
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Title:
     """Asks the model for a title for a session that opened with `text`."""
 

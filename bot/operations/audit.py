@@ -4,11 +4,12 @@ import math
 import re
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from datetime import datetime
 
 from trunkline.agents.log.entries import ENTRY
 from trunkline.bindings.errors import BindingError, nearest
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.redaction import conceal
 from trunkline.bot.operations.naming import NAME_HINT, Directory, tidy, within
 from trunkline.bot.operations.usage import read_since, read_until
@@ -28,7 +29,7 @@ _WORDLESS = (
 _SESSION = re.compile(r"(?<!\S)[^\s@]+@[0-9]+(?:/[0-9]+)*(?!\S)")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class AuditFilter:
     """Says which rows are wanted, as it was typed. A row must meet all that is given."""
 
@@ -48,7 +49,7 @@ class AuditFilter:
         return "Nothing is recorded here." if self == AuditFilter() else "No row matches."
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Shown:
     """Holds a row as one reader may see it."""
 

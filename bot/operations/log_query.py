@@ -5,12 +5,12 @@ import re
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from unicodedata import east_asian_width
 
 import regex
 from pydantic import JsonValue
 
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.redaction import read_arguments
 from trunkline.bot.errors import BadCommand
 
@@ -138,7 +138,7 @@ _REPEAT = re.compile(r"\+|\{([0-9]+)")
 _VERBOSE = re.compile(r"\(\?[a-zA-Z]*x")
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Token:
     kind: str
     text: str

@@ -6,7 +6,6 @@ In the Markdown, what people, models and tools wrote appears only as code.
 import asyncio
 import re
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -16,6 +15,7 @@ from pydantic_core import from_json
 from trunkline.adapters.terminal.text import harmless
 from trunkline.agents.log.entries import ENTRY, Decided, Entry
 from trunkline.bindings.delivery import SessionId
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.posts import UNSENT
 from trunkline.bot.engine.redaction import conceal_all
 from trunkline.bot.operations.live import LiveFeed
@@ -29,7 +29,7 @@ _PAGE = 200
 _UNSAID = ("tool-start", "reasoning-dropped", "media-dropped")
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Line:
     """Holds one entry as it is shown: with no secrets, and without providers' raw blocks."""
 

@@ -8,9 +8,10 @@ import zlib
 from bisect import bisect_right
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from trunkline.bindings.delivery import SessionId
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.redaction import conceal
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.naming import Directory, folded, tidy, within
@@ -32,7 +33,7 @@ _REST = 30
 _NO_INDEX = "This bot runs without its search feature, so"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Search:
     """Says what to look for, as it was typed. A session must meet all that is given."""
 
@@ -45,7 +46,7 @@ class Search:
     subagents: bool = True
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Found:
     row: Row
     name: str | None

@@ -1,7 +1,7 @@
 """Finds sessions, and says how they stand and which replies were lost. It never reads a log."""
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -10,6 +10,7 @@ from trunkline.adapters.platforms import PLATFORMS, spell_id
 from trunkline.bindings.delivery import DeliveryId, SessionId
 from trunkline.bindings.errors import BindingError, nearest, shortened
 from trunkline.bindings.levels import Position
+from trunkline.bindings.values import value_class
 from trunkline.bot.config.load import TERMINAL
 from trunkline.bot.engine.posts import UNDELIVERED_POSTS
 from trunkline.bot.engine.redaction import conceal, conceal_json
@@ -49,7 +50,7 @@ class _Flat:
         return {name: v.isoformat() if isinstance(v, datetime) else v for name, v in values}
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Row(_Flat):
     """Describes one session in a list."""
 
@@ -65,7 +66,7 @@ class Row(_Flat):
     updated: datetime
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class QueuedWork(_Flat):
     """Describes an item of the inbox that a session has not finished."""
 
@@ -77,7 +78,7 @@ class QueuedWork(_Flat):
     started: bool
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Pending(_Flat):
     """Describes an approval or a question that a session, or a subagent of it, waits for."""
 
@@ -90,7 +91,7 @@ class Pending(_Flat):
     expires: datetime
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Details:
     row: Row
     queued: Sequence[QueuedWork]
@@ -104,7 +105,7 @@ class Details:
         }
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Undelivered:
     at: datetime
     to: str

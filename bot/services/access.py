@@ -4,7 +4,6 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
@@ -13,6 +12,7 @@ from trunkline.adapters.messages import Place, Profile, Standing
 from trunkline.bindings.delivery import adapter_of, user_of
 from trunkline.bindings.errors import Unavailable
 from trunkline.bindings.roles import Role, reaches
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.tasks import KeyedLocks
 from trunkline.bot.engine.work import Origin
@@ -35,7 +35,7 @@ _ANYWHERE = Place(channel="")
 """Where to ask about a person who has not written. A workspace answers the same everywhere."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Program:
     """Describes a person who is no human, and whose role the config alone gives."""
 

@@ -5,13 +5,14 @@ Every tool that reads a channel, past chats or knowledge asks `Audience.allows`,
 """
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from trunkline.adapters.errors import Misconfigured, PlatformError, Rejected
 from trunkline.adapters.messages import Channel, Place
 from trunkline.bindings.delivery import user_of
 from trunkline.bindings.errors import Unavailable
+from trunkline.bindings.values import value_class
 from trunkline.bot.config.rules import WhoAndWhere
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.work import Origin
@@ -22,7 +23,7 @@ from trunkline.bot.services.services import Services
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Chat:
     """Names a channel, a thread or a direct chat as a source."""
 

@@ -3,9 +3,10 @@
 import re
 import time
 from collections.abc import AsyncGenerator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 
 from trunkline.agents.log.codec import Codec
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.store.protocol import Logs
 from trunkline.bot.store.writes import Append
@@ -50,7 +51,7 @@ ACTIONS = {
 _DECIDED = ("approved", "denied", "answered", "cancelled")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class AuditRow:
     at: float = field(default_factory=time.time)
     who: str

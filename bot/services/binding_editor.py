@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from trunkline.bindings.errors import BindingError, nearest
@@ -11,6 +11,7 @@ from trunkline.bindings.kinds import CWD, EVERY_AGENT, MODEL, Binding, Kind, sub
 from trunkline.bindings.levels import LEVELS, Level, Position
 from trunkline.bindings.resolver import Bindings, Hit, Resolution
 from trunkline.bindings.roles import Role, reaches
+from trunkline.bindings.values import value_class
 from trunkline.bot.config.load import Config
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import Refused
@@ -32,7 +33,7 @@ _WHERE: dict[Level, str] = {
 _LEVEL_ROLES: dict[Level, Role] = {"global": "owner", "channel": "admin"}
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Change:
     """Describes what someone has asked to do to a binding."""
 
@@ -47,7 +48,7 @@ class Change:
         return self.typed.lower() == RESET
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Planned:
     """Holds a change that is allowed, and not yet committed."""
 
@@ -57,7 +58,7 @@ class Planned:
     """The bindings as they will be."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class BindingEditor:
     """Checks a change against roles and locks, and makes its writes."""
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterable
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, replace
 from difflib import get_close_matches
 
 from trunkline.adapters.messages import Button, MenuEntry
@@ -11,6 +11,7 @@ from trunkline.agents.messages import NO_USAGE, Usage
 from trunkline.agents.models.protocol import JsonObject
 from trunkline.bindings.levels import Position
 from trunkline.bindings.roles import Role
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.posts import Post
 from trunkline.bot.engine.work import CommandLine, Origin
@@ -34,7 +35,7 @@ def parse(text: str) -> CommandLine | None:
     return found and CommandLine(name=found[1].lower(), arguments=(found[2] or "").strip())
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class CommandCall:
     """Describes one use of a command. What it adds to `job` is committed with its reply."""
 
@@ -69,7 +70,7 @@ class CommandCall:
         return f"{text} (by {await self.access.name(self.origin)})"
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Said:
     """Holds a reply in plain text, with the choices that it offers and what it cost."""
 
@@ -80,7 +81,7 @@ class Said:
     """The IDs in the text that a chat shows as names."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Signature:
     """Tells the rules what a declared command's arguments are."""
 
@@ -91,7 +92,7 @@ class Signature:
     """Gives the same for values by name. A required one that is left out stays out."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Command:
     """Pairs a command's name and its line in `/help` with the function that serves it."""
 

@@ -11,7 +11,7 @@ file and the folder's `__init__.py`, so both import the rest only inside their f
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -22,6 +22,7 @@ from trunkline.agents.result import Result
 from trunkline.agents.tools.tool import Tool
 from trunkline.agents.turn import Turn
 from trunkline.bindings.delivery import SessionId
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.work import Origin, WorkKind
 from trunkline.bot.services.access import Program
@@ -42,7 +43,7 @@ Reviser = Callable[[Turn, str, bool], str]
 """Gets a turn, its answer so far and whether that is whole, and returns the text to show."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Ability:
     """Tells people in `/help` what a tool lets the bot do, if they may use it there."""
 
@@ -53,7 +54,7 @@ class Ability:
     """Something to ask."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Feature:
     """Lists what one feature adds. Every field may be left out."""
 

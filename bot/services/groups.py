@@ -5,7 +5,6 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Generic, TypeVar
 from urllib.parse import unquote
 
@@ -15,6 +14,7 @@ from trunkline.adapters.platforms import BUILT_IN, platform_info, platform_of
 from trunkline.adapters.settings import AdapterSettings
 from trunkline.bindings.delivery import adapter_of
 from trunkline.bindings.errors import Unavailable
+from trunkline.bindings.values import value_class
 from trunkline.bot.config.rules import RuleTable
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.tasks import KeyedLocks
@@ -33,7 +33,7 @@ _PARTIAL_SECONDS = 15
 _MOST_KEPT = 10_000
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Membership:
     """Says which groups a person is in. Whatever depends on an `unknown` one must fail closed."""
 

@@ -1,16 +1,16 @@
 """Tells the rules and the features which handlers an author has declared for events."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from pydantic import JsonValue
 
 from trunkline.bindings.roles import Role
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.store.writes import Enqueue
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class EventHandler:
     """Stands for a handler that is no command. A function under several decorators has several."""
 

@@ -3,9 +3,10 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
+from trunkline.bindings.values import value_class
 from trunkline.bot.store.protocol import Lookup, Records
 from trunkline.bot.store.record import Erase, Record, Stored
 from trunkline.bot.store.writes import Write
@@ -13,7 +14,7 @@ from trunkline.bot.store.writes import Write
 Verdict = Literal["good", "bad"]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Rating:
     session: str
     turn: int
@@ -32,7 +33,7 @@ class Rating:
     at: float = field(default_factory=time.time)
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class SessionRatings:
     ratings: tuple[Rating, ...] = ()
 

@@ -7,6 +7,7 @@ from trunkline.agents.executors.protocol import BotExecutor
 from trunkline.agents.mcp.servers import McpServers
 from trunkline.agents.models.catalog import Catalog
 from trunkline.agents.turn import Toolkit
+from trunkline.bindings.values import value_class
 from trunkline.bot.config.load import Config
 from trunkline.bot.engine.logs import OutageLog
 from trunkline.bot.engine.names import Names
@@ -43,7 +44,7 @@ class Health:
     """Whether this replica should be receiving the messages of the adapter of that name."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Services:
     """Offers every service of one bot to a constructor, or to a feature's `feature`.
 

@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from trunkline.agents.log import entries as e
@@ -11,6 +10,7 @@ from trunkline.agents.log.fold import State, standing
 from trunkline.agents.log.journal import Journal, Log
 from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.kinds import KINDS
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.job import STOP, Job
 from trunkline.bot.engine.unreadable import read_body
 from trunkline.bot.engine.work import Origin, WorkKind, workflow_of
@@ -33,7 +33,7 @@ NOT_UNDONE = "What tools did, and what was spent, is not undone."
 _UNREADABLE = "%s cannot be read by this version, so it is not deleted."
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class SessionEditor:
     store: Store
     sessions: Sessions

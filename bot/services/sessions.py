@@ -12,6 +12,7 @@ from trunkline.agents.log.fold import State
 from trunkline.agents.models.protocol import Thinking
 from trunkline.agents.result import Result
 from trunkline.bindings.delivery import SessionId
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.work import WEEK, Origin
 from trunkline.bot.store.protocol import Logs, Store, all_entries
@@ -51,7 +52,7 @@ class Summary:
     updated: float = field(default_factory=time.time)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Setup:
     """Holds what an operator has chosen for one session."""
 
@@ -62,7 +63,7 @@ class Setup:
     """An agent, and the revision of it that this session keeps to."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class StoredResult:
     """Holds what came of a message or an operation, for a caller who is not in a chat."""
 

@@ -1,8 +1,9 @@
 """Keeps the list of unfinished workflows, and makes the writes that wake one or stop it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from trunkline.bindings.delivery import SessionId
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.job import STOP
 from trunkline.bot.engine.posts import plain, reply
 from trunkline.bot.engine.work import Origin, Proceed, Work
@@ -13,7 +14,7 @@ from trunkline.bot.store.record import KEEP, Erase, Record, Stored
 from trunkline.bot.store.writes import Enqueue, Signal, Write
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Unfinished:
     """Describes a workflow that runs or waits. All that it has done is in its session's log."""
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, Self
 
+from trunkline.bindings.values import value_class
 from trunkline.bot.errors import StoreError
 from trunkline.bot.store.writes import Item, Queue, Write
 
@@ -59,7 +60,7 @@ class Claimed:
     """Seconds until a postponed item may be served."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Queued:
     """Describes a queued item to someone who does not hold it."""
 
@@ -72,7 +73,7 @@ class Queued:
     """Whether it has the signal `STOP`."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Backlog:
     """Counts one queue's items by what they are doing."""
 
@@ -84,7 +85,7 @@ class Backlog:
     """Seconds since the first of the waiting ones was due, or came to the front of its lane."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class StoredItem:
     """Describes an item with all of its state, for copying it."""
 
@@ -98,7 +99,7 @@ class StoredItem:
     held: bool
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class StoredRecord:
     key: str
     value: bytes

@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from trunkline.agents.log.codec import Codec
 from trunkline.bindings.backoff import Backoff
+from trunkline.bindings.values import value_class
 from trunkline.bot.errors import Conflict
 from trunkline.bot.store.protocol import Lookup, Records, all_records
 from trunkline.bot.store.writes import Add, Drop, Expect, Put, Write
@@ -21,7 +22,7 @@ T = TypeVar("T")
 _PAGE = 500
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Erase(Generic[T]):
     """Says what happens to a kind of record when a person is erased."""
 

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import PydanticSerializationError, to_json
@@ -13,6 +13,7 @@ from trunkline.agents.messages import AssistantMessage, Media
 from trunkline.agents.models.families import family_of
 from trunkline.agents.models.protocol import ModelInfo, Request, ToolSpec
 from trunkline.agents.models.settings import ProviderSettings
+from trunkline.bindings.values import value_class
 
 if TYPE_CHECKING:
     from trunkline.agents.models.wires.reader import OnDelta, Reader
@@ -37,7 +38,7 @@ class Target:
         self.media_types = readable if info.vision else ()
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Wire:
     """One HTTP API for models."""
 

@@ -4,7 +4,6 @@ import asyncio
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from trunkline.agents.media import media_type, sniff
 from trunkline.agents.tools.tool import ToolError, ToolOutput
 from trunkline.agents.tools.web.guard import normalise, permits
 from trunkline.agents.tools.web.settings import WebSettings
+from trunkline.bindings.values import value_class
 
 MAX_BYTES = 5 * 2**20
 MAX_REDIRECTS = 10
@@ -26,7 +26,7 @@ _HEADERS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Page:
     url: URL
     content_type: str

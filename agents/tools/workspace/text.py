@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Self
 
 from trunkline.agents.tools.tool import ToolError
 from trunkline.agents.tools.workspace.calls import Replacement
+from trunkline.bindings.values import value_class
 
 MAX_FILE = 20 * 1024 * 1024
 """The largest file that the file tools read or make."""
@@ -18,7 +18,7 @@ def is_binary(data: bytes) -> bool:
     return b"\0" in data[:8192]
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Text:
     """A file as a model sees it, and what it takes to write that back unharmed."""
 

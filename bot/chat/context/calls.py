@@ -3,13 +3,13 @@
 import secrets
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 from pydantic import JsonValue
 
 from trunkline.bindings.backoff import Backoff
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.posts import digest
 from trunkline.bot.engine.work import Origin
@@ -21,7 +21,7 @@ T = TypeVar("T")
 _MAX_CONFLICTS = 30
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Call(Generic[T]):
     """Describes one thing to do. A replay must match its kind, its name and its arguments."""
 

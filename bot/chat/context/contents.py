@@ -4,13 +4,14 @@ import asyncio
 import hashlib
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from pydantic import JsonValue
 
 from trunkline.adapters.messages import Button
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.context.scene import Scene
 from trunkline.bot.engine.posts import Post
 from trunkline.bot.engine.redaction import Redact
@@ -58,7 +59,7 @@ def _button(scene: Scene, button: Button) -> Button:
     return Button(label, command)
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class FileToPost:
     """Names a file. One on disk is read only when it is posted, and so not again on a replay."""
 

@@ -7,7 +7,7 @@ import asyncio
 import logging
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from pydantic import JsonValue
 
@@ -15,6 +15,7 @@ from trunkline.adapters.emoji import is_emoji, plain_emoji
 from trunkline.adapters.messages import Button, Place
 from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.errors import nearest
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.context.calls import Call
 from trunkline.bot.chat.context.contents import FileToPost, GivenFile, checked_post
 from trunkline.bot.chat.context.reading import link_to
@@ -33,7 +34,7 @@ RECEIPT_SECONDS = 10
 _TITLE_CHARACTERS = 100
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Route:
     """Says where a post goes, and in which lane."""
 
@@ -44,7 +45,7 @@ class _Route:
     parent: Parent | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Sent:
     """Says what a platform has of a post."""
 

@@ -1,7 +1,7 @@
 """Holds what one `Context` works with, and reads the IDs and texts that an author gives it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING
 
 from trunkline.adapters.messages import PastMessage
@@ -11,6 +11,7 @@ from trunkline.agents.turn import CallContext
 from trunkline.bindings.delivery import DeliveryId, person_id
 from trunkline.bindings.errors import BindingError
 from trunkline.bindings.roles import Role
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.context.calls import Calls
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.posts import Mention, Post
@@ -25,7 +26,7 @@ if TYPE_CHECKING:  # a turn reads the declarations, which import `Context`
     from trunkline.bot.chat.turns.errands import Errands
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Scene:
     """Says who is acting, and through which `Calls`. One serves one run of an author's function."""
 

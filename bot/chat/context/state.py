@@ -3,11 +3,11 @@
 import json
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
 from typing import Any
 
 from pydantic import JsonValue
 
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.context.calls import Call
 from trunkline.bot.chat.context.scene import Scene
 from trunkline.bot.engine.posts import digest
@@ -22,7 +22,7 @@ MAX_KEY = 500
 _MAX_DEPTH = 50
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Kept:
     """Wraps a value, so that a stored None differs from none at all."""
 

@@ -3,7 +3,6 @@
 import inspect
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from enum import Enum
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -13,6 +12,7 @@ from pydantic.fields import FieldInfo
 
 from trunkline.adapters.options import CLOSE, OPEN, Kind, Option
 from trunkline.bindings.errors import ConfigError, nearest
+from trunkline.bindings.values import value_class
 from trunkline.bot.errors import BadCommand
 
 # Phones curl quotes, and make a dash of two hyphens. An apostrophe inside a word quotes nothing.
@@ -27,7 +27,7 @@ _LONGEST = 10_000
 _KINDS: dict[object, Kind] = {int: "integer", float: "number", bool: "boolean"}
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Word:
     text: str
     is_option: bool

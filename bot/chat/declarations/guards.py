@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from trunkline.bindings.errors import ConfigError
 from trunkline.bindings.roles import Role
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.declarations.calling import CallFailed, call_within, is_generator
 from trunkline.bot.errors import Refused
 
@@ -45,7 +46,7 @@ class PendingCall:
     conversation: str
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Guard(Generic[T]):
     """Holds a function that may veto what it `sees`."""
 

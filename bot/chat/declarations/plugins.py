@@ -6,12 +6,12 @@ import logging
 import sys
 import traceback
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
 from trunkline.agents.tools.tool import Tool
 from trunkline.bindings.errors import ConfigError
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.declarations.decorators import Declarations, Declared
 from trunkline.bot.chat.declarations.guards import Guard, PendingCall, PendingMessage
 from trunkline.bot.chat.declarations.handlers import DeclaredHandler
@@ -21,7 +21,7 @@ from trunkline.bot.config.load import Config
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Plugins:
     """Holds all that Python adds to a bot, each kind in the order in which it was declared."""
 

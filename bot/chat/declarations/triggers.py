@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
 
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.errors import ConfigError, TrunklineError
+from trunkline.bindings.values import value_class
 from trunkline.bot.config.timing import read_cron, read_zone
 
 Kind = Literal["command", "message", "reaction", "join", "hook", "timer"]
@@ -15,13 +15,13 @@ Places = str | Iterable[str] | None
 """What an author gives as `at`."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class OnCommand:
     kind: ClassVar[Kind] = "command"
     private: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class OnMessage:
     kind: ClassVar[Kind] = "message"
     pattern: str
@@ -40,7 +40,7 @@ class OnMessage:
         return cls(compiled.pattern, compiled.flags, bots, _places(at, "on_message"))
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class OnReaction:
     kind: ClassVar[Kind] = "reaction"
     emoji: str
@@ -54,7 +54,7 @@ class OnReaction:
         return cls(emoji, _places(at, "on_reaction"))
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class OnJoin:
     kind: ClassVar[Kind] = "join"
     at: tuple[str, ...]
@@ -64,7 +64,7 @@ class OnJoin:
         return cls(_places(at, "on_join"))
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class OnHook:
     kind: ClassVar[Kind] = "hook"
     hook: str
@@ -74,7 +74,7 @@ class OnHook:
         return cls(_text(hook, "on_hook", "a hook's name", '"alerts"').lower())
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class OnTimer:
     kind: ClassVar[Kind] = "timer"
     cron: str

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import get_args
 
 from pydantic import JsonValue, ValidationError
@@ -11,6 +10,7 @@ from pydantic_core import to_json
 from trunkline.adapters.messages import PastMessage
 from trunkline.agents.tools.tool import describe
 from trunkline.bindings.roles import Role
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.declarations.arguments import read_arguments
 from trunkline.bot.chat.declarations.handlers import CommandContext, DeclaredHandler, Given
 from trunkline.bot.chat.declarations.triggers import Kind
@@ -18,7 +18,7 @@ from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import BadCommand
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Found:
     """Says where a pattern matched. It has the pattern, which a later release may change."""
 
@@ -30,7 +30,7 @@ class Found:
         return re.compile(self.value, self.flags).match(text, self.start)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Cause:
     """Holds what started a handler. It is stored, so fields may only be added."""
 

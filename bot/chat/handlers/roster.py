@@ -1,7 +1,7 @@
 """Lists the handlers that events start, and says which of them listen where."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 from trunkline.adapters.emoji import is_emoji, plain_emoji
@@ -10,6 +10,7 @@ from trunkline.adapters.platforms import spell_id
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.errors import ConfigError, capital, nearest
 from trunkline.bindings.roles import reaches
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.declarations.handlers import DeclaredHandler
 from trunkline.bot.chat.declarations.triggers import (
     OnHook,
@@ -29,7 +30,7 @@ T = TypeVar("T", bound=Trigger)
 Listening = OnMessage | OnReaction | OnJoin
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Roster:
     """Holds the handlers of events, with their IDs and emoji spelt as the platforms spell them."""
 

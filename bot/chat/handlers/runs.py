@@ -4,7 +4,7 @@ import json
 import logging
 import time
 from collections.abc import Awaitable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, TypeVar
 
 from pydantic import JsonValue
@@ -14,6 +14,7 @@ from trunkline.adapters.messages import PastMessage, Place
 from trunkline.bindings.delivery import deliver
 from trunkline.bindings.errors import Unavailable, capital
 from trunkline.bindings.roles import Role
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.context.reading import link_to
 from trunkline.bot.chat.declarations.handlers import DeclaredHandler
 from trunkline.bot.chat.declarations.triggers import OnReaction
@@ -44,7 +45,7 @@ _UNKNOWN_SECONDS = 60
 """How long a run waits for a replica that has its handler, as during a deploy."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Run:
     """Starts one handler for one event."""
 

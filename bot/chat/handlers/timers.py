@@ -1,10 +1,11 @@
 """Starts the handlers that `@every` declares. Each one's next time is a delayed item."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from trunkline.bindings.delivery import DeliveryId
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.declarations.handlers import DeclaredHandler
 from trunkline.bot.chat.declarations.triggers import OnTimer
 from trunkline.bot.chat.handlers.cause import Cause
@@ -28,7 +29,7 @@ _UNKNOWN_SECONDS = 5
 """How soon a timer that only another replica has is offered again."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Tick:
     """Says that a timer's time has come."""
 

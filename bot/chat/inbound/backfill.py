@@ -13,6 +13,7 @@ from trunkline.adapters.errors import PlatformError, Rejected, TryLater
 from trunkline.adapters.messages import Incoming, Place
 from trunkline.bindings.backoff import Backoff
 from trunkline.bindings.errors import Unavailable
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.logs import OutageLog
 from trunkline.bot.engine.pacing import reserve_read
 from trunkline.bot.engine.platforms import Platform
@@ -34,7 +35,7 @@ _RETRY_SECONDS = 4
 """How long a live message waits for a history that fails."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Cursor:
     """Points at the newest stored message of one channel or thread."""
 

@@ -1,8 +1,9 @@
 """Remembers who talks in each thread, what the bot has read of it, and which groups have moved."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from trunkline.adapters.messages import Incoming, Place
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.work import Message, Origin
 from trunkline.bot.store.protocol import Lookup
@@ -54,7 +55,7 @@ def follow(company: str | None, message: Incoming, setting: bool | None) -> tupl
     return mentioned or follows, company if alone else CROWD
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Thread:
     """Holds who talks in a thread, and how far one conversation has read it."""
 

@@ -1,6 +1,6 @@
 """Chooses who answers a turn: the agent, its models, and its place to work."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 from trunkline.agents.agent import Agent
@@ -9,6 +9,7 @@ from trunkline.agents.turn import Assignment
 from trunkline.bindings.errors import nearest
 from trunkline.bindings.kinds import AGENT, MODEL
 from trunkline.bindings.levels import Position
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.work import Origin, Task
 from trunkline.bot.errors import ContextError, Refused
 from trunkline.bot.services.binding_editor import locked_by, noun
@@ -17,7 +18,7 @@ from trunkline.bot.services.services import Services
 from trunkline.bot.services.sessions import Setup
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Workplace:
     """Says where a session's agents work, and how an operator has set the session up."""
 

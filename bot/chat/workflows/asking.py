@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TypeVar, cast
 
 from pydantic import BaseModel, JsonValue, ValidationError
@@ -10,6 +10,7 @@ from pydantic import BaseModel, JsonValue, ValidationError
 from trunkline.agents.log.entries import Ask, Decided
 from trunkline.bindings.delivery import adapter_of
 from trunkline.bindings.errors import nearest
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.context.calls import Call
 from trunkline.bot.chat.context.scene import Scene
 from trunkline.bot.chat.workflows.calls import WorkflowCalls
@@ -26,7 +27,7 @@ M = TypeVar("M", bound=BaseModel)
 MAX_CHOICES = 100
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Verdict:
     """Records what a model made of a form's values, since a validator may not say so again."""
 

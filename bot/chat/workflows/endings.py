@@ -1,12 +1,13 @@
 """Ends a wake in one commit: the log's entry, the closing of what is open, and what people read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from trunkline.agents.log import entries as e
 from trunkline.agents.result import Result
 from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.errors import capital
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.workflows.calls import withdraw_alarm
 from trunkline.bot.chat.workflows.log import WorkflowLog
 from trunkline.bot.chat.workflows.run import Broken, Mismatch
@@ -27,7 +28,7 @@ from trunkline.bot.store.writes import Finish, Signal, Write
 _SEE_LOG = "The bot's log has more."
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Wakeup:
     """Holds a workflow for the length of one job."""
 

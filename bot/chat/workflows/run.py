@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from trunkline.agents.log import entries as e
 from trunkline.bindings.errors import TrunklineError
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.workflows.branches import Branches
 from trunkline.bot.chat.workflows.log import Outcome, WorkflowLog
 from trunkline.bot.engine.job import Paused
@@ -81,7 +82,7 @@ class Made:
         )
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Terms:
     """Holds what a run needs to know from its wake."""
 

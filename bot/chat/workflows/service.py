@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from trunkline.agents.log import entries as e
 from trunkline.bindings.errors import capital
 from trunkline.bindings.roles import Role
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.context.contexts import Contexts
 from trunkline.bot.chat.declarations.handlers import DeclaredHandler
 from trunkline.bot.chat.declarations.plugins import Plugins
@@ -38,7 +39,7 @@ MISSING_SECONDS = 600
 """How long a workflow waits for a process that has its handler, as during a rolling deploy."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Body:
     """Holds a workflow's function, with what its arguments are built from."""
 

@@ -5,7 +5,6 @@ import codecs
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager, nullcontext
-from dataclasses import dataclass
 
 from aiohttp import web
 from pydantic_core import from_json
@@ -15,6 +14,7 @@ from trunkline.agents.log.entries import Prompted
 from trunkline.bindings.delivery import DeliveryId, SessionId
 from trunkline.bindings.errors import Unavailable
 from trunkline.bindings.settings import Settings, read_settings
+from trunkline.bindings.values import value_class
 from trunkline.bot.config.tables import API_PERSON
 from trunkline.bot.engine.redaction import Redact
 from trunkline.bot.engine.tasks import alongside
@@ -52,7 +52,7 @@ _AT_ONCE = nullcontext(lambda: True)
 """Stands in for `_keep_open` when a request does not wait."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class VisibleSessions:
     """Refuses direct chats, so that no token reads here what the dashboard hides from it."""
 

@@ -3,13 +3,13 @@
 The SDK takes a lock in that store to refresh a token, so only one replica does.
 """
 
-from dataclasses import dataclass
 from typing import Literal
 
 from mcp.client import oauth
 from pydantic import SecretStr
 
 from trunkline.adapters.messages import Finding
+from trunkline.bindings.values import value_class
 from trunkline.bot.config.live_secrets import LiveSecrets
 from trunkline.bot.config.load import Config
 from trunkline.bot.engine.posts import digest
@@ -20,7 +20,7 @@ from trunkline.bot.store.protocol import Store
 from trunkline.bot.store.record import Stored
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Account:
     """Names one grant: whose it is, and for which server."""
 
@@ -36,7 +36,7 @@ class Account:
         return f"{self.server} for {self.holder}"
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Grant:
     """Says how a grant stood when it was read."""
 
@@ -121,7 +121,7 @@ def _reveal(secret: SecretStr | None) -> str | None:
     return secret.get_secret_value() if secret else None
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _SdkStore:
     """Stores one account's secrets for the SDK, and notes each token for redaction."""
 

@@ -3,13 +3,14 @@ do the next."""
 
 import logging
 import secrets
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from mcp.client import oauth
 
 from trunkline.adapters.markdown import escape
 from trunkline.agents.log.codec import Codec
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.posts import Post
 from trunkline.bot.engine.private import privately
 from trunkline.bot.engine.redaction import CONNECT
@@ -28,7 +29,7 @@ logger = logging.getLogger(__name__)
 _GONE = "This has been used, or has expired. Say /connect in the chat to start again."
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class SignIn:
     """Says who is connecting which account, and how far they have come."""
 
@@ -51,7 +52,7 @@ class SignIn:
 _SIGN_IN = Codec[SignIn](SignIn)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Connected:
     """Follows a new grant: the server's tools are listed, and the turns that waited carry on."""
 

@@ -1,8 +1,9 @@
 """Declares what connections keep in the store."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from trunkline.bindings.values import value_class
 from trunkline.bot.store.record import KEEP, Erase, Record, Stored
 from trunkline.bot.store.writes import Write
 
@@ -12,7 +13,7 @@ TOKENS = "tokens"
 """The SDK's key for an account's tokens, which are the grant itself."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Sealed:
     """Holds an encrypted text, and in the clear only what it takes to find its key or erase it."""
 
@@ -21,7 +22,7 @@ class Sealed:
     box: str
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Waiter:
     """Notes that a request waits for this person's turn. The record's name ends in its ID."""
 

@@ -9,7 +9,7 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NoReturn
 
@@ -26,6 +26,7 @@ from trunkline.agents.mcp.settings import SIGN_IN, wire_names
 from trunkline.agents.models.protocol import JsonObject, ToolSpec
 from trunkline.agents.tools.tool import Tool, ToolContext, ToolError, ToolOutput
 from trunkline.agents.turn import CallContext
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.tools import Caller
 from trunkline.bot.engine.posts import digest, plain, reply
 from trunkline.bot.engine.private import private_places
@@ -51,7 +52,7 @@ _WHY = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Known:
     spec: ToolSpec
     seen: float

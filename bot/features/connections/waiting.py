@@ -2,9 +2,9 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Literal
 
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.outbox import pause_since
 from trunkline.bot.engine.posts import plain
@@ -18,7 +18,7 @@ from trunkline.bot.services.approvals import complete
 from trunkline.bot.services.services import Services
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Needed:
     """Says that a call has asked for a grant. Its request is stored later, as its turn suspends."""
 

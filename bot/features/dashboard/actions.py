@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from trunkline.agents.result import Result
 from trunkline.bindings.delivery import DeliveryId, SessionId, user_of
 from trunkline.bindings.errors import BindingError
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.inbound.admission import Admission
 from trunkline.bot.engine.posts import UNDELIVERED_POSTS
 from trunkline.bot.engine.work import CommandLine, Origin, workflow_of
@@ -37,7 +38,7 @@ class Gone(BadCommand):
         super().__init__("That is no longer waiting or running, so nothing was done.")
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Stoppable:
     """Describes the Stop button of a session's page."""
 

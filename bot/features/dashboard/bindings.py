@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping
 from contextlib import aclosing
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from trunkline.bindings.delivery import GLOBAL
 from trunkline.bindings.kinds import CWD, KINDS, MODEL, Kind
 from trunkline.bindings.levels import LEVELS, Level, Position
 from trunkline.bindings.resolver import Hit, Resolution
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.work import Options
 from trunkline.bot.features.dashboard.parameters import Parameters
 from trunkline.bot.features.dashboard.viewer import Viewer
@@ -25,7 +25,7 @@ _SECONDS = 5
 """How long a page goes on looking for places that its viewer may see."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Cell:
     """Describes one kind of binding at one place."""
 
@@ -36,7 +36,7 @@ class Cell:
     """What is bound at this very place, and does not hold."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Node:
     at: str
     level: Level

@@ -1,8 +1,9 @@
 """Lays out a chart with a stacked column for each day. It does no I/O."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from decimal import Decimal
+
+from trunkline.bindings.values import value_class
 
 _FILL = 0.66
 """How much of its day's width a column takes."""
@@ -10,7 +11,7 @@ _WIDEST = 12
 _TICKS = 4
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Block:
     series: int
     day: int
@@ -21,7 +22,7 @@ class Block:
     height: float
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Chart:
     """Places marks in percent from the top left, so that the chart fits any width."""
 

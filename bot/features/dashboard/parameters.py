@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
+from trunkline.bindings.values import value_class
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.features.dashboard.viewer import Viewer
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Parameters:
     values: Mapping[str, str]
     viewer: Viewer

@@ -2,8 +2,9 @@
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.posts import Post
 from trunkline.bot.engine.private import privately
 from trunkline.bot.engine.redaction import SIGN_IN
@@ -19,7 +20,7 @@ PASS_SECONDS = 12 * 3600
 _LINK_SECONDS = 300
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Pass:
     """Says whom a link or a cookie lets in."""
 
@@ -30,7 +31,7 @@ class Pass:
     expires: float
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Act:
     """Records a press of a button, for the page that says how it came out."""
 

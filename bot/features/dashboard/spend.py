@@ -4,11 +4,12 @@ import asyncio
 import calendar
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from operator import sub
 
+from trunkline.bindings.values import value_class
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.features.dashboard.chart import columns
 from trunkline.bot.features.dashboard.parameters import Parameters
@@ -30,7 +31,7 @@ _GROUP_SECONDS = 2
 """How long a page asks platforms who is in their groups. The next one goes on from there."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Budget:
     """Says how a budget stands now."""
 
@@ -48,7 +49,7 @@ class Budget:
         return "near" if self.percent < 100 else "spent"
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Spender:
     """Holds the spend of a channel, a person, a model or the like, or of several together."""
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from trunkline.agents.log import entries as e
 from trunkline.agents.log import fold
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.workflows.log import History
 from trunkline.bot.services.session_editor import whose_turns
 
@@ -18,7 +19,7 @@ _AT_A_PLACE = (*_POSTS, "receipt", "history", "ask", "form")
 """The calls of a workflow that are named after a conversation or a person."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Words:
     """Holds all that a person, a model or a tool wrote in a step. No other field may quote them."""
 
@@ -68,7 +69,7 @@ class Step:
     """For a turn's last answer, the index of the `TurnEnded` that follows."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Deliveries:
     """Says which answers have not arrived, by the time of their turn's end."""
 

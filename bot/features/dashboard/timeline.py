@@ -3,12 +3,13 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from trunkline.agents.events import TextDelta
 from trunkline.agents.log import entries as e
 from trunkline.agents.mcp.settings import wire_names
 from trunkline.bindings.delivery import SessionId
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.posts import ADDRESSED
 from trunkline.bot.engine.redaction import conceal_json
 from trunkline.bot.engine.work import workflow_of
@@ -31,7 +32,7 @@ _LOOK_BACK = 32
 """How many entries before a page are read at first, for the turn that it begins in."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Timeline:
     session: str
     start: int
@@ -52,7 +53,7 @@ async def find_in_sight(sessions: SessionReader, asked: Parameters) -> tuple[Ses
     return session, sight != "words"
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Screen:
     """Takes out of a step what one viewer may not read, though they may see its session.
 

@@ -2,11 +2,12 @@
 
 import logging
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from trunkline.adapters.emoji import thumb
 from trunkline.adapters.events import Reaction
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.inbound.admission import Admission
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.posts import ANSWERS, message_name
@@ -29,7 +30,7 @@ _TYPED = re.compile(rf"(good\b|bad\b|\S*)[{QUOTES}]?[\s,.:;!\u2013\u2014]*(.*)",
 _QUOTED = re.compile(rf"\A[{QUOTES}]([^{QUOTES}]*)[{QUOTES}]\Z")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Thumb:
     kind: Literal["thumb"] = "thumb"
     message: str

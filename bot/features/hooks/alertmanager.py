@@ -1,15 +1,15 @@
 """Reads a webhook from Alertmanager, or from Grafana, which adds a few fields to its format."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
+from trunkline.bindings.values import value_class
 from trunkline.bot.features.hooks.notification import BadPayload, Report, text_at
 
 _REPEATED = ("alerts", "title", "message", "state")
 """Grafana's last three only say again what is in the alerts."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Alert:
     fields: Mapping[str, object]
 

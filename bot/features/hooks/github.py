@@ -1,12 +1,13 @@
 """Reads a webhook from GitHub."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from trunkline.bindings.values import value_class
 from trunkline.bot.features.hooks.notification import BadPayload, Occasion, Report, text_at
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Event:
     """Says where a kind of event keeps things, as dotted paths. The first that is found counts."""
 

@@ -6,12 +6,13 @@ A format reads a body into a `Report`, which becomes the `Notification` that wai
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 from urllib.parse import quote
 
 from trunkline.adapters.markdown import escape
 from trunkline.bindings.errors import TrunklineError, shortened
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.posts import digest
 from trunkline.bot.engine.work import WEEK
 from trunkline.bot.store.record import KEEP, Record
@@ -36,7 +37,7 @@ class BadPayload(TrunklineError):
     """A request is not what its hook's format calls for. The sender is told why."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Notification:
     """Asks for a summary to be posted, and for a turn to look into it."""
 
@@ -69,7 +70,7 @@ class Notification:
         return self.group_seen + self.identity
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Report:
     """Holds what a format found in a body. All of its text is the sender's, and is not Markdown."""
 

@@ -1,8 +1,8 @@
 """Remembers the message that opened an alert, and changes its heading when the alert resolves."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.posts import RECEIPTS, Post, Receipt, reply
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.features.hooks.notification import Notification
@@ -13,7 +13,7 @@ MAX_OPENINGS = 5
 _KEPT_SECONDS = 90 * 86400
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Opening:
     """A summary that is in the channel itself, and the IDs of its messages."""
 

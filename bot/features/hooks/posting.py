@@ -7,7 +7,7 @@ in that place reads it.
 import logging
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 from trunkline.adapters.errors import OutcomeUnknown, PlatformError, TryLater
@@ -15,6 +15,7 @@ from trunkline.adapters.messages import Place
 from trunkline.agents.log.codec import Codec
 from trunkline.agents.log.fold import State
 from trunkline.bindings.delivery import DeliveryId, deliver
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.inbound.admission import MAX_QUEUE, queue_up
 from trunkline.bot.chat.inbound.threads import never_alone, with_former
 from trunkline.bot.chat.turns.quoting import quote
@@ -97,7 +98,7 @@ class Poster:
         return quote("Notifications that were posted here", "\n".join(lines)) if lines else ""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Posted:
     """Records on the lease that the summary is in the outbox, so that a retry adds no second."""
 
@@ -109,7 +110,7 @@ class _Posted:
 _POSTED = Codec[_Posted](_Posted)
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Posting:
     """Takes one notification as far as it can go, and postpones the job while it has to wait."""
 

@@ -7,7 +7,7 @@ import logging
 import secrets
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import cast
 from urllib.parse import parse_qs
 
@@ -15,6 +15,7 @@ from aiohttp import web
 from pydantic import JsonValue, SecretStr
 
 from trunkline.bindings.delivery import DeliveryId
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.logs import QUIET_SECONDS
 from trunkline.bot.engine.redaction import Redact
 from trunkline.bot.engine.work import WEEK, Options, Origin, Work, place_of
@@ -57,7 +58,7 @@ class _Declined(Exception):
         self.status = status
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Receiver:
     hooks: Mapping[str, HookSettings]
     handlers: Sequence[EventHandler]

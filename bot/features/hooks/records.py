@@ -1,13 +1,12 @@
 """Declares what is stored between one notification and the next."""
 
-from dataclasses import dataclass
-
 from trunkline.adapters.messages import Place
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.inbound.threads import FOLLOW_SECONDS
 from trunkline.bot.store.record import KEEP, SWEEP, Record
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Pending:
     at: float
     summary: str

@@ -27,6 +27,7 @@ from trunkline.agents.tools import find
 from trunkline.agents.tools.builtin import exit_tool
 from trunkline.agents.tools.tool import Tool, ToolError
 from trunkline.agents.turn import Assignment, Goal, Toolkit, Turn
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.turns.host import Hosts
 from trunkline.bot.chat.turns.referee import TurnReferee
 from trunkline.bot.engine.redaction import Redact, conceal, conceal_json
@@ -40,7 +41,7 @@ from trunkline.bot.store.protocol import Logs
 _NO_ROOM = "What was left of --max-cost, or of the bot's budget, was too little for a whole answer."
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Candidate:
     """Says who answers this time."""
 

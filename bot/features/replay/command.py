@@ -4,7 +4,7 @@ import asyncio
 import signal
 import sys
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from trunkline.agents.models.pricing import rates_for
 from trunkline.bindings.errors import shortened
 from trunkline.bindings.kinds import AGENT, MODEL
 from trunkline.bindings.levels import Position
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.work import Options
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.features.replay.answering import Answerer, Candidate
@@ -38,7 +39,7 @@ _Plan = dict[str, dict[int, Candidate]]
 """Says who answers each turn, by its session and the index of its prompt."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Flags:
     max_cost: str
     since: str | None

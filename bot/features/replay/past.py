@@ -10,6 +10,7 @@ from trunkline.adapters.platforms import may_be_direct
 from trunkline.agents.log import entries as e
 from trunkline.agents.log.fold import State, standing
 from trunkline.bindings.delivery import SessionId
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.work import Origin, workflow_of
 from trunkline.bot.operations.rules.past import origin_of, turn_of
 from trunkline.bot.services.erasure.sweep import ERASED
@@ -23,7 +24,7 @@ _ANY = e.Created()
 _REMOVED = "in a session that was deleted, or may have been erased from, during the replay"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Choice:
     """Says which turns are wanted."""
 
@@ -45,7 +46,7 @@ class Chosen:
     agent: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Recording:
     """Holds one past turn."""
 

@@ -7,12 +7,13 @@ from datetime import datetime, tzinfo
 from decimal import Decimal
 from typing import Literal
 
+from trunkline.bindings.values import value_class
 from trunkline.bot.services.budgets.money import show
 
 Outcome = Literal["same_calls", "diverged", "failed"]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Side:
     """Holds one of a turn's two answers. Its texts are redacted."""
 
@@ -28,7 +29,7 @@ class Side:
     error: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Row:
     session: str
     index: int

@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
 from typing import Literal, Self
 
+from trunkline.bindings.values import value_class
 from trunkline.bot.config.timing import Timing
 from trunkline.bot.config.zones import moment
 from trunkline.bot.engine.work import Origin, Work
@@ -18,7 +18,7 @@ SCHEDULE = "schedule:"
 """Starts a scheduled turn's `Origin.trigger`, and the ID of a configured schedule's program."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Schedule:
     id: str
     origin: Origin
@@ -64,7 +64,7 @@ class Schedule:
 Schedules = tuple[Schedule, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Book:
     """Holds one person's schedules as they were read, and gives the writes that change them."""
 
@@ -138,7 +138,7 @@ Stage = Literal["due", "announced", "completed", "failed"]
 """How far a run has come: its time came, its heading was queued, or its turn ended."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Firing:
     """Reports that a run has reached a stage. A timer is one of these with a delay."""
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -12,6 +12,7 @@ from trunkline.adapters.messages import Place
 from trunkline.agents.asks import decision, own_decision
 from trunkline.agents.tools.tool import ToolError
 from trunkline.agents.turn import CallContext
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.tools import Caller, for_a_person
 from trunkline.bot.config.timing import Timing, read_timing, read_zone
 from trunkline.bot.config.zones import time_with_zone
@@ -215,7 +216,7 @@ _WHEN_FORMS = "YYYY-MM-DD HH:MM for once, or 5 cron fields."
 _YES = ("confirm", "confirmed", "yes", "y", "yes please", "ok", "okay")
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class ScheduleTool:
     """Lets the agent change schedules for a person, who has to confirm each change."""
 

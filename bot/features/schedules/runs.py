@@ -1,12 +1,13 @@
 """Runs a schedule when its timer goes off: posts a heading, starts a turn, and counts failures."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from trunkline.adapters.errors import OutcomeUnknown, TryLater
 from trunkline.agents.result import Result
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.errors import Unavailable
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.inbound.admission import queue_up
 from trunkline.bot.config.zones import time_with_zone
 from trunkline.bot.engine.job import Job
@@ -70,7 +71,7 @@ def report_result(origin: Origin, result: Result) -> list[Write]:
     return [queue_firing(origin, id, "failed" if result.status == "failed" else "completed", run)]
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Run:
     """Gives the writes that take one run from a stage to the next."""
 

@@ -9,12 +9,12 @@ import logging
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 from trunkline.adapters.messages import Place
 from trunkline.agents.log import entries as e
 from trunkline.agents.log.fold import standing
 from trunkline.bindings.delivery import SessionId
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.posts import digest
 from trunkline.bot.engine.work import place_of, workflow_of
 from trunkline.bot.features.search.index import FOLDER, Hit, Index, Part, Source
@@ -35,7 +35,7 @@ _MOST_NOTED = 1000
 _ATTEMPTS = 3
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Exchange:
     """Holds one message to the bot, and what the bot answered."""
 

@@ -11,12 +11,12 @@ import sqlite3
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from trunkline.agents.words import TOKENIZER, indexed, terms_of
 from trunkline.bindings.errors import TrunklineError
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.posts import digest
 
 logger = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class SearchError(TrunklineError):
     """The index cannot be used."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Part:
     """Holds one thing that can be found: a section, or a question with its answer."""
 
@@ -50,7 +50,7 @@ class Part:
     """A search names the tags that it may see."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Source:
     id: str
     stamp: str
@@ -59,7 +59,7 @@ class Source:
     """Why it has no parts, if it could not be read."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Hit:
     source: str
     stamp: str

@@ -5,11 +5,11 @@ import logging
 import os
 import time
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from trunkline.adapters.messages import Finding
 from trunkline.agents.tools.tool import ToolError
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.posts import digest
 from trunkline.bot.features.search.index import FOLDER, Hit, Index, Part, Source
 from trunkline.bot.features.search.sections import sections_of
@@ -28,7 +28,7 @@ _BATCH = 200
 _LONGEST_PAUSE = 30
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Passage:
     """Holds one section of a document, as it was found or read."""
 

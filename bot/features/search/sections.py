@@ -3,16 +3,17 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 
 from markdown_it import MarkdownIt
+
+from trunkline.bindings.values import value_class
 
 LONGEST = 4000
 _FRONT_MATTER = re.compile(r"\A---[ \t]*\n(.*?\n)---[ \t]*\n", re.DOTALL)
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Section:
     headings: tuple[str, ...]
     """Its own, after those above it."""

@@ -1,12 +1,12 @@
 """Declares `[knowledge.NAME]`, a folder of documents and those to whom it is served."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
 from pydantic import field_validator
 
+from trunkline.bindings.values import value_class
 from trunkline.bot.config.load import Config
 from trunkline.bot.config.rules import WhoAndWhere
 from trunkline.bot.config.tables import Folder, Table
@@ -29,7 +29,7 @@ class KnowledgeSettings(WhoAndWhere):
 KNOWLEDGE = Table("knowledge", dict[str, KnowledgeSettings], is_local=True)
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Shelf:
     """Describes one knowledge folder."""
 

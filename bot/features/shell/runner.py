@@ -25,6 +25,7 @@ from trunkline.agents.tools.workspace import WORKSPACE_TOOLS
 from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.errors import nearest
 from trunkline.bindings.levels import Position
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.inbound.admission import control_lane
 from trunkline.bot.chat.turns.assigning import Assigner
 from trunkline.bot.engine.job import STOP, Job, Stopped
@@ -66,7 +67,7 @@ _HINTS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Ending:
     status: int
     note: str = ""

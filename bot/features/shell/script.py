@@ -1,8 +1,8 @@
 """Declares the shell's work and its record, which a bot knows even if nobody opens a shell."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.work import WEEK
 from trunkline.bot.store.record import KEEP, Record
 
@@ -10,7 +10,7 @@ STOPPING = Record("stop-script/", bytes, ttl=WEEK, erase=KEEP)
 """Marks each script that is to stop. A signal would stop background tasks too."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Script:
     """Asks for a command to be run. It is the shell's work in the inbox."""
 

@@ -17,6 +17,7 @@ from trunkline.agents.threads import detached
 from trunkline.agents.tools.workspace.script import split
 from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.errors import TrunklineError
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.engine.work import WEEK, Origin
 from trunkline.bot.errors import BadCommand, StoreError
@@ -31,7 +32,7 @@ _EXIT = re.compile(r"\s*exit(?:\s+([0-9]{1,9}))?\s*;?\s*")
 _UNFINISHED = re.compile(rb"unexpected (EOF|end of file)|delimited by end-of-file")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Flags:
     script: str | None
     cwd: str

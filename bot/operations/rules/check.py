@@ -1,7 +1,7 @@
 """Works out the verdict on one use of a tool, a command or an agent that an operator describes."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from trunkline.adapters.messages import Place
 from trunkline.adapters.platforms import (
@@ -18,6 +18,7 @@ from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.errors import TrunklineError, nearest
 from trunkline.bindings.levels import Position
 from trunkline.bindings.roles import Role
+from trunkline.bindings.values import value_class
 from trunkline.bot.chat.inbound.threads import with_former
 from trunkline.bot.config.load import TERMINAL
 from trunkline.bot.config.rules import DIRECT, Kind
@@ -31,7 +32,7 @@ from trunkline.bot.services.rules.rulebook import command_deed
 from trunkline.bot.services.services import Services
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Explanation:
     """Holds a verdict and all that led to it. Its fields are those of `--json`."""
 

@@ -1,7 +1,7 @@
 """Reads the sessions' logs for the tool calls that were judged, and the verdict that each got."""
 
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from trunkline.adapters.messages import Place
 from trunkline.adapters.platforms import may_be_direct
@@ -10,6 +10,7 @@ from trunkline.agents.log.fold import calls_of
 from trunkline.agents.messages import ToolCall
 from trunkline.agents.tools.tool import Verdict
 from trunkline.bindings.delivery import DeliveryId, SessionId, adapter_of
+from trunkline.bindings.values import value_class
 from trunkline.bot.config.load import TERMINAL, Config
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.services.access import Program
@@ -23,7 +24,7 @@ _NOBODY_TO_ASK = "This call was denied at once"
 """How the result starts if the verdict was to ask, and nobody could have approved."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class PastTurn:
     """Says for whom, where and by which agent a call was made."""
 
@@ -36,7 +37,7 @@ class PastTurn:
     """Whether other people could write in the conversation."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class PastCall:
     session: str
     at: float

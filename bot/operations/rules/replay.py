@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from trunkline.agents.arguments import read_call
 from trunkline.agents.log.entries import Need
 from trunkline.agents.models.protocol import JsonObject
 from trunkline.agents.tools.tool import ToolError, Verdict
+from trunkline.bindings.values import value_class
 from trunkline.bot.config.load import Config
 from trunkline.bot.engine.redaction import read_arguments
 from trunkline.bot.engine.work import Origin
@@ -20,7 +20,7 @@ from trunkline.bot.services.rules.policy import Asker, Deed, Policy
 from trunkline.bot.services.services import Services
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Change:
     at: float
     session: str

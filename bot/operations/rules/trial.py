@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -16,6 +16,7 @@ from trunkline.agents.tools.tool import Tool, ToolContext, ToolError, ToolOutput
 from trunkline.bindings.delivery import adapter_of
 from trunkline.bindings.errors import TrunklineError, Unavailable
 from trunkline.bindings.roles import Role, reaches
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.services.access import WITH_ARTICLE
@@ -29,7 +30,7 @@ CONNECT_SECONDS = 10
 LEAST_ROLE = "the least role"
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Outcome:
     asker: Asker
     rulings: Sequence[Ruling]

@@ -1,11 +1,12 @@
 """Keeps the cards of open requests in front of people: posts, updates, reminds and escalates."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from trunkline.agents.log.entries import Need
 from trunkline.bindings.delivery import DeliveryId
+from trunkline.bindings.values import value_class
 from trunkline.bot.config.tables import ApprovalsTable
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.outbox import pause_since, receipt_of
@@ -34,7 +35,7 @@ from trunkline.bot.store.writes import SHARED, Write
 MAX_REMINDERS = 5
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Board:
     table: ApprovalsTable
     deciders: Deciders

@@ -1,11 +1,11 @@
 """Finds out who may decide a request: by their role and groups, or from the config alone."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 from trunkline.agents.log.entries import Need
 from trunkline.bindings.delivery import adapter_of
 from trunkline.bindings.roles import Role
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import Refused
@@ -18,7 +18,7 @@ from trunkline.bot.services.approvals.needs import (
 from trunkline.bot.services.groups import Groups
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Standing:
     """Says which needs one person can help to meet, by the `by` of each."""
 
@@ -34,7 +34,7 @@ class Standing:
             )
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Deciders:
     access: Access
     groups: Groups

@@ -1,12 +1,12 @@
 """Words the part of a question's card that asks: its choices, or one field, and their buttons."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from trunkline.adapters.forms import OPEN
 from trunkline.adapters.markdown import escape
 from trunkline.adapters.messages import Button
 from trunkline.bindings.errors import shortened
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.posts import plain
 from trunkline.bot.services.approvals.requests import ApprovalRequest
 from trunkline.bot.services.forms.fields import Typed
@@ -28,7 +28,7 @@ _EXAMPLES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Prompt:
     """Holds the Markdown and the buttons with which a card asks."""
 

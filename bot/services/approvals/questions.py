@@ -4,9 +4,10 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from trunkline.adapters.forms import OPEN, Form
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.posts import reply
 from trunkline.bot.engine.work import Origin
 from trunkline.bot.errors import BadCommand
@@ -23,7 +24,7 @@ _BUTTON = re.compile(rf"#(\d{{1,4}})\.(\d{{1,2}}|{SKIP}|{KEEP})")
 """What a field's button sends. It names the field, so a second click cannot answer the next."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Taken:
     """Holds the writes that apply an answer."""
 
@@ -32,7 +33,7 @@ class Taken:
     """The request as it then is, if it asks for more."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Questions:
     """Checks who answers and what they give. Each method raises a sentence for them to read."""
 

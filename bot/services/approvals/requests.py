@@ -2,12 +2,13 @@
 
 import re
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from trunkline.agents.log.entries import Ask
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.posts import Mention
 from trunkline.bot.engine.work import WEEK, AnyPayload, CommandLine, Origin, Task, Work, workflow_of
 from trunkline.bot.services.forms.filling import Filling, Sheet
@@ -21,7 +22,7 @@ _ID = re.compile(r"\W?([0-9a-f]{8})[^\w\s]{0,2}(?:\s+(.*))?", re.IGNORECASE | re
 """An ID, with the quotes or the full stop that copying picks up, and what follows it."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Held:
     """Holds work that has not begun, and says where it goes back in line once it is approved."""
 
@@ -32,7 +33,7 @@ class Held:
     lane: str
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Vote:
     """Records that one person agreed."""
 
@@ -42,7 +43,7 @@ class Vote:
     """The `by` of each need that they could meet when they were last checked."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class ApprovalRequest:
     """Holds an `Ask`, with all that it takes to carry on after a restart."""
 
@@ -139,7 +140,7 @@ NOTES = Record("card-note/", str, erase=KEEP, ttl=WEEK)
 """A feature's own sentence for the cards of each topic."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Nudge:
     """Reminds those who may decide a request, or posts its card in a second place."""
 
@@ -160,7 +161,7 @@ class Nudge:
         return f"{EXPIRY_LANE}{self.ask}/{self.reminder}"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Reach:
     """Closes a workflow's question if the platform refuses its card."""
 

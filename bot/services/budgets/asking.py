@@ -17,6 +17,7 @@ from trunkline.agents.log.fold import State
 from trunkline.agents.meter import Estimate, LimitReached
 from trunkline.agents.tools.tool import ToolError
 from trunkline.bindings.errors import capital
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.job import Job
 from trunkline.bot.engine.work import WEEK, Origin
 from trunkline.bot.errors import Conflict
@@ -47,7 +48,7 @@ _REFUSED = Record("not-allowed/", bytes, ttl=WEEK, erase=KEEP)
 _CARDS = Record("budget-cards/", int, ttl=3600, erase=KEEP)
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Extra:
     """Says what a card would allow. It is the `arguments` of its ask, so erasure can empty it."""
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from trunkline.agents.meter import Allowance, Estimate
+from trunkline.bindings.values import value_class
 from trunkline.bot.services.budgets.accounts import Balance
 from trunkline.bot.services.budgets.money import to_dollars, to_nanos
 
@@ -40,14 +41,14 @@ class Fits:
     lowered_by: Balance | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Waits:
     """The call would fit, but for other calls' reservations."""
 
     balance: Balance
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Over:
     """Even the shortest useful answer could cost more than is left."""
 

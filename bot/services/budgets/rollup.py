@@ -11,6 +11,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime, tzinfo
 
+from trunkline.bindings.values import value_class
 from trunkline.bot.errors import Conflict
 from trunkline.bot.services.budgets import ledger
 from trunkline.bot.services.budgets.ledger import Call
@@ -91,7 +92,7 @@ _DAYS = Record("rollup-day/", Cells, ttl=KEPT_DAYS * 86400, erase=KEEP)
 """By time zone, day and what is summed by. Like the ledger, it holds only IDs and numbers."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Sums:
     days: dict[tuple[date, str], Cells]
     """By day and what is summed by."""

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
 from functools import partial
 
+from trunkline.bindings.values import value_class
 from trunkline.bot.config.tables import Tables
 from trunkline.bot.engine.tasks import KeyedLocks
 from trunkline.bot.engine.work import WEEK, Origin
@@ -42,7 +43,7 @@ _PAST_A_MONTH = 40 * 86400
 _CALLS_A_COMMIT = 2000
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Tally:
     """Stands for one limit's accounts in one period, such as everybody's `user_month`."""
 

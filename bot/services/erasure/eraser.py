@@ -14,6 +14,7 @@ from trunkline.agents.log import entries as e
 from trunkline.agents.media import media_type
 from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.errors import BindingError
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.unreadable import read_body
 from trunkline.bot.engine.work import WEEK, Origin, Resume, Task, Wake, Work, WorkKind
 from trunkline.bot.errors import Conflict
@@ -76,7 +77,7 @@ class ErasureReport:
         return {**counts, "queued": self.queued, "busy": self.busy, "unreadable": self.unreadable}
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Eraser:
     store: BackEnd
     records: Sequence[Record[Any]]

@@ -16,6 +16,7 @@ from pydantic import JsonValue
 
 from trunkline.agents.log import entries as e
 from trunkline.agents.messages import AssistantMessage, Media, Message
+from trunkline.bindings.values import value_class
 
 ERASED = "[erased]"
 SHORTEST_QUOTE = 12
@@ -159,7 +160,7 @@ def parsed(stored: bytes) -> JsonValue:
     return value
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Sweep:
     """Takes a person out of stored values of any type, even one that this version cannot read."""
 

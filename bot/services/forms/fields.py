@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from pydantic import JsonValue
 
 from trunkline.bindings.errors import TrunklineError, capital
+from trunkline.bindings.values import value_class
 
 Schema = Mapping[str, Any]
 
@@ -36,7 +36,7 @@ class CannotAsk(TrunklineError):
     """A schema has a field that nobody could type."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Field:
     """Describes one value that a form asks for."""
 

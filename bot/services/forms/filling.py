@@ -3,11 +3,12 @@
 import logging
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from pydantic import JsonValue, ValidationError
 
 from trunkline.adapters.forms import FieldKind, Form, FormField
+from trunkline.bindings.values import value_class
 from trunkline.bot.engine.redaction import read_arguments
 from trunkline.bot.services.forms.fields import Field, Typed, as_typed, fields_of, title_of
 from trunkline.bot.services.forms.models import WHOLE, model_at, problems_in, validated
@@ -19,7 +20,7 @@ _LONGEST_LINE = 200
 """A text that may be longer gets a box of several lines."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Filling:
     """Says how far a form has got. It is stored in its request, whose ask has the schema."""
 

@@ -5,7 +5,6 @@ strictly. So doubt about a value, a group or a place always counts against the p
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain
 
 from trunkline.agents.arguments import unknown_name, values_at, values_of
@@ -13,6 +12,7 @@ from trunkline.agents.log.entries import Need
 from trunkline.agents.permissions import Part, parts, strictest, subject_argument, tidy
 from trunkline.agents.tools.tool import Verdict
 from trunkline.bindings.roles import reaches
+from trunkline.bindings.values import value_class
 from trunkline.bot.config.rules import DIRECT, Conditions, WhoAndWhere
 from trunkline.bot.services.rules.policy import ROLES, Asker, Deed, Policy, Rule
 from trunkline.bot.services.rules.values import all_fit, any_fits
@@ -36,7 +36,7 @@ class NeedsApproval(Exception):
         self.what, self.needs, self.words = what, tuple(needs), words
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Ruling:
     verdict: Verdict
     source: str
@@ -138,7 +138,7 @@ def _parts(policy: Policy, deed: Deed, *, each: bool) -> Iterator[Part]:
     return parts(deed.tool, deed.subjects, *tables, values=values, each=each)
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Side:
     """A rule's conditions, or its `unless`, with all decided but the path, command or URL."""
 
@@ -163,7 +163,7 @@ class _Side:
         return self.so_far and (not self.globs or any(part.matches(g, as_for) for g in self.globs))
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class _Test:
     """Says whether a rule matches each part of one deed."""
 

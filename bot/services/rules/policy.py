@@ -10,6 +10,7 @@ from trunkline.agents.permissions import Rules, fits
 from trunkline.agents.tools.tool import Tool
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.roles import Role
+from trunkline.bindings.values import value_class
 from trunkline.bot.config.rules import DIRECT, Kind, RuleTable
 from trunkline.bot.config.tables import Tables
 from trunkline.bot.engine.work import Origin
@@ -21,7 +22,7 @@ Name = tuple[Kind, str]
 """One thing that a rule can call a deed, such as `("tool", "edit")` or `("tool", "write")`."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Rule:
     number: int
     """Its place in the file, from 1."""
@@ -32,7 +33,7 @@ class Rule:
     """Why it covers more than it says, if it does not fit an MCP server's tools."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_class
 class Asker:
     """Says who asks, and where."""
 
@@ -63,7 +64,7 @@ def _written(adapter: str, channel: str, thread: str | None) -> str:
     return str(DeliveryId(adapter, channel, thread))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class Deed:
     """Describes one use of a tool, a command or an agent."""
 

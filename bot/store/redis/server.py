@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
@@ -12,6 +12,7 @@ from redis import exceptions
 from redis.asyncio.connection import Connection, SSLConnection
 from redis.asyncio.sentinel import Sentinel
 
+from trunkline.bindings.values import value_class
 from trunkline.bot.errors import StoreError
 
 logger = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ _FOLLOW_SECONDS = 0.5
 _RETRY_SECONDS = 0.25
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@value_class(kw_only=True)
 class RedisUrl:
     name: str
     """The URL without its user, password and options."""
