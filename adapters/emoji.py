@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from functools import cache
+from importlib.resources import files
 
 _VARIATION = re.compile("[\ufe0e\ufe0f\U0001f3fb-\U0001f3ff]")
 """Variation selectors and skin tones."""
@@ -15,8 +16,8 @@ _THUMB_NAMES = {"+1": "👍", "thumbsup": "👍", "-1": "👎", "thumbsdown": "�
 
 def thumb(written: str) -> str:
     """Give 👍 or 👎 if that is the emoji, in any skin tone, and else "". It loads no data."""
-    bare = _bare(written.partition("::")[0])
-    return bare if bare in THUMBS else _THUMB_NAMES.get(bare, "")
+    plain = bare(written.partition("::")[0])
+    return plain if plain in THUMBS else _THUMB_NAMES.get(plain, "")
 
 
 def plain_emoji(written: str) -> str:
@@ -26,10 +27,10 @@ def plain_emoji(written: str) -> str:
     Other text comes back as it is, since it may be an emoji that is newer than our data.
     """
     written = written.strip()
-    if known := _characters().get(_bare(written)):
+    if known := _characters().get(bare(written)):
         return known
     if not (named := _NAME.fullmatch(written)):
-        return _bare(written)
+        return bare(written)
     name = (named[1] or named[2]).lower()
     return _characters().get(name.replace("-", "_"), f":{name}:")
 
@@ -54,22 +55,23 @@ def short_name(emoji: str) -> str | None:
     return custom_name(emoji) or _short_names().get(emoji)
 
 
-def _bare(characters: str) -> str:
+def bare(characters: str) -> str:
+    """Take out the variation selectors and the skin tones, unless they are all there is."""
     return _VARIATION.sub("", characters) or characters
+
+
+def _table() -> list[list[str]]:
+    """Read each emoji with its spellings, the first of which is its name on Slack."""
+    lines = files(__package__).joinpath("emoji.txt").read_text("utf-8").splitlines()
+    return [line.split() for line in lines if not line.startswith("//")]
 
 
 @cache
 def _characters() -> Mapping[str, str]:
     """Map each name, and each emoji in any skin tone with its variations removed, to the emoji."""
-    from emoji_data_python import emoji_data  # it reads a megabyte, which most bots never need
-
-    found = {_bare(tone.char): e.char for e in emoji_data for tone in e.skin_variations.values()}
-    found |= {name.replace("-", "_"): e.char for e in emoji_data for name in e.short_names}
-    return found | {_bare(each.char): each.char for each in emoji_data}
+    return {bare(each).replace("-", "_"): row[0] for row in _table() for each in row}
 
 
 @cache
 def _short_names() -> Mapping[str, str]:
-    from emoji_data_python import emoji_data
-
-    return {each.char: each.short_name for each in emoji_data}
+    return {emoji: name for emoji, name, *_ in _table()}

@@ -1,4 +1,5 @@
 import pytest
+from emoji_data_python import emoji_data
 
 from trunkline.adapters import plain_emoji
 from trunkline.adapters.emoji import is_emoji, short_name
@@ -33,3 +34,9 @@ def test_other_text_is_no_emoji(text):
 def test_an_emoji_that_is_newer_than_the_data_is_still_compared_by_its_characters():
     assert is_emoji("\U0001fae9")
     assert plain_emoji("\U0001fae9\ufe0f") == "\U0001fae9"
+
+
+def test_the_table_agrees_with_its_source():
+    for emoji in emoji_data:
+        assert short_name(emoji.char) == emoji.short_name
+        assert {plain_emoji(name) for name in emoji.short_names} == {emoji.char}
