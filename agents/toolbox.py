@@ -20,13 +20,13 @@ KERNEL_TOOLS = tuple(tool.name for tool in _KERNEL)
 
 def tools_for(turn: Turn) -> dict[str, Tool]:
     """List an agent's tools by name, the same for every speaker so that requests cache."""
-    tools, referee = own_tools(turn), turn.toolkit.referee
-    if not (referee or turn.toolkit.rules):
+    tools, referee, rules = own_tools(turn), turn.toolkit.referee, turn.toolkit.rules
+    if not (referee or rules):
         return with_finder(turn, tools)
     offered = {
         name: tool
         for name, tool in tools.items()
-        if not is_denied(tool, turn.toolkit.rules) and (not referee or referee.offers(tool))
+        if not (rules and is_denied(tool, rules)) and (not referee or referee.offers(tool))
     }
     return {} if offered.keys() == {read_output.name} else with_finder(turn, offered)
 

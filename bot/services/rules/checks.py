@@ -16,7 +16,7 @@ from trunkline.bot.config.load import TERMINAL, Config
 from trunkline.bot.config.rules import DIRECT, RuleTable, WhoAndWhere
 from trunkline.bot.config.tables import APPROVERS
 from trunkline.bot.services.approvals.needs import needs_in_force
-from trunkline.bot.services.rules.policy import ROLES, Deed, Policy, Rule, is_named, names_it
+from trunkline.bot.services.rules.policy import ROLES, Deed, Policy, Rule, is_named
 
 NEVER_HELD = ("approve", "deny", "answer", "stop")
 """The commands that settle requests. If they waited for approval, nothing could be approved."""
@@ -104,7 +104,9 @@ def _wrong_deeds(
 
 
 def _covered(table: RuleTable, deeds: Sequence[Deed]) -> list[Deed]:
-    return [deed for deed in deeds if names_it(table, deed.names)]
+    """List the deeds that a rule names, each once for every name that it has for it."""
+    kind, patterns = table.kind, table.patterns
+    return [d for d in deeds for each, name in d.names if each == kind and is_named(name, patterns)]
 
 
 def _wrong_argument(table: RuleTable, covered: Sequence[Deed]) -> str:

@@ -120,7 +120,7 @@ class Deed:
         return cls(title=f"the handler {name}", names=(("handler", name),), schema=schema)
 
 
-def names_it(table: RuleTable, names: Sequence[Name]) -> bool:
+def _names_it(table: RuleTable, names: Sequence[Name]) -> bool:
     kind = table.kind
     return any(is_named(name, table.patterns) for each, name in names if each == kind)
 
@@ -151,7 +151,7 @@ class Policy:
     def covering(self, deed: Deed) -> Sequence[Rule]:
         """List the rules that name what is done, whoever does it and however."""
         if (found := self._covering.get(deed.names)) is None:
-            found = [rule for rule in self.rules if names_it(rule.table, deed.names)]
+            found = [rule for rule in self.rules if _names_it(rule.table, deed.names)]
             if deed.tool and (name := deed.tool.name.lower()) in self.sign_ins:
                 found = [rule for rule in found if _covers_sign_in(rule.table, name)]
             if len(self._covering) < 4096:  # a model can make subagents' names up
