@@ -10,12 +10,18 @@ from trunkline.bot.store.protocol import Fence
 LIVE = "(expires IS NULL OR expires > ?)"
 _ROWS = 32
 """In one statement. Each count of rows is a statement of its own to prepare and keep."""
+_KEYS = 500
+"""In one read. SQLite limits a statement's values, by default to 32,766."""
 _UNTOUCHED = "queue = ? AND lane = ? AND key = ? AND holder IS NULL AND mark = ''"
 
 
 def get(db: Connection, keys: Sequence[str], now: float) -> dict[str, bytes]:
-    query = f"SELECT key, value FROM records WHERE key IN ({','.join('?' * len(keys))}) AND {LIVE}"
-    return dict(db.execute(query, (*keys, now))) if keys else {}
+    found: dict[str, bytes] = {}
+    for start in range(0, len(keys), _KEYS):
+        some = keys[start : start + _KEYS]
+        which = f"key IN ({','.join('?' * len(some))}) AND {LIVE}"
+        found.update(db.execute(f"SELECT key, value FROM records WHERE {which}", (*some, now)))
+    return found
 
 
 class Changes:

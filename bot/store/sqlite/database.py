@@ -189,7 +189,7 @@ class Database:
             self._when_unlocked(db, transaction)
             if writing:
                 self._locked_since = None
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             for step in batch:
                 step.error = StoreError(f"The store {self._path} failed: {error}")
 
@@ -199,7 +199,7 @@ class Database:
         while True:
             try:
                 return transaction()
-            except sqlite3.Error as error:
+            except (sqlite3.Error, OSError) as error:
                 with suppress(sqlite3.Error):  # after some errors SQLite has already rolled back
                     db.execute("ROLLBACK")
                 if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:
@@ -228,7 +228,7 @@ def _run_step(db: sqlite3.Connection, step: _Step) -> bool:
     changes, step.error = db.total_changes, None
     try:
         step.result = step.run(db)
-    except sqlite3.OperationalError:
+    except (sqlite3.OperationalError, OSError):
         raise  # a full disk or an I/O error may have ended the whole transaction
     except Exception as error:
         step.error = error

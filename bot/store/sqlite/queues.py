@@ -47,6 +47,10 @@ class Presence:
             self._locks[holder] = (self._folder / holder).open("wb")
         fcntl.flock(self._locks[holder], fcntl.LOCK_EX)
 
+    def leave_all_but(self, holders: Collection[str]) -> None:
+        for holder in self._locks.keys() - holders:
+            self.leave(holder)
+
     def leave(self, holder: str) -> None:
         if lock := self._locks.pop(holder, None):
             (self._folder / holder).unlink(missing_ok=True)
@@ -54,7 +58,8 @@ class Presence:
 
     def running(self) -> set[str]:
         found = set()
-        for path in self._folder.glob("*"):
+        # Not `glob`, which from Python 3.13 takes any error for an empty folder.
+        for path in self._folder.iterdir() if self._folder.exists() else ():
             with path.open("rb") as lock:
                 try:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -113,11 +118,15 @@ def renew(db: Connection, holder: str, seconds: float) -> None:
     )
 
 
-def reap(db: Connection, running: Collection[str]) -> None:
+def reap(db: Connection, presence: Presence) -> None:
     """Free the leases of holders that fell silent, or whose process is gone."""
+    running, alive = presence.running(), []
     for holder, expires in db.execute("SELECT id, expires FROM holders").fetchall():
         if expires <= time.time() or holder not in running:
             release(db, holder, attempted=True)
+        else:
+            alive.append(holder)
+    presence.leave_all_but(alive)  # or each join that fails, as on a full disk, keeps a file open
 
 
 def release(db: Connection, holder: str, *, attempted: bool) -> None:

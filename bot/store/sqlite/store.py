@@ -1,6 +1,7 @@
 """Implements the store protocol with the SQL beside it."""
 
 import asyncio
+import os
 import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -38,7 +39,7 @@ class SqliteStore:
     def __init__(self, path: Path, clock: Clock = real_clock) -> None:
         self._changed = asyncio.Event()
         self._database = Database(path, self._changed.set)
-        self._presence = queues.Presence(path.with_name(f"{path.name}-holders"))
+        self._presence = queues.Presence(Path(f"{os.path.realpath(path)}-holders"))
         self.name = str(path)
         self.clock = clock
 
@@ -91,7 +92,7 @@ class SqliteStore:
         holder = secrets.token_hex(8)
 
         def step(db: Connection) -> None:
-            queues.reap(db, self._presence.running())
+            queues.reap(db, self._presence)
             self._presence.enter(holder)
             queues.join(db, holder, seconds)
 
@@ -101,7 +102,7 @@ class SqliteStore:
     async def heartbeat(self, holder: str, seconds: float) -> None:
         def step(db: Connection) -> None:
             queues.renew(db, holder, seconds)
-            queues.reap(db, self._presence.running())
+            queues.reap(db, self._presence)
             db.execute(
                 "DELETE FROM records WHERE key IN "
                 "(SELECT key FROM records WHERE expires <= ? LIMIT ?)",

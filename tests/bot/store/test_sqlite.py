@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import resource
 import sqlite3
 import sys
 from contextlib import closing
@@ -79,3 +80,42 @@ async def test_a_full_disk_acknowledges_nothing_and_the_store_recovers(url):
     async with open_store(url) as store:
         assert [int(entry) for entry in await store.read("log")] == acknowledged
         assert set(await store.scan("key/")) == {f"key/{n}" for n in acknowledged}
+
+
+async def test_a_link_to_the_file_shows_the_same_holders(tmp_path, url):
+    (tmp_path / "link.db").symlink_to(tmp_path / "store.db")
+    async with open_store(url) as store, open_store(f"sqlite:///{tmp_path}/link.db") as linked:
+        holder = await store.join(3600)
+        assert await linked.is_served()
+        await linked.join(3600)
+        await store.heartbeat(holder, 3600)
+
+
+async def test_a_holder_that_the_store_does_not_know_keeps_no_file_open(tmp_path, url):
+    async with open_store(url) as store:
+        for _ in range(3):
+            await store.join(0)
+        holder = await store.join(3600)
+        assert [path.name for path in (tmp_path / "store.db-holders").iterdir()] == [holder]
+
+
+async def test_running_out_of_open_files_is_an_outage_that_ends_no_lease(url):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    async with open_store(url) as store:
+        holder = await store.join(3600)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+        try:
+            (error,) = await asyncio.gather(store.heartbeat(holder, 3600), return_exceptions=True)
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        assert isinstance(error, StoreError)
+        assert "Too many open files" in str(error)
+        await store.heartbeat(holder, 3600)
+
+
+async def test_one_read_takes_more_keys_than_a_statement_does(url):
+    with closing(sqlite3.connect(":memory:")) as db:
+        keys = [str(n) for n in range(db.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER))]
+    async with open_store(url) as store:
+        await store.commit([w.Put(keys[0], b"first"), w.Put(keys[-1], b"last")])
+        assert await store.get(keys) == {keys[0]: b"first", keys[-1]: b"last"}
