@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
 from trunkline.bindings.backoff import Backoff
@@ -110,6 +110,8 @@ class Job:
         """Whether the last heartbeat still covers the lease."""
         self._log_outage = log_outage
         self._pending: list[Write] = []
+        self._in_doubt: tuple[list[Write], Fence, int] | None = None
+        """A commit of pending writes that failed, and that the store may yet have applied."""
         self._step = 0
         self._committing = asyncio.Lock()
 
@@ -140,7 +142,7 @@ class Job:
         self._pending += writes
 
     def discard(self) -> None:
-        self._pending = []
+        self._pending, self._in_doubt = [], None
 
     async def commit(self, *conditional: Write) -> None:
         """Store what was added, and these. After a `Conflict`, what was added is still pending.
@@ -148,6 +150,9 @@ class Job:
         A turn learns here of any stop that was stored earlier, so no call starts after one.
         """
         async with self._committing:
+            if earlier := self._in_doubt:  # it was cancelled, and only its own step can repeat it
+                with suppress(Conflict):
+                    await self._when_store_is_up(lambda: self._send(*earlier))
             if self.ended or not (self._pending or conditional):
                 return None
             if self.lease.item.queue == "turn" and self.signals.word != STOP:
@@ -207,7 +212,10 @@ class Job:
                 cancelled = error
             except Exception:  # it is raised below, unless a cancellation comes first
                 break
-        if not sending.exception():
+        failure = sending.exception()
+        is_in_doubt = count and isinstance(failure, StoreError)
+        self._in_doubt = (writes, fence, count) if is_in_doubt else None
+        if not failure:
             del self._pending[:count]
             self.sums |= sending.result()
             self.ended = isinstance(writes[-1], (Finish, Postpone))

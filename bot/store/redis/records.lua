@@ -65,6 +65,11 @@ function steps.sweep()
   if #keys > 0 then
     call('ZREM', prefix .. 'expiring', unpack(keys))
     call('ZREM', prefix .. 'records', unpack(keys))
+    -- Redis may take hours to collect one, and until then writes it to disk where no scan finds it.
+    for n, key in ipairs(keys) do
+      keys[n] = prefix .. 'record:' .. key
+    end
+    call('DEL', unpack(keys))
   end
   return #keys
 end

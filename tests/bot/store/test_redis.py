@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from redis import Redis
 
+from trunkline.bot.engine.job import Job
 from trunkline.bot.errors import Conflict, LeaseLost, StoreError
 from trunkline.bot.store import writes as w
 from trunkline.bot.store.open import open_store
@@ -143,6 +144,25 @@ async def test_a_claim_that_failed_strands_nothing_and_a_final_commit_can_be_rep
         assert (await store.get(["sum"]), await store.queued(None)) == ({"sum": b"11"}, [])
 
 
+async def test_a_job_that_is_cancelled_in_an_outage_makes_no_write_twice(network):
+    async with open_store(network.url) as store:
+        await store.commit([enqueue("a")])
+        (lease,) = await claim(store, await store.join(60))
+        outages = asyncio.Queue()
+        job = Job(lease, store, lambda: True, outages.put_nowait)
+        job.add(w.Add("spent", 5))
+        network.replies_to_lose = 1000
+        committing = asyncio.create_task(job.commit())
+        await outages.get()
+        committing.cancel()  # as a stop or a time limit does
+        await asyncio.wait([committing])
+
+        network.replies_to_lose = 0
+        job.add(w.Add("spent", 1))
+        await job.finish()
+        assert (await store.get(["spent"]), await store.queued(None)) == ({"spent": b"6"}, [])
+
+
 async def test_a_request_that_arrives_long_after_its_repeat_changes_nothing(network, redis_server):
     async with open_store(network.url) as store:
         network.hold_next = late = asyncio.Event()
@@ -273,6 +293,19 @@ async def test_scrubbing_takes_erased_text_off_the_disk(start_redis):
         assert len(files_that_hold_it()) == 2
         await store.scrub()
     assert files_that_hold_it() == []
+
+
+async def test_an_expired_record_that_redis_has_not_collected_is_scrubbed_too(start_redis):
+    server = start_redis("rdbcompression no", "enable-debug-command yes")
+    tell(server, "DEBUG", "SET-ACTIVE-EXPIRE", 0)  # among many keys, it takes as long to find one
+    async with open_store(server.url) as store:
+        await store.commit([w.Put("draft", b"private words", ttl=0.001)])
+        await asyncio.sleep(1.05)
+        await store.heartbeat(await store.join(60), 60)
+        assert await store.list_records("") == []
+        await store.scrub()
+    files = [path for path in server.folder.rglob("*") if path.is_file()]
+    assert [path for path in files if b"private words" in path.read_bytes()] == []
 
 
 @pytest.mark.parametrize("password", ["", ":wrong-word@"])
