@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote
 
 from pydantic import BaseModel, JsonValue, SecretStr
 from pydantic_core import from_json
@@ -19,6 +19,8 @@ SIGN_IN = "/sign-in?key="
 CONNECT = "/connect/"
 """The same, for a link that connects an account."""
 _LINK_KEY = re.compile(rf"({re.escape(SIGN_IN)}|{CONNECT})[0-9a-f]{{48}}")
+_STORE_PASSWORD = re.compile(r"://[^:/?#]*:([^/?#]+)@|[?&]sentinel_password=([^&#]+)")
+"""`urlsplit` would refuse some that the store takes, such as one with a bracket."""
 _TELLING = 4
 """Fewer of a secret's first characters than this begin many an ordinary word."""
 
@@ -121,8 +123,9 @@ def secrets_in(value: object) -> Iterator[str]:
             text = value.get_secret_value()
             if not text.startswith(("sqlite:", "redis:", "rediss:", "redis+")):
                 yield text
-            elif password := urlsplit(text).password:  # the rest of a store's URL is worth reading
-                yield from (password, unquote(password))
+            else:  # the rest of a store's URL is worth reading
+                for password in map("".join, _STORE_PASSWORD.findall(text)):
+                    yield from (password, unquote(password))
         case BaseModel():
             yield from secrets_in(dict(value))
         case Mapping():

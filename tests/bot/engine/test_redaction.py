@@ -3,7 +3,9 @@
 import asyncio
 import subprocess
 
-from trunkline.bot.engine.redaction import Redactor
+from pydantic import SecretStr
+
+from trunkline.bot.engine.redaction import Redactor, secrets_in
 from trunkline.bot.testing import Call, Failure, Reply
 
 PLUGIN = '''
@@ -55,3 +57,16 @@ async def test_a_secret_reaches_no_model_reply_store_or_log(rig, telegram, model
 def test_a_secret_is_found_without_its_scheme_and_inside_a_url():
     redact = Redactor(["Bearer 123456:abc/def", "none"])
     assert redact("none: 123456:abc/def ?t=123456%3Aabc%2Fdef") == "none: [redacted] ?t=[redacted]"
+
+
+async def test_a_stores_password_may_hold_a_bracket(rig, start_redis):
+    server = start_redis("requirepass open[sesame")
+    rig.configure(store={"url": f"redis://:open[sesame@127.0.0.1:{server.port}"})
+    listed = await rig.cli("session", "list")
+    assert listed.code == 0, listed.err
+
+
+def test_both_passwords_of_a_stores_url_are_secrets_and_the_rest_is_not():
+    url = "redis+sentinel://bot:a@b%2Fc@one:1,[::1]:2/main?sentinel_password=d+e%23&timeout=3"
+    assert set(secrets_in(SecretStr(url))) == {"a@b%2Fc", "a@b/c", "d+e%23", "d+e#"}
+    assert not list(secrets_in(SecretStr("sqlite:///a:b@c.db")))
