@@ -60,7 +60,10 @@ async def requeue_readable(store: Store, kinds: Sequence[WorkKind[Any]] = ()) ->
     """Put back in line what another version set aside and this one can read."""
     async for stored in SET_ASIDE.scan(store):
         line, _, body = (stored.value or b"").partition(b"\n")
-        heading = _HEADING.decode(line)
+        try:
+            heading = _HEADING.decode(line)
+        except ValueError:
+            continue  # like a body that cannot be read, it waits for a version that can
         item = replace(heading.item, body=body)
         # One that had begun would start from its top, and repeat what it did.
         if not heading.begun and read_body(item, kinds):

@@ -164,9 +164,10 @@ async def test_what_an_earlier_version_set_aside_is_answered_by_one_that_can_rea
 
     await rig.stop()
     await stored.commit([Put(key, value[:-1] + item.body) for key, value in kept.items()])
+    await stored.commit([Put("unreadable/0", b"?")])  # not even its heading can be read
     await rig.start()
     await telegram.server.shown("You said: from a later version")
-    assert await stored.scan("unreadable/") == {}
+    assert await stored.scan("unreadable/") == {"unreadable/0": b"?"}
 
 
 async def test_a_record_that_cannot_be_read_fails_its_own_conversation_and_no_chore(
