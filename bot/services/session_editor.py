@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from trunkline.agents.log import entries as e
 from trunkline.agents.log.fold import State, standing
 from trunkline.agents.log.journal import Journal, Log
+from trunkline.agents.log.turns import Turns
 from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.kinds import KINDS
 from trunkline.bindings.values import value_class
@@ -146,8 +147,9 @@ def nth_last_message(entries: Sequence[e.Entry], back: int) -> tuple[int, e.Prom
 def people_affected(entries: Sequence[e.Entry], to: int) -> set[str]:
     """Find everyone whose turn, summary, waiting call or task a revert to `to` would end."""
     now, counted = _fold(entries), {index for index in standing(entries) if index > to}
-    people = {ask.person for ask in now.asks}
-    for index, (entry, person) in enumerate(zip(entries, whose_turns(entries), strict=True), 1):
+    people, turns = {ask.person for ask in now.asks}, Turns()
+    for index, entry in enumerate(entries, 1):
+        person = turns.follow(index, entry).person
         match entry:
             case e.TaskStarted() if entry.child in now.background:
                 people.add(person)
@@ -156,26 +158,6 @@ def people_affected(entries: Sequence[e.Entry], to: int) -> set[str]:
             case e.Prompted() | e.Decided() | e.TaskFinished() if index in counted:
                 people.add(person)
     return people
-
-
-def whose_turns(entries: Sequence[e.Entry]) -> Iterator[str]:
-    """Yield, for each entry, the person in whose turn it was made.
-
-    A decision or a background task's result goes on with the turn that was waiting for it.
-    """
-    person = ""
-    waiting: dict[str | int, str] = {}
-    for entry in entries:
-        match entry:
-            case e.Prompted():
-                person = entry.person
-            case e.Asked():
-                waiting |= {ask.id: ask.person for ask in entry.asks}
-            case e.TaskStarted():
-                waiting[entry.child] = person
-            case e.Decided(ask=key) | e.TaskFinished(child=key):
-                person = waiting.get(key, "")
-        yield person
 
 
 def _outcomes(entries: Sequence[e.Entry], to: int) -> Iterator[int]:

@@ -7,9 +7,9 @@ from typing import Literal
 
 from trunkline.agents.log import entries as e
 from trunkline.agents.log import fold
+from trunkline.agents.log.turns import Turns
 from trunkline.bindings.values import value_class
 from trunkline.bot.chat.workflows.log import History
-from trunkline.bot.services.session_editor import whose_turns
 
 Type = Literal["message", "answer", "call", "note"]
 
@@ -106,9 +106,9 @@ def lay_out(
 
     The entries run from the index `first` to the log's end, and pass `is_enough`.
     """
-    layout = _Layout(session, first, shown, deliveries)
-    for entry, person in zip(entries, whose_turns(entries), strict=True):
-        layout.read(entry, person)
+    layout, turns = _Layout(session, first, shown, deliveries), Turns()
+    for index, entry in enumerate(entries, first):
+        layout.read(entry, turns.follow(index, entry).person)
     steps, standing = layout.finish(), set(fold.standing(entries, first))
     for step in steps:
         step.undone = step.index not in standing

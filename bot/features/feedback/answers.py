@@ -1,11 +1,11 @@
 """Finds an answer in the logs: the last one of a chat, or the one that a message belongs to."""
 
 import heapq
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from trunkline.agents.log import entries as e
-from trunkline.agents.log.fold import standing
+from trunkline.agents.log.turns import by_message
 from trunkline.bindings.delivery import SessionId
 from trunkline.bot.engine.posts import TurnRef
 from trunkline.bot.engine.work import Origin
@@ -24,7 +24,7 @@ class Answer:
 
     session: str
     prompt: e.Prompted
-    entries: dict[int, e.Entry] = field(default_factory=dict)
+    entries: dict[int, e.Entry]
     """By their index in the log. The last is a `TurnEnded`."""
 
     @property
@@ -43,27 +43,11 @@ class Answer:
         return [each.model for each in self.entries.values() if isinstance(each, e.Responded)]
 
 
-def answers_in(session: str, entries: Sequence[e.Entry]) -> list[Answer]:
+def answers_in(session: str, entries: Sequence[e.Entry]) -> Iterator[Answer]:
     """Split a log into its answers, without what was taken back or has not ended yet."""
-    answers: list[Answer] = []
-    waiting: dict[str | int, Answer] = {}
-    current, since_end = None, dict[int, e.Entry]()
-    for index in sorted(standing(entries)):
-        match entry := entries[index - 1]:
-            case e.Prompted():
-                answers.append(current := Answer(session, entry))
-                since_end = {}
-            case e.Decided(ask=key) | e.TaskFinished(child=key):
-                current = waiting.get(key, current)
-            case e.Asked() if current:
-                waiting |= {ask.id: current for ask in entry.asks}
-            case e.TaskStarted() if current:
-                waiting[entry.child] = current
-        since_end[index] = entry
-        if current and isinstance(entry, e.TurnEnded):
-            current.entries |= since_end
-            since_end = {}
-    return [each for each in answers if each.entries]
+    for prompt, own in by_message(entries):
+        if ends := [index for index, entry in own.items() if isinstance(entry, e.TurnEnded)]:
+            yield Answer(session, prompt, {n: it for n, it in own.items() if n <= ends[-1]})
 
 
 class Answers:

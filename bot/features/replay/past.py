@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from trunkline.adapters.platforms import may_be_direct
 from trunkline.agents.log import entries as e
 from trunkline.agents.log.fold import State, standing
+from trunkline.agents.log.turns import Turns
 from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.values import value_class
 from trunkline.bot.engine.work import Origin, workflow_of
@@ -200,12 +201,12 @@ class Past:
 
     async def _outline(self, session: str) -> _Outline:
         spans: dict[int, _Span] = {}
-        askers: dict[str, _Span] = {}
         reverts: list[e.Entry] = []
         places: set[bool] = set()  # whether each was a direct chat
-        span, is_readable = None, True
+        turns, span, is_readable = Turns(), None, True
         async for index, entry in self._entries(session):
             reverts.append(entry if isinstance(entry, e.Reverted) else _ANY)
+            turns.follow(index, entry)
             match entry:
                 case None:
                     is_readable = False
@@ -215,10 +216,9 @@ class Past:
                     places |= {place.direct} if place else set()
                 case e.TaskFinished():
                     span = spans[index] = _Span(entry.at, agent="")
-                case e.Asked() if span:
-                    askers |= {ask.id: span for ask in entry.asks}
-                case e.Decided():  # what follows is for the turn that asked, whoever spoke since
-                    span = askers.pop(entry.ask, None)
+                    turns.start = index  # here it is a turn of its own, which cannot be replayed
+                case e.Decided():
+                    span = spans.get(turns.start)
                 case e.Reverted():
                     span = None
             if span and entry:

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from trunkline.adapters.messages import Place
 from trunkline.agents.log import entries as e
-from trunkline.agents.log.fold import standing
+from trunkline.agents.log.turns import by_message
 from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.values import value_class
 from trunkline.bot.engine.posts import digest
@@ -160,17 +160,12 @@ def _stamp(erasures: int, summary: bytes | None) -> str:
 
 
 def _parts(session: str, entries: Sequence[e.Entry]) -> Iterator[Part]:
-    """Pair each message with the model's words after it. No tool's call or result is among them."""
-    said: list[str] = []
-    parts = []
-    for entry in (entries[index - 1] for index in standing(entries)):
-        if isinstance(entry, e.Responded) and entry.message.text.strip() not in ("", ERASED):
-            said.insert(0, entry.message.text)
-        elif isinstance(entry, e.Prompted):
-            if entry.text != ERASED:
-                parts.append(_part(SessionId.parse(session), entry, "\n\n".join(said)))
-            said = []
-    return reversed(parts)
+    """Pair each message with the model's answer to it. No tool's call or result is among them."""
+    for prompt, own in by_message(entries):
+        texts = (each.message.text for each in own.values() if isinstance(each, e.Responded))
+        said = [text for text in texts if text.strip() not in ("", ERASED)]
+        if prompt.text != ERASED:
+            yield _part(SessionId.parse(session), prompt, "\n\n".join(said))
 
 
 def _part(session: SessionId, asked: e.Prompted, answer: str) -> Part:

@@ -7,6 +7,7 @@ from trunkline.adapters.messages import Place
 from trunkline.adapters.platforms import may_be_direct
 from trunkline.agents.log import entries as e
 from trunkline.agents.log.fold import calls_of
+from trunkline.agents.log.turns import Turns
 from trunkline.agents.messages import ToolCall
 from trunkline.agents.tools.tool import Verdict
 from trunkline.bindings.delivery import DeliveryId, SessionId, adapter_of
@@ -71,9 +72,8 @@ class PastCalls:
 
     async def _read(self, session: str, parent: PastTurn | None) -> AsyncIterator[PastCall]:
         """Read a log and its subagents'. What a revert took back did happen, so it counts."""
-        turn, index = None, 0
+        turns, begun, index = Turns(), dict[int, PastTurn](), 0
         unjudged: dict[str, tuple[ToolCall, bool]] = {}
-        waiting: dict[str | int, PastTurn | None] = {}  # by an ask's ID, or a task's number
         async for data in all_entries(self._store, session):
             index += 1
             try:
@@ -81,22 +81,15 @@ class PastCalls:
             except ValueError:
                 self.unreadable += 1
                 continue
+            turn = begun.get(turns.follow(index, entry).start)
             match entry:
                 case e.Prompted():
-                    turn = turn_of(entry, parent)
+                    begun[index] = turn_of(entry, parent)
                 case e.Responded(message=message):
                     for ref, call in calls_of(index, entry):
                         is_erased = message.text == ERASED or ERASED in call.arguments
                         unjudged[ref] = (call, is_erased)
-                case e.Asked():
-                    waiting |= {ask.id: turn for ask in entry.asks}
-                # Others may have spoken meanwhile, but what follows is for whoever began it.
-                case e.Decided():
-                    turn = waiting.pop(entry.ask, turn)
-                case e.TaskFinished():
-                    turn = waiting.pop(entry.child, turn)
                 case e.TaskStarted():
-                    waiting |= {entry.child: turn} if entry.background else {}
                     async for past in self._read(f"{session}/{entry.child}", turn):
                         yield past
             if not isinstance(entry, e.ToolStarted | e.ToolFinished | e.Asked):

@@ -74,3 +74,15 @@ async def test_a_running_replica_gives_nothing_that_was_erased_elsewhere(rig, sl
     )
     await rig.stop()
     assert not rig.has_stored("escaped")
+
+
+async def test_an_answer_after_a_late_decision_goes_with_its_own_question(rig, slack, model):
+    rig.write("ops.py", "from trunkline.agents import tool\n@tool(ask=True)\ndef mend(): return ''")
+    await rig.start(bot={"plugins": ["ops.py"]})
+    chat = await slack.thread()
+    model.script(Reply(calls=[Call("mend")]), "At noon.", "Vacuumed.")
+    card = await slack.ask(slack.member, chat, "Mend the disk", "Approval")
+    await slack.ask(slack.colleague, chat, "When is lunch?", "At noon.")
+    await slack.after(slack.server.click(slack.owner, card, "Approve"), "Vacuumed.")
+    (hit,) = await sessions(rig, "vacuumed")
+    assert hit["text"] == "Mend the disk\n\nVacuumed."
