@@ -225,7 +225,7 @@ def build_bot(
         if feature.trigger:
             services.access.triggers.append(feature.trigger)
         services.documents.readers.update(feature.readers)
-        services.sessions.labels.update(feature.session_labels)
+        services.sessions.titles = feature.titles or services.sessions.titles
         services.sessions.finder = feature.find_sessions or services.sessions.finder
         if feature.on_result:
             services.sessions.on_result.append(feature.on_result)
@@ -325,7 +325,7 @@ def _build_services(
         budgets=Budgets(store, tables, access.programs, events, groups),
         sessions=sessions,
         session_editor=SessionEditor(store, sessions, approvals, shared.records, shared.work),
-        eraser=Eraser(store, shared.records, sessions.labels, shared.work),
+        eraser=Eraser(store, shared.records, sessions, shared.work),
         redact=redact,
         events=events,
         outages=OutageLog(),

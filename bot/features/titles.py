@@ -85,7 +85,7 @@ def feature(services: Services) -> Feature:
         on_first_message=begin,
         work=[WorkKind(Title, write)],
         records=[TITLES],
-        session_labels={"title": TITLES},
+        titles=TITLES,
         models={TITLE_MODEL.key: title_model} if title_model else {},
     )
 

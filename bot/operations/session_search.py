@@ -138,7 +138,7 @@ class SessionSearch:
         return tests
 
     async def _that_say(self, words: str) -> set[str]:
-        finder, titles = self._sessions.finder, self._sessions.labels.get("title")
+        finder, titles = self._sessions.finder, self._sessions.titles
         found, wanted = await finder(words, ()) if finder else set(), folded(words).split()
 
         def has_all(title: str) -> bool:

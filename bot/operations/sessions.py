@@ -195,7 +195,7 @@ class SessionReader:
     async def _rows(self, summaries: Mapping[str, Summary]) -> list[Row]:
         """Read all else that these sessions' rows show in one step."""
         keys: set[str] = set()
-        titles = self._sessions.labels.get("title")
+        titles = self._sessions.titles
         for id in summaries:
             conversation, account = SessionId.parse(id).conversation, session_account(id).key
             keys |= {SETUPS.key(id), PAUSED.key(conversation), RESTARTS.key(conversation)}

@@ -91,8 +91,8 @@ class Feature:
     """Names the documents in a result of its tools, of those that the origin may be told of."""
     listener: Listener | None = None
     """Gets every event of `services/events.py` while this process serves turns."""
-    session_labels: Mapping[str, Record[str]] = field(default_factory=dict)
-    """Records that are shown beside a session wherever it is listed, by their label."""
+    titles: Record[str] | None = None
+    """Keeps each session's title, which is shown wherever the session is listed."""
     find_sessions: Finder | None = None
     """Lets every list of sessions be searched by what was said, and by whom."""
     histories: Callable[[SessionId | None], Iterable[Path]] | None = None

@@ -145,8 +145,8 @@ class Sessions:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.labels: dict[str, Record[str]] = {}
-        """The records that features show beside a session, by label."""
+        self.titles: Record[str] | None = None
+        """Set by the feature that titles sessions, if there is one."""
         self.finder: Finder | None = None
         """Set by the feature that indexes what was said, if there is one."""
         self.on_result: list[Callable[[Origin, Result], Sequence[Write]]] = []
@@ -163,11 +163,8 @@ class Sessions:
     async def summary(self, session: str) -> Summary | None:
         return await SUMMARIES.get(self.store, session)
 
-    async def labels_of(self, session: str) -> dict[str, str]:
-        """Read the text of each label that a session has."""
-        labels = self.labels.items()
-        found = await self.store.get([record.key(session) for _, record in labels])
-        return {label: text for label, each in labels if (text := each.find(found, session).value)}
+    async def title(self, session: str) -> str | None:
+        return await self.titles.get(self.store, session) if self.titles else None
 
     def store_result(self, origin: Origin, session: str, result: Result | None) -> list[Write]:
         """Make the writes that hand a result to whoever started the work. None means "to come"."""

@@ -125,7 +125,7 @@ class SessionCommands:
             if len(buttons) == _THREADS_OFFERED or (only_busy and not await self._is_busy(thread)):
                 continue
             session = SessionId(thread, await self._sessions.current(str(thread)))
-            name = next(iter((await self._sessions.labels_of(str(session))).values()), "A thread")
+            name = await self._sessions.title(str(session)) or "A thread"
             label, typed = f"{len(buttons) + 1}. {name}", f"/{call.name} {call.arguments}".strip()
             buttons += filter(None, [recent.button(label, typed, thread)])
         if buttons:
@@ -260,8 +260,8 @@ class SessionCommands:
         messages = f"{len(state.history)} message{'' if len(state.history) == 1 else 's'}"
         lines.append(f"History: {messages}, {used} tokens")
         lines.append(f"Queued: {waiting} message{'' if waiting == 1 else 's'} to answer")
-        labels = await self._sessions.labels_of(session)
-        lines += [f"{label.capitalize()}: {text}" for label, text in labels.items()]
+        if title := await self._sessions.title(session):
+            lines.append(f"Title: {title}")
         lines += [f"Waiting for a decision: {ask.tool} (ID {ask.id})" for ask in state.asks]
         lines += held
         if state.background:

@@ -46,7 +46,7 @@ def start_workflow(
         audited(origin, "workflow", workflow.label, None, "running"),
         Work(origin, Proceed(session=session, first=True)).enqueue("turn", session, "start"),
     )
-    if titles := sessions.labels.get("title"):
+    if titles := sessions.titles:
         job.add(titles.put(session, handler.title))
 
 

@@ -3,7 +3,7 @@
 import logging
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -31,7 +31,7 @@ from trunkline.bot.services.erasure.sweep import (
     parsed,
 )
 from trunkline.bot.services.session_editor import queued_work
-from trunkline.bot.services.sessions import ERASURES
+from trunkline.bot.services.sessions import ERASURES, Sessions
 from trunkline.bot.store.copy import rows
 from trunkline.bot.store.protocol import BackEnd, StoredItem, StoredRecord, all_entries, all_records
 from trunkline.bot.store.record import KEEP, Record, Stored, retry_conflicts
@@ -82,8 +82,7 @@ class Eraser:
     store: BackEnd
     records: Sequence[Record[Any]]
     """All that this bot declares. A key that none of them claims is swept."""
-    labels: Mapping[str, Record[str]]
-    """Those that describe a session. They may come of its first message, and go with that."""
+    sessions: Sessions
     kinds: Sequence[WorkKind[Any]] = ()
     """The features' kinds of work. An item of any other kind is reported as unreadable."""
 
@@ -107,7 +106,7 @@ class _Erasure:
 
     def __init__(self, eraser: Eraser, sweep: Sweep, by: re.Pattern[str], operator: Origin) -> None:
         self.store, self.records, self.kinds = eraser.store, eraser.records, eraser.kinds
-        self.labels = eraser.labels.values()
+        self.titles = eraser.sessions.titles
         self.person, self.sweep, self.by, self.operator = sweep.person, sweep, by, operator
         counted = sorted({record.erase.counted_as for record in self.records} - {""})
         self.report = ErasureReport(removed=dict.fromkeys(counted, 0))
@@ -220,8 +219,8 @@ class _Erasure:
         if session and (writes or theirs):
             self.report.sessions += bool(writes)
             self.touched.add(session.conversation)
-        if theirs and theirs[0] is prompts[0]:
-            writes += [record.drop(log) for record in self.labels]
+        if self.titles and theirs and theirs[0] is prompts[0]:  # it comes of the first message
+            writes.append(self.titles.drop(log))
         if writes:
             await self.store.commit([*writes, ERASURES.add("", 1)])
 
@@ -256,7 +255,7 @@ class _Erasure:
         record = max(claims, key=lambda each: len(each.prefix), default=None)
         if record and not record.erase.sweep:
             return
-        swept = self.sweep.stored(row.value, "label" if record in self.labels else "")
+        swept = self.sweep.stored(row.value, "title" if record and record is self.titles else "")
         if swept != row.value:
             ttl = row.expires and max(row.expires - time.time(), 1)
             try:

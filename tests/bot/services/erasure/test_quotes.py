@@ -15,7 +15,7 @@ from trunkline.bot.features.titles import Title
 from trunkline.bot.operations.submitting import operator
 from trunkline.bot.services.audit import audit_trail, audited
 from trunkline.bot.services.erasure.eraser import Eraser
-from trunkline.bot.services.sessions import SUMMARIES
+from trunkline.bot.services.sessions import SUMMARIES, Sessions
 from trunkline.bot.store.copy import rows
 from trunkline.bot.store.record import KEEP, Erase, Record
 from trunkline.bot.store.writes import Append, Enqueue, Item, Put
@@ -201,7 +201,7 @@ async def test_each_record_is_erased_as_it_declares_and_an_undeclared_key_is_swe
     signs = Record("pets/signs/", str, erase=KEEP)
     keys = [pets.key(ANN), pets.key("slack:U2"), signs.key("door"), "undeclared"]
     await db.commit([said(WORDS), *(Put(key, f"see {WORDS}".encode()) for key in keys)])
-    report = await Eraser(db, [pets, signs], {}).erase(ANN, operator())
+    report = await Eraser(db, [pets, signs], Sessions(db)).erase(ANN, operator())
     left = {key: b"plum" in value for key, value in (await db.get(keys)).items()}
     assert left == {"pets/slack:U2": False, "pets/signs/door": True, "undeclared": False}
     assert report.removed == {"pets": 2}
