@@ -8,19 +8,12 @@ from pathlib import Path
 
 from trunkline.bot.app.assembly import open_bot
 from trunkline.bot.cli.opening import blocking, configure, platforms_named, services_of
+from trunkline.bot.config.timing import read_since, read_until
 from trunkline.bot.engine.tasks import alongside
 from trunkline.bot.operations.audit import AuditFilter, AuditSearch
 from trunkline.bot.operations.naming import with_id
 from trunkline.bot.operations.printing import one_line, print_csv, print_json, print_table
-from trunkline.bot.operations.usage import (
-    RATED,
-    UNKNOWN_GROUP,
-    Row,
-    Sum,
-    UsageReport,
-    read_since,
-    read_until,
-)
+from trunkline.bot.operations.usage import RATED, UNKNOWN_GROUP, Row, Sum, UsageReport
 from trunkline.bot.services.budgets.money import show
 from trunkline.bot.services.groups import ids_to_ask
 from trunkline.bot.services.services import Services

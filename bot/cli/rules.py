@@ -21,13 +21,13 @@ from trunkline.bot.app.assembly import (
 from trunkline.bot.cli.opening import blocking, configure, platforms_named
 from trunkline.bot.config.load import Config, adapters_from_environment
 from trunkline.bot.config.rules import Kind
+from trunkline.bot.config.timing import read_since
 from trunkline.bot.engine.redaction import Redact, conceal, conceal_all, read_arguments
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.printing import one_line, print_json, until_pipe_closes
 from trunkline.bot.operations.rules.check import Check, Explanation
 from trunkline.bot.operations.rules.replay import Change, Replay
 from trunkline.bot.operations.rules.trial import Trial
-from trunkline.bot.operations.usage import read_since
 from trunkline.bot.services.approvals.needs import in_words
 from trunkline.bot.store.open import open_store
 

@@ -1,7 +1,9 @@
 """Reads the times and zones that people write, and finds when a schedule or a timer is next due."""
 
+import math
 import re
-from datetime import UTC, datetime
+import time
+from datetime import UTC, date, datetime, tzinfo
 from itertools import pairwise
 from typing import TYPE_CHECKING
 from zoneinfo import available_timezones
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 MIN_MINUTES = 5
 
 _MAX_LENGTH = 200
+_UNITS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _MOMENT = re.compile(
     r"(\d{4}-\d\d-\d\d)[ T](\d\d?)(:\d\d(?::\d\d(?:\.\d+)?)?) ?(Z|[+-]\d\d:?\d\d)?", re.I
 )
@@ -101,6 +104,32 @@ def read_cron(text: str, *, min_minutes: int = MIN_MINUTES) -> str:
     if next(times, None) is None:
         raise BadTiming(f'No day fits "{cron}".')
     return cron
+
+
+def read_until(typed: str | None, zone: tzinfo, flag: str = "--until") -> float:
+    """Read the end of a period as a Unix time. What begins then is left out."""
+    return read_since(typed, zone, flag) or math.inf
+
+
+def read_since(typed: str | None, zone: tzinfo, flag: str = "--since", now: float = 0) -> float:
+    """Read a typed date or age as a Unix time."""
+    now = now or time.time()
+    text = (typed or "all").strip().lower()
+    if text == "all":
+        return 0
+    if age := re.fullmatch(r"([0-9]{1,6}) ?([mhdw])(?:in|inute|our|ay|eek)?s?", text):
+        return now - int(age[1]) * _UNITS[age[2]]
+    if text in ("today", "yesterday"):
+        day = datetime.fromtimestamp(now, zone).toordinal() - (text == "yesterday")
+        text = date.fromordinal(day).isoformat()
+    try:
+        moment = datetime.fromisoformat(text.upper())
+        return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
+    except (ValueError, OverflowError):
+        raise BadCommand(
+            f"{flag} cannot read {typed!r}. Write a date such as 2026-12-01, today, all, or an "
+            "age such as 12h, 7d or 2w."
+        ) from None
 
 
 def _cron(cron: str, start: datetime) -> "CronSim":

@@ -1,8 +1,9 @@
 """Serves `/usage`: what a person has spent lately or, for an owner, the whole bot."""
 
+from trunkline.bot.config.timing import read_since
 from trunkline.bot.engine.private import is_read_by_others
 from trunkline.bot.errors import BadCommand
-from trunkline.bot.operations.usage import UsageReport, read_since
+from trunkline.bot.operations.usage import UsageReport
 from trunkline.bot.services.budgets.ledger import Call
 from trunkline.bot.services.commands import Command, CommandCall, Said
 from trunkline.bot.services.feature import Feature

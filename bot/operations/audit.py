@@ -10,9 +10,9 @@ from datetime import datetime
 from trunkline.agents.log.entries import ENTRY
 from trunkline.bindings.errors import BindingError, nearest
 from trunkline.bindings.values import value_class
+from trunkline.bot.config.timing import read_since, read_until
 from trunkline.bot.engine.redaction import conceal
 from trunkline.bot.operations.naming import NAME_HINT, Directory, tidy, within
-from trunkline.bot.operations.usage import read_since, read_until
 from trunkline.bot.operations.web_access import Sees, Sight, sees_all
 from trunkline.bot.services.audit import ACTIONS, AuditRow, numbered_rows
 from trunkline.bot.services.services import Services

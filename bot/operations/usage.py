@@ -1,12 +1,11 @@
 """Sums the ledger of model calls by person, channel, model, agent, group, day and month."""
 
 import math
-import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, replace
-from datetime import date, datetime, tzinfo
+from datetime import date, datetime
 from decimal import Decimal
 
 from trunkline.bindings.errors import nearest
@@ -23,7 +22,6 @@ NO_GROUP = "(no group)"
 UNKNOWN_GROUP = "(unknown)"
 """For the calls of people whose platform could not say which groups they are in."""
 
-_UNITS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _GROUPS: dict[str, Callable[[Call, date], str]] = {
     "user": lambda call, day: call.person,
     "channel": lambda call, day: call.channel,
@@ -162,29 +160,3 @@ class PayerGroups:
             finally:
                 self._seconds_left -= time.monotonic() - began
         return replace(await self._groups.of(person, listed - to_ask), unknown=frozenset(to_ask))
-
-
-def read_until(typed: str | None, zone: tzinfo, flag: str = "--until") -> float:
-    """Read the end of a period as a Unix time. What begins then is left out."""
-    return read_since(typed, zone, flag) or math.inf
-
-
-def read_since(typed: str | None, zone: tzinfo, flag: str = "--since", now: float = 0) -> float:
-    """Read a typed date or age as a Unix time."""
-    now = now or time.time()
-    text = (typed or "all").strip().lower()
-    if text == "all":
-        return 0
-    if age := re.fullmatch(r"([0-9]{1,6}) ?([mhdw])(?:in|inute|our|ay|eek)?s?", text):
-        return now - int(age[1]) * _UNITS[age[2]]
-    if text in ("today", "yesterday"):
-        day = datetime.fromtimestamp(now, zone).toordinal() - (text == "yesterday")
-        text = date.fromordinal(day).isoformat()
-    try:
-        moment = datetime.fromisoformat(text.upper())
-        return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
-    except (ValueError, OverflowError):
-        raise BadCommand(
-            f"{flag} cannot read {typed!r}. Write a date such as 2026-12-01, today, all, or an "
-            "age such as 12h, 7d or 2w."
-        ) from None

@@ -7,6 +7,7 @@ from aiohttp.typedefs import Handler
 
 from trunkline.bindings.errors import TrunklineError, Unavailable
 from trunkline.bot.chat.inbound.admission import QueueFull, TooFast
+from trunkline.bot.config.timing import read_since, read_until
 from trunkline.bot.engine.logs import OutageLog
 from trunkline.bot.errors import BadCommand, Refused
 from trunkline.bot.features.api.messages import Messages, VisibleSessions
@@ -28,7 +29,7 @@ from trunkline.bot.operations.logs import LogReader
 from trunkline.bot.operations.session_search import Search, SessionSearch
 from trunkline.bot.operations.sessions import NoSuchSession, SessionReader
 from trunkline.bot.operations.tokens import Tokens, TooManyGuesses
-from trunkline.bot.operations.usage import UsageReport, read_since, read_until
+from trunkline.bot.operations.usage import UsageReport
 from trunkline.bot.operations.web_access import DirectChats, bearer
 from trunkline.bot.services.services import Services
 

@@ -14,12 +14,12 @@ from trunkline.bindings.delivery import person_id
 from trunkline.bot.chat.tools import Caller
 from trunkline.bot.chat.turns.attachments import Attachments
 from trunkline.bot.chat.turns.quoting import quote, signed_line
+from trunkline.bot.config.timing import read_since
 from trunkline.bot.config.zones import moment, zone_named
 from trunkline.bot.engine.pacing import reserve_read
 from trunkline.bot.engine.platforms import Platform
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.features.channels.places import Places, told_to_the_model
-from trunkline.bot.operations.usage import read_since
 from trunkline.bot.services.audience import Audience, Audiences, Chat
 from trunkline.bot.services.audit import audited
 from trunkline.bot.services.services import Services

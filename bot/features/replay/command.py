@@ -16,6 +16,7 @@ from trunkline.bindings.errors import shortened
 from trunkline.bindings.kinds import AGENT, MODEL
 from trunkline.bindings.levels import Position
 from trunkline.bindings.values import value_class
+from trunkline.bot.config.timing import read_since
 from trunkline.bot.engine.work import Options
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.features.replay.answering import Answerer, Candidate
@@ -25,7 +26,6 @@ from trunkline.bot.features.replay.rows import Row, Summary
 from trunkline.bot.operations.console import Console
 from trunkline.bot.operations.printing import one_line, print_json, until_pipe_closes
 from trunkline.bot.operations.sessions import SessionReader
-from trunkline.bot.operations.usage import read_since
 from trunkline.bot.services.budgets.meter import no_price
 from trunkline.bot.services.budgets.money import read_dollars, show
 from trunkline.bot.services.services import Services

@@ -10,9 +10,9 @@ import pytest
 from dashboard import spent
 
 from trunkline.bot.cli.reports import show_usage
+from trunkline.bot.config.timing import read_since
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.printing import print_csv
-from trunkline.bot.operations.usage import read_since
 from trunkline.bot.store.sqlite.store import SqliteStore
 from trunkline.bot.testing import Call, Reply, until
 
