@@ -37,6 +37,11 @@ def made_at(ref: str) -> int:
     return int(index) if index.isdecimal() else 0
 
 
+def outcome_of(result: e.ToolFinished) -> str:
+    """Say how a call came out: `done`, `failed`, or `refused` by the rules."""
+    return "refused" if result.denied else "failed" if result.is_error else "done"
+
+
 @dataclass(slots=True)
 class OpenCall:
     """A call whose result the model has not been given."""

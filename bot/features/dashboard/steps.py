@@ -253,7 +253,7 @@ class _Layout:
                     step.name, self._asks[ask.id] = step.name or ask.tool, step
                     step.on_card |= ask.type in ("approval", "question")
             case e.ToolFinished():
-                step.state = "refused" if entry.denied else "failed" if entry.is_error else "done"
+                step.state = fold.outcome_of(entry)
                 if entry.is_error and step.decisions and step.key not in self._started:
                     step.state = "not run"
                 files = [media.name for media in (*entry.media, *entry.unseen)]

@@ -8,7 +8,7 @@ from decimal import Decimal
 from urllib.parse import urlsplit
 
 from trunkline.agents.log import entries as e
-from trunkline.agents.log.fold import calls_of
+from trunkline.agents.log.fold import calls_of, outcome_of
 from trunkline.bot.config.zones import time_with_zone
 from trunkline.bot.engine.redaction import read_arguments
 from trunkline.bot.engine.work import Origin
@@ -145,8 +145,8 @@ def _calls(entries: Mapping[int, e.Entry]) -> list[_Call]:
                 if ask.tool == call.tool:  # and not its subagent's call, which has its own line
                     call.decision, call.was_declined = _decision(ask, entry), not entry.approved
             case e.ToolFinished() if (call := calls.get(entry.call)) and not call.was_declined:
-                failure = "not allowed" if entry.denied else "failed"
-                call.outcome, call.result = failure if entry.is_error else "done", entry
+                call.outcome = outcome_of(entry).replace("refused", "not allowed")
+                call.result = entry
     return list(calls.values())
 
 
