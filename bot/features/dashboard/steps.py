@@ -7,9 +7,9 @@ from typing import Literal
 
 from trunkline.agents.log import entries as e
 from trunkline.agents.log import fold
+from trunkline.agents.log.turns import Turns
 from trunkline.bindings.values import value_class
 from trunkline.bot.chat.workflows.log import History
-from trunkline.bot.services.session_editor import whose_turns
 
 Type = Literal["message", "answer", "call", "note"]
 
@@ -106,9 +106,9 @@ def lay_out(
 
     The entries run from the index `first` to the log's end, and pass `is_enough`.
     """
-    layout = _Layout(session, first, shown, deliveries)
-    for entry, person in zip(entries, whose_turns(entries), strict=True):
-        layout.read(entry, person)
+    layout, turns = _Layout(session, first, shown, deliveries), Turns()
+    for index, entry in enumerate(entries, first):
+        layout.read(entry, turns.follow(index, entry).person)
     steps, standing = layout.finish(), set(fold.standing(entries, first))
     for step in steps:
         step.undone = step.index not in standing
@@ -253,7 +253,7 @@ class _Layout:
                     step.name, self._asks[ask.id] = step.name or ask.tool, step
                     step.on_card |= ask.type in ("approval", "question")
             case e.ToolFinished():
-                step.state = "refused" if entry.denied else "failed" if entry.is_error else "done"
+                step.state = fold.outcome_of(entry)
                 if entry.is_error and step.decisions and step.key not in self._started:
                     step.state = "not run"
                 files = [media.name for media in (*entry.media, *entry.unseen)]
