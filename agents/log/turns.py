@@ -8,7 +8,7 @@ from trunkline.agents.log.fold import standing
 
 
 @dataclass(slots=True)
-class Turns:
+class Follower:
     """Follows a log. A decision or a task's result goes on with the turn that waited for it."""
 
     start: int = 0
@@ -16,7 +16,7 @@ class Turns:
     person: str = ""
     _waiting: dict[str | int, tuple[int, str]] = field(default_factory=dict)
 
-    def follow(self, index: int, entry: e.Entry | None) -> "Turns":
+    def follow(self, index: int, entry: e.Entry | None) -> "Follower":
         match entry:
             case e.Prompted():
                 self.start, self.person = index, entry.person
@@ -31,7 +31,7 @@ class Turns:
 
 def by_message(entries: Sequence[e.Entry]) -> Iterator[tuple[e.Prompted, dict[int, e.Entry]]]:
     """Yield each message that no revert took back, with all that came of it, by index."""
-    turns, found = Turns(), dict[int, dict[int, e.Entry]]()
+    turns, found = Follower(), dict[int, dict[int, e.Entry]]()
     for index in sorted(standing(entries)):
         entry = entries[index - 1]
         found.setdefault(turns.follow(index, entry).start, {})[index] = entry

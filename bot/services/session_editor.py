@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from trunkline.agents.log import entries as e
 from trunkline.agents.log.fold import State, standing
 from trunkline.agents.log.journal import Journal, Log
-from trunkline.agents.log.turns import Turns
+from trunkline.agents.log.turns import Follower
 from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.kinds import KINDS
 from trunkline.bindings.values import value_class
@@ -147,7 +147,7 @@ def nth_last_message(entries: Sequence[e.Entry], back: int) -> tuple[int, e.Prom
 def people_affected(entries: Sequence[e.Entry], to: int) -> set[str]:
     """Find everyone whose turn, summary, waiting call or task a revert to `to` would end."""
     now, counted = _fold(entries), {index for index in standing(entries) if index > to}
-    people, turns = {ask.person for ask in now.asks}, Turns()
+    people, turns = {ask.person for ask in now.asks}, Follower()
     for index, entry in enumerate(entries, 1):
         person = turns.follow(index, entry).person
         match entry:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from trunkline.agents.log import entries as e
 from trunkline.agents.log import fold
-from trunkline.agents.log.turns import Turns
+from trunkline.agents.log.turns import Follower
 from trunkline.bindings.values import value_class
 from trunkline.bot.chat.workflows.log import History
 
@@ -106,7 +106,7 @@ def lay_out(
 
     The entries run from the index `first` to the log's end, and pass `is_enough`.
     """
-    layout, turns = _Layout(session, first, shown, deliveries), Turns()
+    layout, turns = _Layout(session, first, shown, deliveries), Follower()
     for index, entry in enumerate(entries, first):
         layout.read(entry, turns.follow(index, entry).person)
     steps, standing = layout.finish(), set(fold.standing(entries, first))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from trunkline.adapters.platforms import may_be_direct
 from trunkline.agents.log import entries as e
 from trunkline.agents.log.fold import State, standing
-from trunkline.agents.log.turns import Turns
+from trunkline.agents.log.turns import Follower
 from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.values import value_class
 from trunkline.bot.engine.work import Origin, workflow_of
@@ -203,7 +203,7 @@ class Past:
         spans: dict[int, _Span] = {}
         reverts: list[e.Entry] = []
         places: set[bool] = set()  # whether each was a direct chat
-        turns, span, is_readable = Turns(), None, True
+        turns, span, is_readable = Follower(), None, True
         async for index, entry in self._entries(session):
             reverts.append(entry if isinstance(entry, e.Reverted) else _ANY)
             turns.follow(index, entry)

@@ -7,7 +7,7 @@ from trunkline.adapters.messages import Place
 from trunkline.adapters.platforms import may_be_direct
 from trunkline.agents.log import entries as e
 from trunkline.agents.log.fold import calls_of
-from trunkline.agents.log.turns import Turns
+from trunkline.agents.log.turns import Follower
 from trunkline.agents.messages import ToolCall
 from trunkline.agents.tools.tool import Verdict
 from trunkline.bindings.delivery import DeliveryId, SessionId, adapter_of
@@ -72,7 +72,7 @@ class PastCalls:
 
     async def _read(self, session: str, parent: PastTurn | None) -> AsyncIterator[PastCall]:
         """Read a log and its subagents'. What a revert took back did happen, so it counts."""
-        turns, begun, index = Turns(), dict[int, PastTurn](), 0
+        turns, begun, index = Follower(), dict[int, PastTurn](), 0
         unjudged: dict[str, tuple[ToolCall, bool]] = {}
         async for data in all_entries(self._store, session):
             index += 1
