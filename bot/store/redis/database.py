@@ -217,22 +217,26 @@ def _deliver(step: _Step, outcome: object) -> None:
 async def scrub(database: Database) -> None:
     """Have Redis write its files afresh, so that erased text leaves its disk."""
     info = await _when_idle(database)  # a rewrite that began earlier still holds the old text
-    try:
-        if info.get("aof_enabled") == "1":
-            await _write_afresh(database, "BGREWRITEAOF", "aof_last_bgrewrite_status")
-        # A server that keeps no snapshot must not be made to start.
-        if info.get("rdb_saves") != "0" or any(
-            (await database.command("CONFIG", "GET", "save"))[1:]
-        ):
-            await _write_afresh(database, "BGSAVE", "rdb_last_bgsave_status")
-    except StoreError as error:  # hosted servers refuse these commands, and always will
-        logger.warning("%s Its files may hold old text until Redis next rewrites them.", error)
+    if info.get("aof_enabled") == "1":
+        await _write_afresh(database, "BGREWRITEAOF", "aof_last_bgrewrite_status")
+    # A server that keeps no snapshot must not be made to start.
+    if info.get("rdb_saves") != "0" or any(
+        (await _if_allowed(database, "CONFIG", "GET", "save") or ())[1:]
+    ):
+        await _write_afresh(database, "BGSAVE", "rdb_last_bgsave_status")
 
 
 async def _write_afresh(database: Database, command: str, status: str) -> None:
-    await database.command(command)
-    if (await _when_idle(database)).get(status) != "ok":
-        raise StoreError(f"Redis could not finish {command}.")
+    if await _if_allowed(database, command) and (await _when_idle(database)).get(status) != "ok":
+        raise StoreError(f"Redis could not finish {command}. Its files hold old text. Try again.")
+
+
+async def _if_allowed(database: Database, *command: str) -> Any:
+    try:
+        return await database.command(*command)
+    except StoreError as error:  # hosted servers refuse these commands, and always will
+        logger.warning("%s Its files may hold old text until Redis next rewrites them.", error)
+        return None
 
 
 async def _when_idle(database: Database) -> dict[str, str]:

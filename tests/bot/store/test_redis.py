@@ -295,6 +295,17 @@ async def test_scrubbing_takes_erased_text_off_the_disk(start_redis):
     assert files_that_hold_it() == []
 
 
+async def test_a_failed_scrub_is_an_error_and_a_refused_one_a_warning(start_redis, caplog):
+    server = start_redis("save 3600 1", 'rename-command BGREWRITEAOF ""')
+    async with open_store(server.url) as store:
+        await store.scrub()
+        assert "may hold old text" in caplog.text
+        (server.folder / "dump.rdb").unlink()
+        (server.folder / "dump.rdb").mkdir()
+        with pytest.raises(StoreError, match="could not finish BGSAVE"):
+            await store.scrub()
+
+
 async def test_an_expired_record_that_redis_has_not_collected_is_scrubbed_too(start_redis):
     server = start_redis("rdbcompression no", "enable-debug-command yes")
     tell(server, "DEBUG", "SET-ACTIVE-EXPIRE", 0)  # among many keys, it takes as long to find one
