@@ -13,6 +13,7 @@ from trunkline.bindings.delivery import SessionId
 from trunkline.bindings.kinds import KINDS
 from trunkline.bindings.values import value_class
 from trunkline.bot.engine.job import STOP, Job
+from trunkline.bot.engine.posts import CONTESTED_POSTS, UNDELIVERED_POSTS
 from trunkline.bot.engine.unreadable import read_body
 from trunkline.bot.engine.work import Origin, WorkKind, workflow_of
 from trunkline.bot.errors import BadCommand, Conflict
@@ -84,6 +85,11 @@ class SessionEditor:
         for request in await self.approvals.waiting():
             if request.ask.session in sessions:
                 writes += cancel_without_resuming(request, origin)
+        for record in (UNDELIVERED_POSTS, CONTESTED_POSTS):
+            async for kept in record.scan(self.store, naming=[session]):
+                if (post := kept.value and kept.value.post) and post.answers:
+                    is_its = post.answers.session == session
+                    writes += [record.drop(kept.name), *post.drop_blobs()] if is_its else ()
         job.add(*writes, audited(origin, "delete", session))
         return len(sessions)
 

@@ -162,8 +162,10 @@ async def test_a_refused_reply_is_not_delivered_until_it_is_sent_again(rig, slac
         answers = (await reader.page("/session", id=id)).select(".answer")
         assert ["not delivered" in each.text for each in answers] == [False, False, True, False]
 
+        await store.commit([UNDELIVERED_POSTS.put(each.name, each.value) for each in kept])
         await rig.cli("session", "delete", id)
         assert await UNSENT.get(store, f"{id}@1") is None
+        assert [each async for each in UNDELIVERED_POSTS.scan(store)] == []
 
 
 async def test_a_reply_that_waits_for_its_platform_says_so(slack, reader):
