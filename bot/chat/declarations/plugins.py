@@ -6,6 +6,7 @@ import logging
 import sys
 import traceback
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -82,23 +83,43 @@ def _load(config: Config, name: str) -> ModuleType:
     path = config.folder / Path(name).expanduser()
     if name.endswith(".py") and not path.is_file():
         raise config.error("bot.plugins", f"there is no file {path}. Paths start at the config.")
-    program = sys.modules["__main__"]
-    if path.resolve() == Path(getattr(program, "__file__", None) or "").resolve():
-        return program  # `python bot.py`, with a config that names it for the other commands
     if str(config.folder) not in sys.path:
         sys.path.append(str(config.folder))  # last, so that a bot.py there shadows nothing
     try:
         if not name.endswith(".py"):
             return importlib.import_module(name)
-        spec = importlib.util.spec_from_file_location(f"trunkline_plugin_{path.stem}", path)
-        assert spec
-        assert spec.loader
-        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
+        return _already_imported(path) or _run(path)
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == str(path)]
         at = f" at line {lines[-1]}" if lines else ""
         problem = f"{name} failed to load{at}: {type(error).__name__}: {error}"
         raise config.error("bot.plugins", problem) from error
+
+
+def _already_imported(path: Path) -> ModuleType | None:
+    """Find the file's module if it is the program, or a test or another plugin has imported it."""
+    for name, module in sys.modules.copy().items():
+        if name == "__main__" or name.rpartition(".")[2] == path.stem:
+            is_imported = getattr(module, "__name__", None) == name  # and not left there by `_run`
+            if is_imported and _is_at(getattr(module, "__file__", None), path):
+                return module
+    return None
+
+
+def _run(path: Path) -> ModuleType:
+    """Run a file as a new module. An `import` that would lead to the file then gets that module."""
+    spec = importlib.util.spec_from_file_location(f"trunkline_plugin_{path.stem}", path)
+    assert spec
+    assert spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    with suppress(ValueError):  # the name is that of a module with no spec
+        found = importlib.util.find_spec(path.stem) if path.stem.isidentifier() else None
+        if found and _is_at(found.origin, path):
+            sys.modules[path.stem] = module
+    spec.loader.exec_module(module)
     return module
+
+
+def _is_at(file: str | None, path: Path) -> bool:
+    return file is not None and Path(file).resolve() == path.resolve()
