@@ -60,7 +60,10 @@ class Audiences:
     async def find_place(self, written: str) -> Place | None:
         if found := _REFERENCE.fullmatch(written):
             return Place(channel=found[1])
-        url = urlsplit(written)
+        try:
+            url = urlsplit(written)
+        except ValueError:  # such as a host in brackets
+            return None
         if url.scheme and (link := _LINK.fullmatch(url.path)):
             thread = parse_qs(url.query).get("thread_ts", [None])[0]
             return Place(channel=link[1], thread=thread, message=link[2] and f"{link[2]}.{link[3]}")

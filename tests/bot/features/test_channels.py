@@ -78,7 +78,7 @@ async def test_a_channel_is_found_by_name_and_a_link_opens_its_files(rig, team, 
     said = await team.server.say(team.colleague, ops, "look", files=files)
     for name in ("#ops", "OPS"):
         assert "look" in await rig.result_of(team, team.member, chat, "read_channel", channel=name)
-    for name in ("#nowhere", "https://example.com/x", "a b:c", "12"):
+    for name in ("#nowhere", "https://example.com/x", "https://[link]/x", "a b:c", "12"):
         read = await rig.result_of(team, team.member, chat, "read_channel", channel=name)
         assert "out of reach" in read
     team.server.refusals.clear()
