@@ -79,9 +79,9 @@ def _view(form: Form, place: Place) -> dict[str, Any]:
         "type": "modal",
         "callback_id": MODAL,
         "private_metadata": json.dumps([form.command, place.channel, place.thread, place.direct]),
-        "title": _plain(title),
-        "submit": _plain("Submit"),
-        "close": _plain("Close"),
+        "title": plain_text(title),
+        "submit": plain_text("Submit"),
+        "close": plain_text("Close"),
         "blocks": [*map(_block, form.fields)],
     }
 
@@ -92,11 +92,11 @@ def _block(field: FormField) -> dict[str, Any]:
     block = {
         "type": "input",
         "block_id": field.name,
-        "label": _plain(field.label),
+        "label": plain_text(field.label),
         "optional": not field.required,
         "element": {"action_id": _INPUT, **{k: v for k, v in _element(field).items() if v}},
     }
-    return block | {"hint": _plain(field.hint)} if field.hint else block
+    return block | {"hint": plain_text(field.hint)} if field.hint else block
 
 
 def _element(field: FormField) -> dict[str, Any]:
@@ -120,8 +120,8 @@ def _element(field: FormField) -> dict[str, Any]:
 
 
 def _option(label: str) -> dict[str, Any]:
-    return {"text": _plain(label), "value": label}
+    return {"text": plain_text(label), "value": label}
 
 
-def _plain(text: str) -> dict[str, Any]:
+def plain_text(text: str) -> dict[str, Any]:
     return {"type": "plain_text", "text": text, "emoji": False}

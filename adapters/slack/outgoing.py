@@ -20,12 +20,14 @@ from trunkline.adapters.errors import (
 from trunkline.adapters.messages import Button, Outgoing, Place
 from trunkline.adapters.slack import streams
 from trunkline.adapters.slack.errors import NOT_INVITED, SlackRefusal, translated
+from trunkline.adapters.slack.forms import plain_text
 from trunkline.adapters.slack.history import CLOCK_SKEW_SECONDS, posted_since
 from trunkline.adapters.slack.incoming import BUTTONS_IN
 from trunkline.adapters.slack.people import UNREACHABLE, Channels, is_person, ts_of
 from trunkline.adapters.slack.sdk import Client
 from trunkline.adapters.slack.standard import beyond_mrkdwn
 from trunkline.bindings.backoff import Backoff
+from trunkline.bindings.errors import shortened
 
 logger = logging.getLogger(__name__)
 
@@ -313,14 +315,10 @@ def _buttons(place: Place, buttons: Sequence[Button]) -> dict[str, Any]:
         {
             "type": "button",
             "action_id": f"button{number}",
-            "text": {"type": "plain_text", "text": _shortened(button.label), "emoji": False},
+            "text": plain_text(shortened(button.label, LABEL_LIMIT)),
             "value": button.command,
         }
         for number, button in enumerate(buttons)
     ]
     block = {"type": "actions", "block_id": BUTTONS_IN + (place.thread or ""), "elements": elements}
     return {"fallback": "Buttons", "blocks": [block]}
-
-
-def _shortened(label: str) -> str:
-    return label if len(label) <= LABEL_LIMIT else label[: LABEL_LIMIT - 1] + "…"
