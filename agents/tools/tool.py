@@ -137,6 +137,11 @@ def tool(
     """
 
     def declare(function: Function) -> Tool:
+        if isinstance(function, str):
+            raise ConfigError(f"Give a tool's name as name={function!r}.")
+        if not (name or hasattr(function, "__name__")):
+            kind = type(function).__name__
+            raise ConfigError(f"A {kind} cannot be a tool. Write a function that calls it.")
         made = _wrap(function, name or function.__name__)
         default: Verdict = "ask" if ask else "allow"
         return replace(made, read_only=read_only, idempotent=idempotent, default=default)

@@ -14,6 +14,7 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from trunkline.agents import Agent, Session, ToolContext, ToolError, tool
 from trunkline.bindings import ConfigError
+from trunkline.bot import command
 from trunkline.bot.testing import Call
 
 
@@ -327,3 +328,10 @@ async def test_a_generator_runs_in_a_thread_and_an_async_one_is_an_error(results
     assert "Collect what it yields in a list" in failed.text
     with pytest.raises(ConfigError, match=r"stream is an async generator\. Collect"):
         tool(stream)
+
+
+def test_what_is_no_function_is_refused_as_a_tool_with_the_fix():
+    with pytest.raises(ConfigError, match="name='uptime'"):
+        tool("uptime")
+    with pytest.raises(ConfigError, match="Write a function that calls it"):
+        tool(command(name="uptime")(lambda: "12 days"))
