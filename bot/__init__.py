@@ -91,3 +91,6 @@ if not TYPE_CHECKING:  # with it in view, a type checker would accept any name
         home = _HOMES[name]
         module = home if home.startswith("trunkline.") else f"{__name__}.{home}"
         return getattr(import_module(module), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *__all__]

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+import trunkline.bot
+
 ROOT = Path(__file__).parents[1]
 PLATFORMS = ("slack", "discord", "telegram", "matrix")
 
@@ -102,3 +104,7 @@ def test_no_import_goes_in_a_circle():
 @pytest.mark.parametrize("name", ["Approval", "Context", "SentPost", "State", "Workflow"])
 def test_a_public_name_can_be_a_programs_first_import(name):
     assert subprocess.call([sys.executable, "-c", f"from trunkline.bot import {name}"]) == 0
+
+
+def test_help_and_completion_see_the_names_that_are_imported_on_first_use():
+    assert set(trunkline.bot.__all__) <= set(dir(trunkline.bot))
