@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_type_hints, overload
 
-from pydantic import ConfigDict, Field, ValidationError, create_model
+from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic_core import to_json, to_jsonable_python
 
 from trunkline.agents.models.protocol import JsonObject, ToolSpec
@@ -154,7 +154,7 @@ def _wrap(function: Function, name: str) -> Tool:
         raise ConfigError(f"The tool name {name!r} must be 1 to 64 letters, digits, _ or -.")
     if inspect.isasyncgenfunction(function):
         raise ConfigError(f"The tool {name} is an async generator. {_RETURN_IT}")
-    hints = get_type_hints(function, include_extras=True)
+    hints = hints_of(function, f"The tool {name}")
     wants_context: list[str] = []
     supplied: dict[str, type[Supplied]] = {}
     fields: dict[str, Any] = {}
@@ -175,7 +175,15 @@ def _wrap(function: Function, name: str) -> Tool:
             hint: Any = hints[parameter.name]
             aliased = Annotated[hint, Field(alias=parameter.name)]
             fields[f"{_PREFIX}{parameter.name}"] = (aliased, default)
-    signature = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
+    try:
+        signature = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
+        parameters = signature.model_json_schema()
+    except PydanticUserError as error:
+        unfit = (key for key, (hint, _) in fields.items() if not _has_schema(hint))
+        raise ConfigError(
+            f"No model can give the parameter {next(unfit, '').removeprefix(_PREFIX)} of the tool "
+            f"{name}. Give it a type that JSON can hold, such as str, int or a pydantic model."
+        ) from error
 
     def read(arguments: JsonObject) -> dict[str, object]:
         try:
@@ -203,11 +211,30 @@ def _wrap(function: Function, name: str) -> Tool:
             value = await detached(partial(list, value), name=name)
         return _output(value)
 
-    parameters = signature.model_json_schema()
     for schema in (parameters, *parameters["properties"].values()):
         schema.pop("title", None)  # titles repeat the names, and every request pays for them
     spec = ToolSpec(name, inspect.getdoc(function) or name, parameters)
     return Tool(spec=spec, run=run, convert=convert, supplied=tuple(supplied.values()))
+
+
+def hints_of(function: Function, subject: str) -> dict[str, Any]:
+    """Read an author's annotations, or raise `ConfigError` if it is no function to declare."""
+    if not (inspect.isroutine(function) or hasattr(function, "__annotations__")):
+        kind = type(function).__name__
+        raise ConfigError(f"{subject} cannot be a {kind}. Write a function that calls it.")
+    hints = get_type_hints(function, include_extras=True)
+    if "self" in inspect.signature(function).parameters and "self" not in hints:
+        fix = "Declare the method of an instance, below the class, or make it a function."
+        raise ConfigError(f"{subject} takes self, which nothing fills. {fix}")
+    return hints
+
+
+def _has_schema(hint: Any) -> bool:
+    try:
+        create_model("probe", value=(hint, ...)).model_json_schema()
+    except PydanticUserError:
+        return False
+    return True
 
 
 def _supply(kind: type[Supplied], name: str, context: ToolContext) -> Supplied:

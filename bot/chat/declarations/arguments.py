@@ -42,13 +42,22 @@ class Parameter:
         self.name, self.default = declared.name, declared.default
         self.is_option = declared.kind is declared.KEYWORD_ONLY
         self.is_required = declared.default is declared.empty
+        self.field = declared.default if isinstance(declared.default, FieldInfo) else None
+        """Its default, if that is pydantic's `Field(…)`, which the function must not get."""
+        is_several = _is_collection(hint)
+        if self.field:
+            hint, self.is_required = Annotated[hint, self.field], self.field.is_required()
+            self.default = self.field.get_default(call_default_factory=True)
         self.flag = f"--{self.name.lower().strip('_').replace('_', '-')}"
         self.label = self.flag if self.is_option else self.name.upper()
         self._hint, bare = hint, bare_type(hint)
         self.is_switch = self.is_option and bare is bool
-        self.is_list = not self.is_option and list in (bare, get_origin(bare))
+        self.is_list = not self.is_option and (is_several or list in (bare, get_origin(bare)))
+        self.is_repeated = self.is_option and is_several
         self.is_text = bare is str
-        self.choices = _choices(bare_type(get_args(bare)[0]) if get_origin(bare) is list else bare)
+        items = [each for each in get_args(bare) if each is not ...]
+        is_uniform = (self.is_list or self.is_repeated) and len(items) == 1
+        self.choices = _choices(bare_type(items[0]) if is_uniform else bare)
         try:
             self._type: TypeAdapter[object] = TypeAdapter(hint)
         except PydanticUserError:
@@ -102,6 +111,7 @@ def read_arguments(parameters: Sequence[Parameter], line: str) -> dict[str, obje
     options = {each.flag: each for each in parameters if each.is_option}
     waiting = [each for each in parameters if not each.is_option]
     values: dict[str, object] = {}
+    repeated: dict[Parameter, list[str]] = {}
     plain: list[_Word] = []
     words = _words(line)
     for word in words:
@@ -113,10 +123,13 @@ def read_arguments(parameters: Sequence[Parameter], line: str) -> dict[str, obje
             raise BadCommand(f"There is no option {flag[:50]}. {nearest(flag, options)}")
         if option.is_switch and not word.text.endswith("="):
             values[option.name] = True
-        elif (value := next(words, None)) and not value.is_option:
-            values[option.name] = option.read(value.text)
-        else:
+        elif not (value := next(words, None)) or value.is_option:
             raise BadCommand(f"{option.flag} needs a value.")
+        elif option.is_repeated:
+            repeated.setdefault(option, []).append(value.text)
+        else:
+            values[option.name] = option.read(value.text)
+    values |= {option.name: option.read(texts) for option, texts in repeated.items()}
     while plain and waiting:
         parameter = waiting.pop(0)
         if line[plain[0].start : plain[0].end] == OPEN + CLOSE:
@@ -131,7 +144,10 @@ def read_arguments(parameters: Sequence[Parameter], line: str) -> dict[str, obje
         raise BadCommand(f"I did not expect {plain[0].text[:50]}.")
     if missing := [p.label for p in parameters if p.is_required and p.name not in values]:
         raise BadCommand(f"{missing[0]} is missing.")
-    return values
+    defaults = {
+        p.name: p.field.get_default(call_default_factory=True) for p in parameters if p.field
+    }
+    return defaults | values
 
 
 def _words(line: str) -> Iterator[_Word]:
@@ -158,6 +174,13 @@ def bare_type(hint: Any) -> Any:
     return (
         bare_type(kinds[0]) if get_origin(hint) in (Union, UnionType) and len(kinds) == 1 else hint
     )
+
+
+def _is_collection(hint: Any) -> bool:
+    """Say whether it holds several values. One that is `Annotated` may split a text by itself."""
+    bare = bare_type(hint)
+    is_one = (get_origin(bare) or bare) in (list, tuple, set, frozenset, Sequence)
+    return is_one and hint in (bare, bare | None)
 
 
 def _choices(hint: Any) -> dict[str, object]:

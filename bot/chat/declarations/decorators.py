@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import Any, TypeVar, overload
 
 from trunkline.agents.tools.tool import Tool
@@ -22,6 +23,9 @@ from trunkline.bot.chat.declarations.triggers import (
 Declared = Tool | DeclaredHandler | Guard[Any]
 Decorator = Callable[[Function], Function]
 D = TypeVar("D", bound=Declared)
+
+MADE: ContextVar[list[DeclaredHandler | Guard[Any]]] = ContextVar("MADE")
+"""Collects what a plugin declares as it loads, so that what it then drops can be warned of."""
 
 
 class Decorators:
@@ -157,6 +161,8 @@ class Decorators:
         return lambda function: self._add(declare_handler(function, trigger, name, role, timeout))
 
     def _add(self, declared: D) -> D:
+        if not isinstance(declared, Tool):
+            MADE.get([]).append(declared)
         return declared
 
 

@@ -70,6 +70,10 @@ class Guard(Generic[T]):
     def name(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)
 
+    @property
+    def title(self) -> str:
+        return f"the guard {self.name}"
+
 
 async def pass_guards(guards: Iterable[Guard[T]], pending: T) -> None:
     """Raise `Refused` unless every guard lets it by."""

@@ -4,10 +4,11 @@ import inspect
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, cast, get_args, get_origin, get_type_hints
+from typing import Any, Literal, cast, get_args, get_origin
 
 from pydantic import BaseModel, TypeAdapter
 
+from trunkline.agents.tools.tool import hints_of
 from trunkline.bindings.errors import ConfigError, capital, nearest
 from trunkline.bindings.roles import Role
 from trunkline.bot.chat.declarations.arguments import Parameter, bare_type
@@ -142,7 +143,7 @@ class _Signature:
         self.typed: list[Parameter] = []
         self.payload: TypeAdapter[object] | None = None
         self._kind, self._name, self._title = trigger.kind, name, _title(name, trigger)
-        hints = get_type_hints(function, include_extras=True)
+        hints = hints_of(function, capital(self._title))
         for each in inspect.signature(function).parameters.values():
             by_name = each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
             if each.name not in hints or not by_name:
@@ -177,7 +178,7 @@ class _Signature:
         if "Workflow" in given and "Context" in given:
             return "a Workflow is a Context already, so take only that."
         if "Workflow" in given and not inspect.iscoroutinefunction(function):
-            return "a workflow must be an async def."
+            return "a workflow must be an async def. So must a decorator's wrapper around it."
         return ""
 
 

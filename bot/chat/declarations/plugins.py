@@ -7,19 +7,26 @@ import sys
 import traceback
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from contextvars import copy_context
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from trunkline.agents.tools.tool import Tool
 from trunkline.bindings.errors import ConfigError
 from trunkline.bindings.values import value_class
-from trunkline.bot.chat.declarations.decorators import Declarations, Declared
+from trunkline.bot.chat.declarations.decorators import MADE, Declarations, Declared
 from trunkline.bot.chat.declarations.guards import Guard, PendingCall, PendingMessage
 from trunkline.bot.chat.declarations.handlers import DeclaredHandler
 from trunkline.bot.chat.declarations.names import TAKEN_TOOLS
 from trunkline.bot.config.load import Config
 
 logger = logging.getLogger(__name__)
+
+_NOT_HELD = (
+    "since none of its top-level variables holds that. Give each a name of its own there, or "
+    "import it by name, and put any other decorator below Trunkline's."
+)
 
 
 @value_class
@@ -39,12 +46,18 @@ def load_plugins(config: Config, built_in: Collection[str], own: Iterable[Declar
     """Import the plugins, and add a `Bot`'s `own` declarations. `built_in` names our tools."""
     taken = TAKEN_TOOLS.intersection(built_in)
     found = {id(each): ("", each) for top in own for each in _stack(top)}
+    made: dict[str, list[DeclaredHandler | Guard[Any]]] = {}
     for name in config.tables.bot.plugins:
-        declared = list(_declared_in(_load(config, name)))
-        if not declared:
+        loading = copy_context()
+        loading.run(MADE.set, made.setdefault(name, []))
+        declared = list(_declared_in(loading.run(_load, config, name)))
+        if not (declared or made[name]):
             fix = "Put a decorator such as @tool, @command or @on_message above a function."
             logger.warning("The plugin %s declares no tools, commands or guards. %s", name, fix)
         found |= {id(each): (name, each) for each in declared}  # it may import from another
+    for name, all_made in made.items():
+        if lost := [each.title for each in all_made if id(each) not in found]:
+            logger.warning("The plugin %s does not add %s, %s", name, ", ".join(lost), _NOT_HELD)
     tools: dict[str, Tool] = {}
     for name, each in found.values():
         if isinstance(each, Tool) and (
@@ -83,18 +96,47 @@ def _load(config: Config, name: str) -> ModuleType:
     path = config.folder / Path(name).expanduser()
     if name.endswith(".py") and not path.is_file():
         raise config.error("bot.plugins", f"there is no file {path}. Paths start at the config.")
+    if not name.endswith(".py") and "/" in name:
+        fix = 'Name it as a file, such as "team/ops.py", or as a module, such as "team.ops".'
+        raise config.error("bot.plugins", f"{name} is not a plugin's name. {fix}")
     if str(config.folder) not in sys.path:
         sys.path.append(str(config.folder))  # last, so that a bot.py there shadows nothing
     try:
         if not name.endswith(".py"):
             return importlib.import_module(name)
-        return _already_imported(path) or _run(path)
+        return _already_imported(path) or _from_package(config.folder, path) or _run(path)
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
-        at = f" at line {lines[-1]}" if lines else ""
+        at = _where(error, config.folder, name)
         problem = f"{name} failed to load{at}: {type(error).__name__}: {error}"
         raise config.error("bot.plugins", problem) from error
+
+
+def _where(error: BaseException, folder: Path, name: str) -> str:
+    """Give the last line of a plugin's file, or of its package, that the error passed through."""
+    at = ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        file, module = Path(frame.f_code.co_filename), str(frame.f_globals.get("__name__"))
+        if file == folder / Path(name).expanduser():
+            at = f" at line {line}"
+        elif not name.endswith(".py") and module.partition(".")[0] == name.partition(".")[0]:
+            shown = file.relative_to(folder) if file.is_relative_to(folder) else file
+            at = f" at line {line} of {shown}"
+    return at
+
+
+def _from_package(folder: Path, path: Path) -> ModuleType | None:
+    """Import `team/ops.py` as `team.ops`, if that is where such an `import` would lead."""
+    parts = path.relative_to(folder).with_suffix("").parts if path.is_relative_to(folder) else ()
+    if len(parts) < 2 or path.stem == "__init__" or any("." in each for each in parts):
+        return None
+    spec = None
+    with suppress(ValueError):  # the name is that of a module with no spec
+        spec = importlib.util.find_spec(parts[0])
+    places = (spec and spec.submodule_search_locations) or ()
+    if not any(_is_at(each, folder / parts[0]) for each in places):
+        return None
+    module = importlib.import_module(".".join(parts))
+    return module if _is_at(module.__file__, path) else None
 
 
 def _already_imported(path: Path) -> ModuleType | None:

@@ -30,12 +30,12 @@ def signature_of(parameters: Sequence[Parameter]) -> Signature:
 def _read(parameter: Parameter, value: object) -> object:
     """Read a JSON value as if it had been typed."""
     words = [str(each) for each in (value if isinstance(value, list) else [value])]
-    return parameter.read(words if parameter.is_list else " ".join(words))
+    return parameter.read(words if parameter.is_list or parameter.is_repeated else " ".join(words))
 
 
 def _as_typed(parameter: Parameter, value: object) -> object:
     """Give a choice the name that people type, which an enum of numbers does not have as value."""
-    if isinstance(value, list):
+    if isinstance(value, list | tuple | set | frozenset):
         return [_as_typed(parameter, each) for each in value]
     names = (name for name, choice in parameter.choices.items() if choice is value)
     return next(names, value) if isinstance(value, Enum) else value

@@ -246,7 +246,7 @@ def _build(kind: type[Any], parts: Any) -> Any:
         return kind(**parts)
     if issubclass(kind, BaseModel):
         fields, given = parts
-        built, names = kind.model_construct(set(given), **fields), list(kind.model_fields)
+        built, names = kind.model_construct(_fields_set=set(given), **fields), [*kind.model_fields]
     elif dataclasses.is_dataclass(kind):
         built, names = object.__new__(kind), [each.name for each in dataclasses.fields(kind)]
         for each in dataclasses.fields(kind):

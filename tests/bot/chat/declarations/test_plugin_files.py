@@ -98,3 +98,62 @@ def test_a_plugin_named_like_another_module_does_not_take_its_place(tmp_path):
     # As under the `trunkline` command, the working directory is not where imports start.
     first = "sys.path.remove('')"
     assert last_answer(tmp_path, {"colorsys.py": source}, "/red", first=first) == "1"
+
+
+@pytest.mark.parametrize("order", [sorted, reversed])
+@pytest.mark.parametrize("imports", ["from team.keeps", "from .keeps"])
+def test_plugins_in_a_folder_can_import_each_other(tmp_path, order, imports):
+    sources = {"team/keeps.py": KEEPS, "team/shows.py": SHOWS.replace("from keeps", imports)}
+    assert last_answer(tmp_path, dict(order(sources.items())), "/keep this", "/show") == "this"
+
+
+def test_files_of_one_name_in_two_folders_keep_their_own_classes(tmp_path):
+    source = """
+        from collections import namedtuple
+        from trunkline.bot import Workflow, command
+        Found = namedtuple("Found", "NAME")
+
+        @command
+        async def NAME(flow: Workflow):
+            return repr(await flow.step(lambda: Found(1)))
+    """
+    plugins = {f"{name}/plugin.py": source.replace("NAME", name) for name in ("red", "blue")}
+    assert last_answer(tmp_path, plugins, "/red") == "Found(red=1)"
+
+
+def test_what_is_declared_and_would_be_passed_over_is_warned_of(tmp_path, capfd):
+    source = """
+        from trunkline.bot import before_message, before_tool, command, on_join
+
+        def logged(function):
+            return lambda *arguments: function(*arguments)
+
+        @logged
+        @before_message
+        def wrapped(message): ...
+
+        class Team:
+            def method(self, call): ...
+
+        before_tool(Team().method)
+
+        for name in ("first", "last"):
+            @command(name=name)
+            @on_join(name=name)
+            def looped(): ...
+    """
+    assert last_answer(tmp_path, {"ops.py": source}, "/last") == "Done."
+    lost = "the guard wrapped, the guard method, the handler first, /first"
+    assert f"The plugin ops.py does not add {lost}," in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [("team.ops", "at line 2 of team/ops.py: KeyError"), ("team/ops", "as a module, such as")],
+)
+def test_a_module_that_fails_to_load_says_where_or_why(tmp_path, name, said):
+    (tmp_path / "config.toml").write_text(f"[bot]\nplugins = ['{name}']")
+    (tmp_path / "team").mkdir()
+    (tmp_path / "team/ops.py").write_text("import os\nos.environ['NOT_SET']")
+    command = [sys.executable, "-c", TEST.format(first="", bot="Bot()")]
+    assert said in subprocess.run(command, cwd=tmp_path, text=True, capture_output=True).stderr
