@@ -47,7 +47,8 @@ class Agent:
     """The number that a bot has given this text of its file."""
 
     def __post_init__(self) -> None:
-        if isinstance(self.tools, str) or not all(isinstance(t, str | Tool) for t in self.tools):
+        is_one = isinstance(self.tools, str | Tool)
+        if is_one or not all(isinstance(each, str | Tool) for each in self.tools):
             raise ConfigError(
                 f"The tools of {self.name} should be a list of names and of functions with @tool."
             )

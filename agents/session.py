@@ -71,6 +71,11 @@ class Session:
         settings = read_settings(_Tables, {k: v for k, v in tables.items() if v}, "Session")
         if skills and not Path(skills).is_dir():
             raise ConfigError(f"Session: skills: there is no folder {skills}.")
+        if isinstance(log, str | Path):
+            raise ConfigError("Session: log is a LogStore, with read and append, and not a path.")
+        messages = tuple(messages or ())
+        if not all(isinstance(each, Message) for each in messages):
+            raise ConfigError("Session: messages holds UserMessage and AssistantMessage objects.")
         # These two are offered only where there are skills and subagents.
         self._agent = _checked(replace(agent, tools=[*agent.tools, "skill", "task"]))
         self._catalog = Catalog(settings.providers, settings.models)
@@ -174,6 +179,12 @@ class Session:
         until_exit: bool,
         turn: Turn,
     ) -> None:
+        if not isinstance(prompt, str | None):
+            raise ConfigError("A prompt is a str. Give earlier messages as messages=.")
+        if output and not (isinstance(output, type) and issubclass(output, BaseModel)):
+            raise ConfigError("`output` is a class that derives from pydantic's BaseModel.")
+        if files and isinstance(files, str | Path):
+            raise ConfigError("`files` is a list of paths. Put this one in a list.")
         if files and prompt is None:
             raise TrunklineError("Files go with a prompt. Give one.")
         if files and not turn.model.vision:

@@ -250,3 +250,25 @@ async def test_the_manuals_snippets_run_as_one_program(scripted, monkeypatch, tm
         assert printed, snippet
         for promised in re.findall(r"print\(.*\)  # (.*)", snippet):
             assert promised in printed
+
+
+@pytest.mark.parametrize(
+    ("given", "fix"),
+    [
+        ({"prompt": [{"role": "user"}]}, "A prompt is a str"),
+        ({"messages": [{"role": "user"}]}, "UserMessage"),
+        ({"output": list[str]}, "BaseModel"),
+        ({"files": "chart.png"}, "in a list"),
+        ({"log": "log.db"}, "LogStore"),
+    ],
+)
+async def test_what_other_libraries_take_is_refused_with_the_fix(scripted, given, fix):
+    options = {"prompt": "Hello.", "providers": {"acme": scripted.settings()}} | given
+    with pytest.raises(ConfigError, match=fix):
+        await Agent(model="acme/any").run(**options)
+    assert scripted.requests == []
+
+
+def test_a_lone_tool_is_asked_for_in_a_list():
+    with pytest.raises(TrunklineError, match="should be a list"):
+        Agent(tools=tool(name="nothing")(lambda: None))
