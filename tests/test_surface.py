@@ -144,7 +144,8 @@ def members(kind):
 
 def function(name, value):
     marks = "abstract " * getattr(value, "__isabstractmethod__", False)
-    return f"{marks}{'async ' * inspect.iscoroutinefunction(value)}{name}{inspect.signature(value)}"
+    marks += "async " * (inspect.iscoroutinefunction(inspect.unwrap(value)))
+    return f"{marks}{name}{inspect.signature(value)}"
 
 
 def python():

@@ -2,11 +2,11 @@
 
 import inspect
 import json
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import partial
-from typing import Any, TypeVar, TypeVarTuple, overload
+from functools import partial, wraps
+from typing import Any, NoReturn, ParamSpec, TypeVar, TypeVarTuple, overload
 
 from pydantic import BaseModel, JsonValue
 
@@ -27,6 +27,7 @@ from trunkline.bot.store.writes import Write
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
+P = ParamSpec("P")
 Args = TypeVarTuple("Args")
 
 LONGEST_WAIT = 366 * 86400
@@ -43,6 +44,35 @@ class Approval:
 
     def __bool__(self) -> bool:
         return self.approved
+
+
+class _Undecided(Coroutine[Any, Any, Approval]):
+    """Stands for a coroutine, which is true: with `await` forgotten, it would pass for a yes."""
+
+    def __init__(self, asking: Coroutine[Any, Any, Approval]) -> None:
+        self._asking = asking
+
+    def __bool__(self) -> NoReturn:
+        self.close()
+        raise ContextError("Nobody has been asked. Write `await` before `approve`.")
+
+    def __await__(self) -> Generator[Any, None, Approval]:
+        return self._asking.__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._asking.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._asking.throw(*error)
+
+    def close(self) -> None:
+        self._asking.close()
+
+
+def _must_be_awaited(
+    ask: Callable[P, Coroutine[Any, Any, Approval]],
+) -> Callable[P, Coroutine[Any, Any, Approval]]:
+    return wraps(ask)(lambda *args, **keywords: _Undecided(ask(*args, **keywords)))
 
 
 class Workflow(Context):
@@ -86,6 +116,7 @@ class Workflow(Context):
             )
         return await self._calls.step(partial(function, *args), idempotent=idempotent)
 
+    @_must_be_awaited
     async def approve(
         self, text: str, *, by: str = "admin", approvers: int = 1, timeout: float = 3600
     ) -> Approval:

@@ -215,3 +215,13 @@ async def test_a_question_that_cannot_be_asked_says_why(bot: Bot, options, messa
     async with Rehearsal(bot) as chat:
         with pytest.raises(ContextError, match=message):
             await chat.say("/wrong")
+
+
+async def test_an_approval_that_is_not_awaited_is_an_error_and_no_yes(bot):
+    @bot.command
+    async def deploy(flow: Workflow) -> str:
+        return "Deployed." if flow.approve("Deploy?") else "Not deployed."
+
+    async with Rehearsal(bot) as chat:
+        with pytest.raises(ContextError, match="Write `await`"):
+            await chat.say("/deploy")
