@@ -93,7 +93,8 @@ class InlineServer:
         async with self._runtime.standing_in(pool, conversation):
             await _until(is_done)
             try:
-                await asyncio.wait_for(_until(is_posted), _POSTING_SECONDS)
+                async with asyncio.timeout(_POSTING_SECONDS):  # 3.11's wait_for can lose a cancel
+                    await _until(is_posted)
             except TimeoutError:
                 print("A reply is not posted yet. The next `serve` will post it.", file=sys.stderr)
 
