@@ -3,12 +3,13 @@
 `--help` and tab completion read every declaration, so each command imports its code only when run.
 """
 
+import errno
 import gc
 import io
 import os
 import sys
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, NoReturn, TypeVar
@@ -312,13 +313,27 @@ app.add_typer(rules, name="rules")
 app.add_typer(store, name="store")
 
 
+def _flush() -> None:
+    """Write what stdout still holds. If that failed at exit, Python would report it as a crash."""
+    try:
+        print(end="", flush=True)
+    except OSError as error:
+        from trunkline.bot.operations.printing import discard_stdout
+
+        discard_stdout()
+        if not isinstance(error, BrokenPipeError):
+            raise
+
+
 def main() -> NoReturn:
     gc.set_threshold(1_000_000)  # importing makes many objects, and no garbage
     rejoin_bash_words()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # its locale may not spell what people wrote
     try:
-        sys.exit(app(prog_name="trunkline", standalone_mode=False))
+        code = app(prog_name="trunkline", standalone_mode=False)
+        _flush()
+        sys.exit(code)
     except typer.TyperException as error:
         message = error.message.removeprefix("Value error, ")  # pydantic's words, as is Input
         error.message = message.replace("Input should", "it should")
@@ -331,6 +346,10 @@ def main() -> NoReturn:
 
         if isinstance(error, UnicodeEncodeError) and not "".join(sys.argv).isprintable():
             sys.exit("An argument is not UTF-8 text. Retype it, or set the terminal to UTF-8.")
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            with suppress(OSError):
+                _flush()
+            sys.exit(f"A write failed: {error.strerror}.")
         if not isinstance(error, TrunklineError):
             raise
         sys.exit(harmless(str(error)))

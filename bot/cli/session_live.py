@@ -108,7 +108,8 @@ class _Sender:
         feed = await self._logs.follow(str(session)) if is_live else None
         is_new = await self._submitter.submit(origin, session, payload)
         if flags.trigger:
-            print_json({"session": str(session), "key": key}) if flags.as_json else print(key)
+            with until_pipe_closes():
+                print_json({"session": str(session), "key": key}) if flags.as_json else print(key)
             return 0
         if is_message and await PAUSED.get(self._store, origin.conversation) is not None:
             print(f"{session} is interrupted, so this waits for `session resume`.", file=sys.stderr)
@@ -146,10 +147,11 @@ class _Sender:
             notes.append(f"Waiting: {ask.tool} {ask.arguments[:200]}. {then}")
         for note in filter(None, notes):
             print(harmless(redact(note)), file=sys.stderr)
-        if self._flags.as_json:
-            print_json(result_json(str(self._session), self._key, result, redact))
-        elif result and result.text and not self._has_streamed:
-            print(safe_on_terminal(redact(result.text)))
+        with until_pipe_closes():
+            if self._flags.as_json:
+                print_json(result_json(str(self._session), self._key, result, redact))
+            elif result and result.text and not self._has_streamed:
+                print(safe_on_terminal(redact(result.text)))
         return EXIT_CODES.get(result.status if result else "suspended", 0)
 
 
@@ -159,17 +161,18 @@ async def _print_answer(
     """Print the session's words on stdout and its calls on stderr. Say whether it had words."""
     spoke = False
     async for name, event in events:
-        match event:
-            case TextDelta(text) if name == session:
-                spoke = True
-                print(safe_on_terminal(text), end="", flush=True)
-            case e.Responded(message=message) if name == session and message.text:
-                print(flush=True)
-            case Retrying() if name == session:
-                print(flush=True)
-                print(event.reason, file=sys.stderr)
-            case e.ToolStarted():
-                print(_call(event, redact)[:200], file=sys.stderr, flush=True)
+        with until_pipe_closes():  # the turn goes on, and the exit code says how it ended
+            match event:
+                case TextDelta(text) if name == session:
+                    spoke = True
+                    print(safe_on_terminal(text), end="", flush=True)
+                case e.Responded(message=message) if name == session and message.text:
+                    print(flush=True)
+                case Retrying() if name == session:
+                    print(flush=True)
+                    print(event.reason, file=sys.stderr)
+                case e.ToolStarted():
+                    print(_call(event, redact)[:200], file=sys.stderr, flush=True)
     return spoke
 
 
