@@ -53,6 +53,8 @@ class Program:
     group `team` that its table names."""
     tools: tuple[str, ...] | None = None
     """What its table narrows its agent's tools to."""
+    agent: str | None = None
+    """The agent that its table names."""
 
 
 def role_of(

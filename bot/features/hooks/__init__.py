@@ -48,6 +48,7 @@ def feature(services: Services) -> Feature:
                 budget=hook.budget,
                 quotes_outsiders=True,
                 tools=hook.tools,
+                agent=hook.agent,
             )
             for name, hook in hooks.items()
         ],

@@ -75,7 +75,13 @@ def feature(services: Services) -> Feature:
         records=[BOOKS],
         trigger="schedule",
         programs=[
-            Program(id=SCHEDULE + name, role=each.role, table=f"schedules.{name}", to=each.to)
+            Program(
+                id=SCHEDULE + name,
+                role=each.role,
+                table=f"schedules.{name}",
+                to=each.to,
+                agent=each.agent,
+            )
             for name, each in SCHEDULES.of(services.config).items()
         ],
         on_result=report_result,

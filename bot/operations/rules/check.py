@@ -13,6 +13,7 @@ from trunkline.adapters.platforms import (
 from trunkline.agents.arguments import read_call
 from trunkline.agents.log.entries import Need
 from trunkline.agents.models.protocol import JsonObject
+from trunkline.agents.toolbox import KERNEL_TOOLS, named_tools
 from trunkline.agents.tools.tool import Tool, Verdict
 from trunkline.bindings.delivery import DeliveryId
 from trunkline.bindings.errors import TrunklineError, nearest
@@ -25,6 +26,7 @@ from trunkline.bot.config.rules import DIRECT, Kind
 from trunkline.bot.engine.work import Options, Origin
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.rules.trial import PathsOnly, Trial
+from trunkline.bot.services.access import Program
 from trunkline.bot.services.approvals.needs import needs_in_force
 from trunkline.bot.services.rules.judging import AGENT_FILE, Ruling
 from trunkline.bot.services.rules.policy import Deed
@@ -67,6 +69,7 @@ class Check:
         self._programs = services.access.programs
         self._sessions = services.sessions
         self._store = services.store
+        self._toolkit = services.toolkit
         self._trial = trial
         self._notes: list[str] = []
 
@@ -127,7 +130,11 @@ class Check:
         arguments, _ = read_call(typed, schema)
         if not schema.get("additionalProperties"):
             _check_names(arguments, _listed(schema.get("properties")), tool.name)
-        now = await self._bindings.at(Position(origin.delivery, session), Options())
+        program = self._programs.get(origin.person)
+        options = Options(agent=program.agent if program else None)
+        now = await self._bindings.at(Position(origin.delivery, session), options)
+        if why := self._lacks(tool, now.agent, program):
+            self._notes.append(f"{now.agent} is never offered {tool.name}, because of {why}.")
         if not (missing := self._left_out(_listed(schema.get("required")), arguments)):
             return await trial.call(origin, tool, arguments, [now.agent], now.cwd), now.agent
         # The tool itself would refuse such a call, so what is given is judged as it stands.
@@ -136,6 +143,20 @@ class Check:
         if tool.has_subjects and "path" not in missing and (path := arguments.get("path")):
             deed = replace(deed, subjects=await PathsOnly().resolve([str(path)], now.cwd))
         return deed, now.agent
+
+    def _lacks(self, tool: Tool, agent_name: str, program: Program | None) -> str:
+        """Name the list of tools that leaves this one out, if one does."""
+        if not (agent := self._agents.get(agent_name)) or tool.name in KERNEL_TOOLS:
+            return ""
+        groups = self._toolkit.tools
+        group = next((name for name, tools in groups.items() if tool in tools), "mcp")
+        alone, is_team = replace(self._toolkit, tools={group: [tool]}), group == "team"
+        if tool not in agent.tools and not named_tools(agent, alone):
+            return "its file"
+        if not program or (program.tools is None and not (program.quotes_outsiders and is_team)):
+            return ""
+        is_named = named_tools(replace(agent, tools=program.tools or ()), alone)
+        return "" if is_named else f"{program.table}.tools"
 
     def _command_deed(self, kind: Kind, name: str, arguments: JsonObject) -> tuple[Deed, Role]:
         commands = [each for each in self._commands.commands if each.signature or kind != "handler"]

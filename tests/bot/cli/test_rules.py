@@ -125,6 +125,29 @@ async def test_a_check_follows_the_person_the_place_and_the_defaults(rig, slack,
     assert slack.server.posted == []
 
 
+async def test_a_check_says_when_the_tool_is_not_offered_at_all(rig, slack, check):
+    async def lacks(person, tool):
+        notes = (await check(person, channel, "--tool", tool))["notes"]
+        return [note for note in notes if "never offered" in note]
+
+    member, channel = slack.id(slack.member), f"slack:{slack.channel.channel}"
+    hook = {"to": channel, "secret": "a-long-enough-secret"}
+    rig.write("agents/plain.md", "---\ntools: [look_up, todo]\n---\nYou look things up.")
+    hooks = {"wide": hook, "narrow": hook | {"tools": ["search_chats"]}}
+    rig.configure(
+        http={"listen": f"127.0.0.1:{free_port()}"},
+        hooks=hooks | {"plain": hook | {"agent": "plain"}},
+    )
+    assert "assistant" in (await lacks(member, "bash"))[0]
+    assert "hooks.wide" in (await lacks("hook:wide", "search_chats"))[0]
+    assert "hooks.narrow" in (await lacks("hook:narrow", "look_up"))[0]
+    assert "plain" in (await lacks("hook:plain", "deploy"))[0]
+    assert not await lacks("hook:narrow", "search_chats")
+    assert not await lacks("hook:wide", "look_up")
+    assert not await lacks("hook:plain", "todo")
+    assert not await lacks(member, "search_chats")
+
+
 async def test_a_check_names_what_decided_besides_a_rule(rig, slack, check):
     async def decided(*what):
         found = await check(slack.id(slack.member), f"slack:{slack.channel.channel}", *what)
