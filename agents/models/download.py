@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trunkline.agents.models.errors import ModelError
+from trunkline.bindings.paths import from_home
 
 if TYPE_CHECKING:
     from huggingface_hub.errors import HfHubHTTPError
@@ -26,7 +27,7 @@ EXPLAINED = 44
 
 def on_disk(source: str) -> Path | None:
     """Return the model's folder, if it is there and whole. This never uses the network."""
-    folder = Path(source).expanduser()
+    folder = from_home(source)
     if source and folder.is_dir():
         return folder.resolve()
 

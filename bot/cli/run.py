@@ -29,6 +29,7 @@ from trunkline.agents.schemas import schema_check, unfenced
 from trunkline.bindings.delivery import GLOBAL, SessionId
 from trunkline.bindings.errors import ConfigError, TrunklineError
 from trunkline.bindings.levels import Position
+from trunkline.bindings.paths import from_home
 from trunkline.bindings.values import value_class
 from trunkline.bot.app.assembly import Extensions, open_bot
 from trunkline.bot.app.serve_inline import InlineServer, try_lock
@@ -237,7 +238,7 @@ def _message(flags: Flags) -> Message | None:
 
 
 def _attachment(written: str) -> Attachment:
-    path = Path(os.path.expanduser(written))  # noqa: PTH111 (pathlib's fails on an unknown ~name)
+    path = from_home(written)
     if not os.path.isfile(path):  # noqa: PTH113 (and on a name that is too long)
         raise BadCommand(f"The prompt shows ![]({written}), and there is no such file.")
     size = path.stat().st_size

@@ -1,6 +1,7 @@
 """Runs `trunkline store`: erases a person, shows undelivered replies, copies and backs up."""
 
 import asyncio
+import json
 import logging
 import os
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from trunkline.adapters.platforms import parse_person
+from trunkline.bindings.paths import from_home
 from trunkline.bot.cli.opening import blocking, bot_of, configure, history_files, services_of
 from trunkline.bot.config.load import TERMINAL, Config
 from trunkline.bot.config.tables import API_PERSON
@@ -70,18 +72,22 @@ async def show_undelivered(file: Path | None, as_json: bool) -> None:
 
 
 def copy_store(file: Path | None, url: str, as_json: bool) -> None:
-    config = configure(file)
-    source, target = _source(config), open_store(url.strip(), config.tables.store.prefix)
+    config, url, setting = configure(file), url.strip(), "it"
+    if url.lower().startswith(SQLITE) and (path := url[len(SQLITE) :]):
+        # A relative path starts here, but in `store.url` it would start at the config's folder.
+        url = f"{SQLITE}{from_home(path).absolute()}"
+        setting = json.dumps(url, ensure_ascii=False)
+    source, target = _source(config), open_store(url, config.tables.store.prefix)
     counts = asyncio.run(_copy(source, target))
     if as_json:
         print_json({"from": source.name, "to": target.name, **counts})
     else:
         done = f"Copied to {target.name}, and verified. {_tally(counts)}"
-        print(one_line(f"{done} Set store.url to it, and start the bot."))
+        print(one_line(f"{done} Set store.url to {setting}, and start the bot."))
 
 
 def back_up(config: Path | None, file: Path, as_json: bool) -> None:
-    source, file = _source(configure(config)), file.expanduser().absolute()
+    source, file = _source(configure(config)), from_home(file).absolute()
     taken = BadCommand(f"{file} exists, and a backup never overwrites. Name a new file.")
     try:
         if file.exists():

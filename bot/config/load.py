@@ -19,6 +19,7 @@ from trunkline.agents.frontmatter import read_text
 from trunkline.agents.mcp.settings import McpSettings
 from trunkline.bindings.errors import BindingError, ConfigError, nearest
 from trunkline.bindings.levels import Position
+from trunkline.bindings.paths import from_home
 from trunkline.bindings.settings import Settings, read_settings
 from trunkline.bindings.values import value_class
 from trunkline.bot.config.groups import idle_entries, spell_entries
@@ -128,7 +129,7 @@ class Config:
 
 
 def config_path(file: str | Path | None) -> Path:
-    return _from_home(file or os.environ.get("TRUNKLINE_CONFIG") or "config.toml")
+    return from_home(file or os.environ.get("TRUNKLINE_CONFIG") or "config.toml")
 
 
 def read_config(
@@ -145,7 +146,7 @@ def read_config(
     tables = _with_ids_spelt(tables, feature_tables, adapters)
 
     def place(relative: str | Path) -> Path:
-        return Path(os.path.realpath(folder / _from_home(relative)))
+        return Path(os.path.realpath(folder / from_home(relative)))
 
     mcp_files = tuple(dict.fromkeys(map(place, tables.bot.mcp_files)))
     servers, warnings = _mcp_servers(tables.mcp, mcp_files, unset)
@@ -199,10 +200,6 @@ def _programs(tables: Tables, feature_tables: Iterable[Table[Any]]) -> list[str]
     """List the IDs of the people who are no humans."""
     named = [(table.program, table.read(tables)) for table in feature_tables if table.program]
     return [API_PERSON, *(f"{kind}:{name}" for kind, names in named for name in names)]
-
-
-def _from_home(path: str | Path) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib's fails on an unknown ~name)
 
 
 def _parse(path: Path) -> object:

@@ -80,6 +80,8 @@ class SessionControl:
 
     async def pin(self, who: Origin, session: SessionId, revision: int | None) -> tuple[str, int]:
         """Keep a session to one revision of its agent, or with None, let it follow the newest."""
+        if workflow_of(str(session)):
+            raise BadCommand(f"{session} is a workflow's session, which has no agent to pin.")
         now = await self._bindings.at(_position(session), who.options)
         if now.agent not in self._agents:
             raise BadCommand(f"The agent {now.agent} no longer exists.")

@@ -14,7 +14,7 @@ from trunkline.bindings.values import value_class
 from trunkline.bot.config.load import TERMINAL
 from trunkline.bot.engine.posts import UNDELIVERED_POSTS
 from trunkline.bot.engine.redaction import conceal, conceal_json
-from trunkline.bot.engine.work import CommandLine, Work
+from trunkline.bot.engine.work import CommandLine, Work, workflow_of
 from trunkline.bot.errors import BadCommand
 from trunkline.bot.operations.submitting import key_of
 from trunkline.bot.services.budgets.accounts import SPENT, UNPRICED, session_account
@@ -143,9 +143,10 @@ class SessionReader:
             return session
         if session == current and await self._turns(delivery):
             return session
-        self.check_adapter(delivery)
-        if session == current and not must_exist:
-            return session
+        if not workflow_of(str(session)):  # only the bot makes those, and no adapter has them
+            self.check_adapter(delivery)
+            if session == current and not must_exist:
+                return session
         hint = "`trunkline session list` shows those there are. Letter case matters in an ID."
         if others := await self.ids(f"{delivery}@"):
             hint = nearest(str(session), others)

@@ -24,6 +24,7 @@ from trunkline.bindings.kinds import (
     submodel_slot,
 )
 from trunkline.bindings.levels import Position
+from trunkline.bindings.paths import from_home
 from trunkline.bindings.resolver import Bindings, Resolution
 from trunkline.bindings.roles import Role
 from trunkline.bot.config.load import Config
@@ -235,7 +236,7 @@ class BindingReader:
         """Find what a value in the config means, or blame its key."""
         config = self._config
         if kind is CWD:
-            path = (config.folder / Path(typed).expanduser()).resolve()
+            path = (config.folder / from_home(typed)).resolve()
             if not path.is_dir():
                 raise config.error(key, f"{path} is not a directory. Make it first.")
             if config.store_file.is_relative_to(path):

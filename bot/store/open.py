@@ -1,7 +1,6 @@
 """Chooses a back end by its URL, and imports only that one."""
 
-from pathlib import Path
-
+from trunkline.bindings.paths import from_home
 from trunkline.bot.errors import StoreError
 from trunkline.bot.store.protocol import BackEnd
 
@@ -14,7 +13,7 @@ def open_store(url: str, prefix: str = "trunkline:") -> BackEnd:
     if url.lower().startswith(SQLITE) and url[len(SQLITE) :]:
         from trunkline.bot.store.sqlite.store import SqliteStore
 
-        return SqliteStore(Path(url[len(SQLITE) :]).expanduser())
+        return SqliteStore(from_home(url[len(SQLITE) :]))
     if url.lower().startswith(REDIS):
         from trunkline.bot.store.redis.store import RedisStore
 

@@ -11,6 +11,7 @@ from typing import Self
 from pydantic import JsonValue
 
 from trunkline.adapters.messages import Button
+from trunkline.bindings.paths import from_home
 from trunkline.bindings.values import value_class
 from trunkline.bot.chat.context.scene import Scene
 from trunkline.bot.engine.posts import Post
@@ -107,7 +108,7 @@ class FileToPost:
 
 def _from_disk(path: Path, redact: Redact) -> bytes:
     try:
-        if not (path := path.expanduser()).is_file():  # a pipe would never end
+        if not (path := from_home(path)).is_file():  # a pipe would never end
             raise ContextError(redact(f"There is no file {path.absolute()}."))
         with path.open("rb") as file:
             return file.read(MAX_FILE_BYTES + 1)

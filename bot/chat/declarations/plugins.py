@@ -12,6 +12,7 @@ from types import ModuleType
 
 from trunkline.agents.tools.tool import Tool
 from trunkline.bindings.errors import ConfigError
+from trunkline.bindings.paths import from_home
 from trunkline.bindings.values import value_class
 from trunkline.bot.chat.declarations.decorators import Declarations, Declared
 from trunkline.bot.chat.declarations.guards import Guard, PendingCall, PendingMessage
@@ -80,7 +81,7 @@ def _stack(value: object) -> Iterator[Declared]:
 
 
 def _load(config: Config, name: str) -> ModuleType:
-    path = config.folder / Path(name).expanduser()
+    path = config.folder / from_home(name)
     if name.endswith(".py") and not path.is_file():
         raise config.error("bot.plugins", f"there is no file {path}. Paths start at the config.")
     if str(config.folder) not in sys.path:

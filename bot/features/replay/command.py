@@ -15,6 +15,7 @@ from trunkline.agents.models.pricing import rates_for
 from trunkline.bindings.errors import shortened
 from trunkline.bindings.kinds import AGENT, MODEL
 from trunkline.bindings.levels import Position
+from trunkline.bindings.paths import from_home
 from trunkline.bindings.values import value_class
 from trunkline.bot.config.timing import read_since
 from trunkline.bot.engine.work import Options
@@ -111,7 +112,7 @@ class _Command:
     def _agent(self, typed: str) -> Agent:
         if "/" not in typed and not typed.lower().endswith(".md"):
             return self._agents[self._bindings.canonical(AGENT, typed)]
-        path = Path(typed).expanduser()
+        path = from_home(typed)
         agent, warning = self._definitions.parse(path, read_text(path))
         if agent.mode == "subagent":
             raise BadCommand(f"{path} is a subagent, which only other agents can call.")

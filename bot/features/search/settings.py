@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from pydantic import field_validator
 
+from trunkline.bindings.paths import from_home
 from trunkline.bindings.values import value_class
 from trunkline.bot.config.load import Config
 from trunkline.bot.config.rules import WhoAndWhere
@@ -50,6 +51,6 @@ def shelves_of(config: Config) -> dict[str, Shelf]:
         if not re.fullmatch(r"[\w-]{1,40}", name := written.lower()) or name in shelves:
             fix = "give it a name of its own, of up to 40 letters, digits, _ and -."
             raise config.error(f"knowledge.{written}", fix)
-        folder = config.folder / settings.path.expanduser()
+        folder = config.folder / from_home(settings.path)
         shelves[name] = Shelf(name, folder, settings.spelt(config.adapters))
     return shelves

@@ -4,6 +4,7 @@ The arguments are the seconds allowed, the model, and the folder at which its pa
 """
 
 import io
+import os
 import resource
 import signal
 import sys
@@ -28,7 +29,7 @@ def transcribe(data: bytes, name: str, folder: Path) -> str:
         raise Unusable("It is not a recording that I can play.") from None
     if audio is not None and len(audio) > MAX_MINUTES * 60 * _SAMPLES_A_SECOND:
         raise Unusable(f"It is longer than {MAX_MINUTES} minutes, the limit.")
-    own = folder / Path(name).expanduser()
+    own = folder / os.path.expanduser(name)  # noqa: PTH111 (pathlib's raises on an unknown ~name)
     try:
         model = WhisperModel(str(own) if own.is_dir() else name, "cpu", compute_type="int8")
     except Exception as error:

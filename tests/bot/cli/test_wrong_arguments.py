@@ -42,3 +42,33 @@ def test_a_backup_into_a_missing_folder(trunkline):
 def test_a_locale_that_cannot_spell_an_answer(trunkline):
     sys.stdout.reconfigure(encoding="ascii")
     assert trunkline("session", "invoke", "nightly", "café").out == "You said: caf?\n"
+
+
+@pytest.mark.parametrize(
+    ("tables", "arguments", "said"),
+    [
+        ({}, ("store", "backup", "~no-one/x.db"), "~no-one/x.db cannot be written"),
+        ({}, ("store", "copy", "--to", "sqlite:///~no-one/x.db"), "~no-one/x.db"),
+        ({}, ("replay", "--max-cost", "1", "--agent", "~no-one/a.md"), "~no-one/a.md"),
+        ({"bot": {"plugins": ["~no-one/ops.py"]}}, ("doctor",), "there is no file"),
+        ({"knowledge": {"docs": {"path": "~no-one"}}}, ("doctor",), "~no-one"),
+    ],
+)
+def test_a_tilde_that_names_no_user_is_part_of_the_path(trunkline, config, tables, arguments, said):
+    trunkline("session", "list")
+    for name, table in tables.items():
+        config[name] = config.get(name, {}) | table
+    done = trunkline(*arguments)
+    assert said in done.out + done.err
+
+
+def test_a_copy_to_a_relative_path_gives_the_url_that_the_config_needs(trunkline, config):
+    trunkline("session", "new", "nightly")
+    said = trunkline("store", "copy", "--to", "sqlite:///moved.db").out
+    config["store"] = {"url": said.split('"')[1]}
+    assert "nightly@1" in trunkline("session", "list").out
+
+
+def test_a_workflow_that_is_not_there_is_no_misspelt_adapter(trunkline):
+    assert "There is no session workflow:" in trunkline("session", "get", "workflow:2a588c0e").err
+    assert trunkline("session", "new", "workflow:2a588c0e").code == 1

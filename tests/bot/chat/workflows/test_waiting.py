@@ -74,8 +74,8 @@ async def test_it_holds_up_nothing_and_its_steps_are_in_the_oplog(rig, team, sto
     assert steps == [("plan", '"a plan for api"'), ("roll_out", "null")]
     assert "roll_out" in (await rig.cli("session", "oplog", session)).out
     assert session in (await rig.cli("session", "list")).out
-    for command in (("invoke", session, "hello"), ("revert", session, "--last-oplog-index", "2")):
-        assert "a workflow's session" in (await rig.cli("session", *command)).err
+    for verb, *rest in (("invoke", "hi"), ("revert", "--last-oplog-index", "2"), ("update", "1")):
+        assert "a workflow's session" in (await rig.cli("session", verb, session, *rest)).err
 
 
 async def test_stop_cancels_ones_own_and_with_an_id_an_admin_anyones(bot):
