@@ -16,6 +16,7 @@ PRELOADED = [
     "trunkline.adapters.telegram.adapter",
     "trunkline.agents.models.remote",
     "trunkline.bot.app.bot",
+    "trunkline.bot.cli.app",
     "trunkline.bot.cli.bindings",
     "trunkline.bot.cli.session_control",
     "trunkline.bot.cli.session_live",
