@@ -14,6 +14,7 @@ from typing import Any
 
 from trunkline.agents.tools.tool import Tool
 from trunkline.bindings.errors import ConfigError
+from trunkline.bindings.paths import from_home
 from trunkline.bindings.values import value_class
 from trunkline.bot.chat.declarations.decorators import MADE, Declarations, Declared
 from trunkline.bot.chat.declarations.guards import Guard, PendingCall, PendingMessage
@@ -93,7 +94,7 @@ def _stack(value: object) -> Iterator[Declared]:
 
 
 def _load(config: Config, name: str) -> ModuleType:
-    path = config.folder / Path(name).expanduser()
+    path = config.folder / from_home(name)
     if name.endswith(".py") and not path.is_file():
         raise config.error("bot.plugins", f"there is no file {path}. Paths start at the config.")
     if not name.endswith(".py") and "/" in name:
