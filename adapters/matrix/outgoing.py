@@ -114,7 +114,8 @@ class Sender:
                 await asyncio.sleep(_TYPING_SECONDS * 2 / 3)
         finally:
             with suppress(TimeoutError):  # it runs out by itself
-                await asyncio.wait_for(show(False), 1)
+                async with asyncio.timeout(1):
+                    await show(False)
 
     async def _offer(self, room: str, id: str, count: int) -> None:
         """Leaves a reaction of ours for each button. Without it, people must pick the emoji."""

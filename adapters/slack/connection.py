@@ -226,7 +226,8 @@ class HttpEvents:
 
     async def answer(self, request: web.Request) -> web.Response:
         try:
-            await asyncio.wait_for(self._listening.wait(), STARTING_SECONDS)
+            async with asyncio.timeout(STARTING_SECONDS):
+                await self._listening.wait()
         except TimeoutError:
             return web.Response(status=503, text="The bot is not listening.")
         body = await request.read()

@@ -231,7 +231,8 @@ class StatusDisplay:
             return await self._react(place, done)
         while not done.is_set() and await self._set_status(place, "processing"):
             with suppress(TimeoutError):
-                await asyncio.wait_for(done.wait(), RENEW_SECONDS)
+                async with asyncio.timeout(RENEW_SECONDS):
+                    await done.wait()
         await self._react(place, done)  # if the workspace's plan or a limit refused the status
         await self._set_status(place, "active")
 

@@ -85,7 +85,8 @@ async def _output_of_program(variables: dict[str, str]) -> str:
         stderr=asyncio.subprocess.STDOUT,
     )
     try:
-        output, _ = await asyncio.wait_for(child.communicate(), _TRIAL_SECONDS)
+        async with asyncio.timeout(_TRIAL_SECONDS):
+            output, _ = await child.communicate()
     finally:
         with suppress(ProcessLookupError):
             child.kill()

@@ -93,7 +93,7 @@ class InlineServer:
         async with self._runtime.standing_in(pool, conversation):
             await _until(is_done)
             try:
-                async with asyncio.timeout(_POSTING_SECONDS):  # 3.11's wait_for can lose a cancel
+                async with asyncio.timeout(_POSTING_SECONDS):
                     await _until(is_posted)
             except TimeoutError:
                 print("A reply is not posted yet. The next `serve` will post it.", file=sys.stderr)

@@ -48,7 +48,8 @@ class Platform:
         """Wait briefly for the connection, then raise `Unavailable` so that no slot is held."""
         if not self.connected.is_set():
             try:
-                await asyncio.wait_for(self.connected.wait(), 5)
+                async with asyncio.timeout(5):
+                    await self.connected.wait()
             except TimeoutError:
                 raise Unavailable(f"{self.name} is not connected.") from None
 

@@ -117,7 +117,7 @@ def _where(error: BaseException, folder: Path, name: str) -> str:
     at = ""
     for frame, line in traceback.walk_tb(error.__traceback__):
         file, module = Path(frame.f_code.co_filename), str(frame.f_globals.get("__name__"))
-        if file == folder / Path(name).expanduser():
+        if file == folder / from_home(name):
             at = f" at line {line}"
         elif not name.endswith(".py") and module.partition(".")[0] == name.partition(".")[0]:
             shown = file.relative_to(folder) if file.is_relative_to(folder) else file

@@ -106,7 +106,8 @@ class Probes:
 async def _in_time(reading: Awaitable[T]) -> T | None:
     """Read the store, or give None if it fails or hangs. The worker logs why."""
     try:
-        return await asyncio.wait_for(reading, _STORE_SECONDS)
+        async with asyncio.timeout(_STORE_SECONDS):
+            return await reading
     except (StoreError, TimeoutError):
         return None
 
