@@ -13,6 +13,7 @@ from pathlib import Path
 
 from trunkline.agents.tools.tool import ToolError
 from trunkline.agents.tools.workspace.text import MAX_FILE
+from trunkline.bindings.paths import from_home
 from trunkline.bindings.values import value_class
 
 # O_PATH needs no right to list a directory, but only Linux has it.
@@ -77,7 +78,7 @@ class Directory:
     def resolve(self, path: str) -> Path:
         """Say where a model's path leads, relative to the root."""
         try:
-            real = Path(os.path.realpath(self.root / os.path.expanduser(path)))  # noqa: PTH111
+            real = Path(os.path.realpath(self.root / from_home(path)))
         except (OSError, ValueError, RecursionError):
             raise ToolError(f"{path!r} is not a path that can be followed.") from None
         if not real.is_relative_to(self.root):

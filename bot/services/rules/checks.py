@@ -16,7 +16,7 @@ from trunkline.bot.config.load import TERMINAL, Config
 from trunkline.bot.config.rules import DIRECT, RuleTable, WhoAndWhere
 from trunkline.bot.config.tables import APPROVERS
 from trunkline.bot.services.approvals.needs import needs_in_force
-from trunkline.bot.services.rules.policy import ROLES, Deed, Policy, Rule, is_named
+from trunkline.bot.services.rules.policy import ROLES, Deed, Policy, Rule, covered, is_named
 
 NEVER_HELD = ("approve", "deny", "answer", "stop")
 """The commands that settle requests. If they waited for approval, nothing could be approved."""
@@ -81,7 +81,7 @@ def _too_few(
 ) -> Iterator[tuple[str, str]]:
     """Find a rule that wants several approvers, where `approvals.by` leaves it only one."""
     if table.approvers > 1 and not table.by:
-        tools = {deed.tool.name if deed.tool else "" for deed in _covered(table, deeds)}
+        tools = {deed.tool.name if deed.tool else "" for deed in covered(table, deeds)}
         for tool in tools or table.tool:
             if needs_in_force(by, tool, [Need("")])[0].by == "requester":
                 yield "by", 'approvals.by gives "requester", who is one person. Name the approvers.'
@@ -99,20 +99,14 @@ def _wrong_deeds(
             yield kind, f"there is no {kind} {pattern}. {hint}"
         if table.verdict == "ask" and kind == "command" and pattern in NEVER_HELD:
             yield kind, f"/{pattern} settles requests, so it cannot wait for one. Use a deny."
-    if not later and (fix := _wrong_argument(table, _covered(table, deeds))):
+    if not later and (fix := _wrong_argument(table, covered(table, deeds))):
         yield "arguments", fix
 
 
-def _covered(table: RuleTable, deeds: Sequence[Deed]) -> list[Deed]:
-    """List the deeds that a rule names, each once for every name that it has for it."""
-    kind, patterns = table.kind, table.patterns
-    return [d for d in deeds for each, name in d.names if each == kind and is_named(name, patterns)]
-
-
-def _wrong_argument(table: RuleTable, covered: Sequence[Deed]) -> str:
+def _wrong_argument(table: RuleTable, deeds: Sequence[Deed]) -> str:
     """Describe an argument of the rule's that nothing which it covers has, if there is one."""
     for name in (name for each in table.conditions for name in each.arguments):
-        lacks = [_lacks(deed, name) for deed in covered]
+        lacks = [_lacks(deed, name) for deed in deeds]
         if lacks and all(lacks):
             choices = {choice for each in lacks if each for choice in each[1]}
             hint = nearest(name.rpartition(".")[2], choices)
@@ -157,11 +151,11 @@ def fitted(
             starts = tuple(map(_prefix, _servers_meant(pattern, servers)))
             names = [tool.name.lower() for tool in tools if tool.name.lower().startswith(starts)]
             alone = table.model_copy(update={"tool": (pattern,)})
-            if names and pattern not in policy.sign_ins and not _covered(alone, [*own, *offered]):
+            if names and pattern not in policy.sign_ins and not covered(alone, [*own, *offered]):
                 faults.append(f"There is no tool {pattern}. {nearest(pattern, names)}")
                 theirs += names
-        if _covered(table, offered) and (
-            fix := _wrong_argument(table, _covered(table, [*own, *offered]))
+        if covered(table, offered) and (
+            fix := _wrong_argument(table, covered(table, [*own, *offered]))
         ):
             faults.append(f"The tool {fix}")
             table = table.model_copy(update={"arguments": {}})
@@ -190,7 +184,7 @@ def idle(rules: Sequence[Rule], deeds: Sequence[Deed]) -> Iterator[tuple[str, st
             kinds = f"{table.kind.capitalize()}s"
             fix = f"{kinds} are allowed already. To allow only some uses, deny it with an unless."
             yield rule.label, f"This rule decides nothing. {fix}"
-        tools = [deed.tool for deed in _covered(table, deeds) if deed.tool]
+        tools = [deed.tool for deed in covered(table, deeds) if deed.tool]
         for conditions in table.conditions:
             yield from ((rule.label, fix) for fix in _idle_globs(conditions.arguments, tools))
 

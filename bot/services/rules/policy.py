@@ -120,9 +120,10 @@ class Deed:
         return cls(title=f"the handler {name}", names=(("handler", name),), schema=schema)
 
 
-def _names_it(table: RuleTable, names: Sequence[Name]) -> bool:
-    kind = table.kind
-    return any(is_named(name, table.patterns) for each, name in names if each == kind)
+def covered(table: RuleTable, deeds: Sequence[Deed]) -> list[Deed]:
+    """List the deeds that a rule names. One that it names in two ways is there twice."""
+    kind, patterns = table.kind, table.patterns
+    return [d for d in deeds for each, name in d.names if each == kind and is_named(name, patterns)]
 
 
 @lru_cache(maxsize=8192)  # a start asks this for every rule and every name
@@ -151,7 +152,7 @@ class Policy:
     def covering(self, deed: Deed) -> Sequence[Rule]:
         """List the rules that name what is done, whoever does it and however."""
         if (found := self._covering.get(deed.names)) is None:
-            found = [rule for rule in self.rules if _names_it(rule.table, deed.names)]
+            found = [rule for rule in self.rules if covered(rule.table, [deed])]
             if deed.tool and (name := deed.tool.name.lower()) in self.sign_ins:
                 found = [rule for rule in found if _covers_sign_in(rule.table, name)]
             if len(self._covering) < 4096:  # a model can make subagents' names up
