@@ -1,4 +1,4 @@
-"""Works out which message each entry of a log came of."""
+"""Works out which person's message led to each entry of a session's log."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,10 +9,13 @@ from trunkline.agents.log.fold import standing
 
 @dataclass(slots=True)
 class Follower:
-    """Follows a log. A decision or a task's result goes on with the turn that waited for it."""
+    """Tracks, entry by entry, which message a log is answering, and whose it is.
+
+    A decision or a task's result goes on with the turn that waited for it.
+    """
 
     start: int = 0
-    """The index of the message that the last entry came of, or 0 if that was not seen."""
+    """The index of the message that led to the last entry, or 0 if that was not seen."""
     person: str = ""
     _waiting: dict[str | int, tuple[int, str]] = field(default_factory=dict)
 

@@ -47,7 +47,10 @@ class Approval:
 
 
 class _Undecided(Coroutine[Any, Any, Approval]):
-    """Stands for a coroutine, which is true: with `await` forgotten, it would pass for a yes."""
+    """Raises if a request for approval is tested before it is awaited.
+
+    A bare coroutine is true, so with `await` forgotten it would pass for a yes.
+    """
 
     def __init__(self, asking: Coroutine[Any, Any, Approval]) -> None:
         self._asking = asking
